@@ -1,0 +1,1 @@
+"""Measurements of speed and quality. See docs/benchmarks.md."""

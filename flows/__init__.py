@@ -1,0 +1,1 @@
+"""Prefect flows: one task for each stage of the engine."""

@@ -1,0 +1,1 @@
+"""The engine: plain functions and values, with no Ray, Prefect or web framework."""

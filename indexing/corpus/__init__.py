@@ -1,0 +1,1 @@
+"""Documents: reading them from sources, staging them and cutting them into chunks."""

@@ -1,0 +1,1 @@
+"""The MaxSim and SPLADE models: loading, tokenising, batching and back ends."""

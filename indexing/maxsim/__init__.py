@@ -1,0 +1,1 @@
+"""Token vectors: the codebook, the residual codec and the search kernels."""

@@ -1,0 +1,1 @@
+"""Answering a query from one version: snapshot, filters, fusion and explanations."""

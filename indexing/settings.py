@@ -1,0 +1,67 @@
+"""What an index is built with, and what a user may ask of a build."""
+
+from typing import Any, Literal
+
+from pydantic import Field
+
+from lateshard.indexing.values import Value
+
+DEFAULT_MODEL = "colbert-ir/colbertv2.0"
+DEFAULT_SPLADE_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
+
+Bits = Literal[1, 2, 4]
+
+
+class ModelPin(Value):
+    """One exact model. Vectors made under different pins never mix."""
+
+    name: str
+    revision: str
+    """The hub's commit, or a hash of a local folder's files."""
+    config: dict[str, Any] = Field(default_factory=dict)
+    """The model's own settings that shape its vectors: markers, lengths, masks and pooling."""
+
+
+class SourceOptions(Value):
+    """How to read source files. A field left as None is found by its name."""
+
+    id_field: str | None = None
+    text_field: str | None = None
+    title_field: str | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
+
+
+class IndexSettings(Value):
+    """Stored in every manifest. Changing any of these but `source` takes a rebuild."""
+
+    model: ModelPin | None
+    splade: ModelPin | None = None
+    bits: Bits = 2
+    chunk_tokens: int
+    """The most tokens in a chunk's model input, markers and title included."""
+    overlap: int
+    language: str = "english"
+    sparse_step: float | None = None
+    """The weight of one SPLADE quantisation level; None until the index has sparse vectors."""
+    source: SourceOptions = SourceOptions()
+
+
+class BuildOptions(Value):
+    """Changes to an index's settings. None keeps the index's own value, or else the default."""
+
+    model: str | None = None
+    """A hub name or a folder, optionally as `name@revision`; "none" leaves MaxSim out."""
+    splade: bool | None = None
+    splade_model: str | None = None
+    bits: Bits | None = None
+    chunk_tokens: int | None = Field(default=None, ge=8)
+    overlap: int | None = Field(default=None, ge=0)
+    language: str | None = None
+    id_field: str | None = None
+    text_field: str | None = None
+    title_field: str | None = None
+    encoding: str | None = None
+    skip_bad_rows: bool = False
+    trust_remote_code: bool = False
+    """Applies to this run alone: it is never stored, so an index cannot turn it on."""

@@ -1,0 +1,1 @@
+"""Postings and kernels shared by SPLADE and BM25, and text analysis."""

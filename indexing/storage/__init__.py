@@ -1,0 +1,1 @@
+"""Bytes at rest: the store, shard files, manifests, the commit log and the local cache."""

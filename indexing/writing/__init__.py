@@ -1,0 +1,1 @@
+"""Turning documents into shards and publishing them."""
