@@ -1,0 +1,76 @@
+"""What the benchmarks share: collections, a cache outside the checkout, timing, and running a peer."""
+
+import gzip
+import json
+import os
+import platform
+import subprocess
+import time
+from collections.abc import Callable, Sequence
+from pathlib import Path
+from typing import Any
+
+CACHE = Path(os.environ.get("LATESHARD_BENCH_CACHE", Path.home() / ".cache" / "lateshard-bench"))
+PEERS = Path(os.environ.get("LATESHARD_PEERS", CACHE / "peers"))
+ONE_THREAD = dict.fromkeys(
+    ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"],
+    "1",
+)
+
+
+def records(path: Path) -> list[dict[str, Any]]:
+    with gzip.open(path, "rt", encoding="utf-8") as lines:
+        return [json.loads(line) for line in lines]
+
+
+def judgments(collection: Path) -> dict[str, dict[str, int]]:
+    grades: dict[str, dict[str, int]] = {}
+    for line in (collection / "qrels" / "test.tsv").read_text().splitlines()[1:]:
+        query, document, grade = line.split("\t")
+        grades.setdefault(query, {})[document] = int(grade)
+    return grades
+
+
+def time_queries(search: Callable[[Any], Any], queries: Sequence[Any], passes: int = 3) -> tuple[list, float]:
+    """The answers from a warm-up pass, and the mean seconds a query in the quickest of some more passes."""
+    answers = [search(query) for query in queries]
+    durations = []
+    for _ in range(passes):
+        started = time.perf_counter()
+        for query in queries:
+            search(query)
+        durations.append(time.perf_counter() - started)
+    return answers, min(durations) / len(queries)
+
+
+def recall(found: Sequence[Sequence[Any]], truth: Sequence[Sequence[Any]]) -> float:
+    """The mean share of each query's true hits that were found."""
+    shares = [len(set(got) & set(want)) / len(want) for got, want in zip(found, truth, strict=True) if want]
+    return sum(shares) / len(shares)
+
+
+def run_peer(name: str, *arguments: object, launcher: Sequence[object] = (), path: str = "") -> Any:
+    """Run benchmarks/peers/NAME_peer.py on one thread in the peers' environment. Its last line is JSON."""
+    command = [*launcher, PEERS / "bin" / "python", "-m", f"benchmarks.peers.{name}_peer", *arguments]
+    finished = subprocess.run(
+        [str(word) for word in command],
+        cwd=Path(__file__).parent.parent,
+        env={**os.environ, **ONE_THREAD, "PYTHONPATH": path},
+        stdout=subprocess.PIPE,
+        text=True,
+        check=True,
+    )
+    return json.loads(finished.stdout.splitlines()[-1])
+
+
+def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None:
+    for row in [header, ["---"] * len(header), *rows]:
+        print("| " + " | ".join(map(str, row)) + " |")
+    print(flush=True)
+
+
+def hardware() -> str:
+    cpuinfo = Path("/proc/cpuinfo")
+    lines = cpuinfo.read_text().splitlines() if cpuinfo.exists() else []
+    names = [line.split(":")[1].strip() for line in lines if line.startswith("model name")]
+    return f"{names[0] if names else platform.processor()}, {os.cpu_count()} cores"

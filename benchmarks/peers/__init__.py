@@ -1,0 +1,1 @@
+"""Other engines, each run in the peers' own environment."""
