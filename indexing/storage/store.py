@@ -1,0 +1,186 @@
+"""The folder that holds an index, on a local disk or an object store, addressed by relative keys."""
+
+import importlib.util
+import os
+import re
+from collections.abc import Iterable
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+import xxhash
+
+from lateshard.indexing.errors import DamagedError, InputError, LateshardError, NotFoundError, StoreError
+from lateshard.indexing.storage.backends import Entry, LocalBackend, ObjectBackend
+from lateshard.indexing.storage.manifest import FileRef
+
+__all__ = ["Entry", "Store", "check", "checksum", "missing"]
+
+# Protocol: the module that speaks it, and what to install.
+DRIVERS = {
+    "memory": ("fsspec", "fsspec"),
+    "s3": ("s3fs", "s3fs"),
+    "gs": ("gcsfs", "lateshard[gcs]"),
+    "gcs": ("gcsfs", "lateshard[gcs]"),
+    "az": ("adlfs", "lateshard[azure]"),
+    "abfs": ("adlfs", "lateshard[azure]"),
+    "abfss": ("adlfs", "lateshard[azure]"),
+}
+LOOKUPS = {"read", "download", "children", "find"}
+"""The operations for which an absent path is an answer, not a failure."""
+BLOCK = 1 << 20
+REPAIR = "Run `lateshard verify`, then restore the file from a copy, roll back, or rebuild the index."
+
+Names = list[str]
+Entries = list[Entry]
+
+
+class Store:
+    """Making one creates nothing and contacts nothing. It pickles as its URL."""
+
+    def __init__(self, url: str | os.PathLike[str]) -> None:
+        protocol, self.url = _locate(os.fspath(url))
+        self.is_local = protocol == "file"
+        self.name = self.url.rpartition("/")[2]
+        self._backend = LocalBackend(self.url) if self.is_local else ObjectBackend(protocol, self.url)
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return _reopen, (self.url,)
+
+    def __repr__(self) -> str:
+        return f"Store({self.url!r})"
+
+    def path(self, key: str) -> str:
+        """The whole path or URL of a key. Keys come from manifests, so none may point outside the index."""
+        if "\\" in key or "\0" in key or "?" in key or {"", ".", ".."} & set(key.split("/")):
+            raise DamagedError(f"{self.url} names the file {key!r}, which is not inside it. {REPAIR}")
+        return f"{self.url}/{key}"
+
+    def read(self, key: str) -> bytes:
+        return self._call("read", self.path(key))
+
+    def download(self, key: str, target: Path) -> None:
+        """Copies a file to the local disk without holding it in memory."""
+        self._call("download", self.path(key), str(target))
+
+    def write(self, key: str, data: Any) -> None:
+        """Replaces the file atomically and durably. `data` is bytes or any other buffer."""
+        self._call("write", self.path(key), _view(data))
+
+    def create(self, key: str, data: Any) -> bool:
+        """Writes the file unless it exists. After a lost reply, False or an error may hide a success."""
+        return self._call("create", self.path(key), _view(data))
+
+    def put(self, key: str, data: Any) -> FileRef:
+        view = _view(data)
+        self.write(key, view)
+        return FileRef(key=key, size=view.nbytes, checksum=checksum(view))
+
+    def get(self, ref: FileRef) -> bytes:
+        try:
+            data = self.read(ref.key)
+        except NotFoundError:
+            raise missing(self, ref.key) from None
+        check(self, ref, data)
+        return data
+
+    def exists(self, key: str) -> bool:
+        return self._call("exists", self.path(key))
+
+    def children(self, prefix: str = "") -> Names:
+        """The sorted names of the files and folders directly inside a folder."""
+        try:
+            return sorted(self._call("children", self._folder(prefix)))
+        except NotFoundError:
+            return []
+
+    def list(self, prefix: str = "") -> Entries:
+        """Every file under a folder, at any depth, sorted by key."""
+        try:
+            found = self._call("find", self._folder(prefix))
+        except NotFoundError:
+            return []
+        return sorted(entry._replace(key=entry.key[len(self.url) + 1 :]) for entry in found)
+
+    def delete(self, keys: Iterable[str]) -> None:
+        """Removing an absent file succeeds."""
+        if paths := [self.path(key) for key in keys]:
+            self._call("delete", paths)
+
+    def _folder(self, prefix: str) -> str:
+        return self.path(prefix.removesuffix("/")) if prefix else self.url
+
+    def _call(self, operation: str, path: str | Names, *arguments: Any) -> Any:
+        try:
+            return self._io(operation, path, *arguments)
+        except LateshardError:
+            raise
+        except Exception as error:  # Each driver has an exception tree of its own.
+            where = path if isinstance(path, str) else self.url
+            if operation in LOOKUPS and isinstance(error, FileNotFoundError | NotADirectoryError):
+                raise NotFoundError(f"{where} does not exist.") from None
+            verb = "read" if operation in LOOKUPS or operation == "exists" else "write to"
+            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
+            # A signed URL carries its secret in the query.
+            cause = re.sub(r"(://[^\s?]*)\?\S+", r"\1", cause).rstrip(".")
+            remedy = (
+                "the path, its permissions and free space" if self.is_local else "the URL and credentials"
+            )
+            raise StoreError(f"Cannot {verb} {where}: {cause}. Check {remedy}, then try again.") from None
+
+    def _io(self, operation: str, path: str | Names, *arguments: Any) -> Any:
+        """All I/O passes through here, so that a test can make any of it fail."""
+        return getattr(self._backend, operation)(path, *arguments)
+
+
+def checksum(source: bytes | memoryview | Path) -> str:
+    if not isinstance(source, Path):
+        return xxhash.xxh3_128_hexdigest(source)
+    digest = xxhash.xxh3_128()
+    with source.open("rb") as file:
+        while block := file.read(BLOCK):
+            digest.update(block)
+    return digest.hexdigest()
+
+
+def check(store: Store, ref: FileRef, content: bytes | Path) -> None:
+    """Raises unless `content` is the file that `ref` describes."""
+    size = content.stat().st_size if isinstance(content, Path) else len(content)
+    if size != ref.size:
+        raise DamagedError(f"{store.path(ref.key)} is damaged: it has {size} bytes, not {ref.size}. {REPAIR}")
+    if checksum(content) != ref.checksum:
+        raise DamagedError(f"{store.path(ref.key)} is damaged: its checksum does not match. {REPAIR}")
+
+
+def missing(store: Store, key: str) -> DamagedError:
+    return DamagedError(f"{store.path(key)} is missing. {REPAIR}")
+
+
+def _view(data: Any) -> memoryview:
+    view = memoryview(data)
+    return view.cast("B") if view.c_contiguous and view.nbytes else memoryview(view.tobytes())
+
+
+def _locate(url: str) -> tuple[str, str]:
+    """The protocol, and the one spelling of the URL: for a local folder, its absolute path."""
+    protocol, separator, rest = url.partition("://")
+    if not separator:
+        protocol, rest = "file", url
+    if not rest.strip("/") or "\0" in rest:
+        raise InputError(f"{url!r} names no index. Give a folder, or a URL such as s3://bucket/name.")
+    if protocol == "file":
+        return protocol, os.path.abspath(os.path.expanduser(rest))
+    if "?" in rest or re.match(r"[^/]*:.*@", rest):
+        raise InputError("An index's URL takes no password or query. Put credentials in the environment.")
+    if protocol not in DRIVERS:
+        raise InputError(f"Cannot keep an index at {url}. Use a local folder, s3://, gs:// or az://.")
+    module, requirement = DRIVERS[protocol]
+    if importlib.util.find_spec(module) is None:
+        raise InputError(f"{protocol}:// needs a driver. Run: pip install '{requirement}'")
+    return protocol, f"{protocol}://{rest.strip('/')}"
+
+
+@lru_cache(maxsize=32)
+def _reopen(url: str) -> Store:
+    """A worker receives the same store with every task, and should connect to it once."""
+    return Store(url)
