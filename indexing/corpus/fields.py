@@ -1,0 +1,167 @@
+"""Which field of a row is its id, its text and its title, and what is left as metadata."""
+
+import numbers
+import re
+import reprlib
+from collections.abc import Callable, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from lateshard.indexing.corpus.jsontext import parse_json
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.settings import SourceOptions
+
+ID_NAMES = ("id", "_id", "doc_id", "document_id", "pid", "passage_id", "docno", "uid", "uuid")
+TEXT_NAMES = (
+    "text",
+    "contents",
+    "content",
+    "body",
+    "page_content",
+    "passage",
+    "document",
+    "abstract",
+    "本文",
+)
+TITLE_NAMES = ("title", "headline", "heading", "タイトル", "題名")
+
+_SEPARATORS = re.compile(r"(?<=.)[\s_-]")
+_MAX_LAYOUTS = 1024
+
+
+class MissingField(InputError):
+    """A row or a header lacks a field that is needed."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field to look for, by any of its `names`, best first."""
+
+    role: str
+    names: tuple[str, ...]
+    flag: str | None = None
+    """The command-line flag with which a user names the field."""
+
+    def find(self, present: Iterable[Any]) -> str | None:
+        """The field's name as it is written among `present`. Case, spaces and `_` or `-` may differ."""
+        written = [name for name in present if isinstance(name, str)]
+        folded = {_fold(name): name for name in reversed(written)}
+        for name in self.names:
+            if name in written:
+                return name
+            if _fold(name) in folded:
+                return folded[_fold(name)]
+        return None
+
+    def missing(self, present: Iterable[Any]) -> MissingField:
+        found = ", ".join([reprlib.repr(name) for name in present][:30]) or "none"
+        remedy = f"Name the right one with {self.flag}" if self.flag else "Rename the right one"
+        return MissingField(
+            f"no {self.role} field (looked for {', '.join(self.names)}); the fields are {found}. {remedy}"
+        )
+
+
+def _fold(name: str) -> str:
+    return _SEPARATORS.sub("", name.strip()).casefold()
+
+
+class DocumentFields:
+    """Takes rows apart. Each row is judged by its own names, so it does not matter where a file is split."""
+
+    def __init__(self, options: SourceOptions) -> None:
+        self.id = _field("id", options.id_field, ID_NAMES)
+        self.text = _field("text", options.text_field, TEXT_NAMES)
+        self.title = _field("title", options.title_field, TITLE_NAMES)
+        self._layouts: dict[tuple[Any, ...], tuple[str, str | None, str | None, str | None]] = {}
+
+    def pick(
+        self,
+        row: dict[str, Any],
+        convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        *,
+        needs_text: bool = True,
+    ) -> tuple[str, str, str, dict[str, Any]]:
+        """The row's id, text, title and metadata. Uses the row up. `convert` types the extra fields."""
+        names = tuple(row)
+        id_name, text_name, title_name, nested_name = self._layouts.get(names) or self._layout(names)
+        if text_name is None and needs_text:
+            raise self.text.missing(names)
+
+        id = _as_id(row[id_name])
+        text = _as_text(row[text_name], "text", id) if text_name else ""
+        title = _as_text(row[title_name], "title", id) if title_name else ""
+        for name in (id_name, text_name, title_name):
+            if name:
+                row.pop(name, None)
+        metadata = convert(row) if convert else row
+        if nested_name in metadata:
+            _merge_nested(metadata, nested_name)
+        return id, text, title, metadata
+
+    def _layout(self, names: tuple[Any, ...]) -> tuple[str, str | None, str | None, str | None]:
+        id_name = self.id.find(names)
+        if id_name is None:
+            raise self.id.missing(names)
+        text_name = self.text.find(names)
+        title_name = self.title.find(name for name in names if name != text_name)
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[names] = id_name, text_name, title_name, _NESTED.find(names)
+        return self._layouts[names]
+
+
+_NESTED = Field("metadata", ("metadata",))
+
+
+def _field(role: str, chosen: str | None, usual: tuple[str, ...]) -> Field:
+    return Field(role, (chosen,) if chosen else usual, f"--{role}-field")
+
+
+def _as_id(value: Any) -> str:
+    if isinstance(value, str) and value.strip():
+        return str(value)
+    if isinstance(value, int | UUID | numbers.Integral) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, bytes):
+        return _as_id(_as_text(value, "id", value))
+    if value is None or isinstance(value, str) or (isinstance(value, float) and value != value):
+        raise InputError("the id is empty; give every row an id")
+    # pandas writes whole numbers as 7.0. From 2^53 on, a float no longer says which one was meant.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if isinstance(value, Decimal) and value.is_finite():
+        return f"{value:f}"
+    raise InputError(f"the id {reprlib.repr(value)} is neither text nor an exact integer; write it as text")
+
+
+def _as_text(value: Any, role: str, id: str | bytes) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, numbers.Number) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    raise InputError(f"the {role} of {id!r:.200} is {reprlib.repr(value)}, not text; write it as one string")
+
+
+def _merge_nested(metadata: dict[str, Any], name: str) -> None:
+    """Lift a `metadata` object's fields to the top. One that clashes with another field stays nested."""
+    nested = metadata[name]
+    if isinstance(nested, str) and nested.startswith("{"):  # How an object is kept in a table's cell.
+        with suppress(ValueError, RecursionError):
+            nested = parse_json(nested.encode())
+    if nested is not None and not isinstance(nested, dict | Mapping):
+        return
+    del metadata[name]
+    if not nested:
+        return
+    clashes = {key: value for key, value in nested.items() if key in metadata and metadata[key] != value}
+    metadata.update({key: value for key, value in nested.items() if key not in metadata})
+    if clashes:
+        metadata[name] = {name: metadata[name], **clashes} if name in metadata else clashes
