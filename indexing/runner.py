@@ -5,6 +5,8 @@ from __future__ import annotations
 from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Protocol, TypeVar
 
+from lateshard.indexing.progress import Progress, Silent
+
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.models import Models
     from lateshard.indexing.settings import IndexSettings
@@ -57,8 +59,9 @@ class Runner(Protocol):
 class InProcess:
     """Runs every stage here, one item after another."""
 
-    def __init__(self, worker: Worker | None = None) -> None:
+    def __init__(self, worker: Worker | None = None, progress: Progress | None = None) -> None:
         self.worker = worker or Worker()
+        self._progress = progress or Silent()
 
     def map(
         self,
@@ -69,4 +72,22 @@ class InProcess:
         total: int | None = None,
         unit: str = "",
     ) -> list[Result]:
-        return [function(self.worker, item) for item in items]
+        if not items:
+            return []
+        results = []
+        own_advance = self.worker.advance
+        with self._progress.stage(stage, len(items) if total is None else total, unit) as advance:
+
+            def advance_both(amount: int) -> None:
+                own_advance(amount)
+                advance(amount)
+
+            self.worker.advance = own_advance if total is None else advance_both
+            try:
+                for item in items:
+                    results.append(function(self.worker, item))
+                    if total is None:
+                        advance(1)
+            finally:
+                self.worker.advance = own_advance
+        return results

@@ -1,0 +1,128 @@
+"""Gives a flow a Prefect server: the user's, or an embedded one that lasts as long as the block."""
+
+from __future__ import annotations
+
+import logging
+import os
+import secrets
+from collections.abc import Iterator
+from contextlib import contextmanager
+from importlib import import_module
+from importlib.metadata import version
+from pathlib import Path
+
+from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.storage.folders import cache_root
+from lateshard.workers.child import Child, environment
+
+REACH_SECONDS = 10
+DRAIN_SECONDS = 10
+
+# What one run has no use for. The recorder of task runs stays on.
+SERVER_SETTINGS = {
+    "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
+    "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
+    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
+    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    "PREFECT_SERVER_UI_ENABLED": "false",
+    "PREFECT_SERVER_DATABASE_TIMEOUT": "60",  # another run may be writing
+}
+
+
+@contextmanager
+def prefect_session() -> Iterator[None]:
+    """Call flows inside this block. A server that Prefect's settings name is used as it is."""
+    from prefect.context import FlowRunContext, TaskRunContext
+    from prefect.settings import get_current_settings
+
+    if FlowRunContext.get() or TaskRunContext.get():
+        yield
+    elif url := get_current_settings().api.url:
+        _require_server(url)
+        yield
+    else:
+        with _embedded_server():
+            yield
+
+
+def embedded_home() -> Path:
+    """Where the embedded server keeps its record of runs."""
+    return cache_root() / "prefect" / version("prefect")
+
+
+def _require_server(url: str) -> None:
+    import httpx
+    from prefect.client.orchestration import get_client
+    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
+
+    try:
+        with (
+            temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
+            get_client(httpx_settings={"timeout": REACH_SECONDS}, sync_client=True) as client,
+        ):
+            client.read_flows(limit=1)  # unlike the health check, this needs the right credentials
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
+        refused = isinstance(error, httpx.HTTPStatusError)
+        cause = f"it answered {error.response.status_code}" if refused else error.__cause__ or error  # type: ignore[union-attr]
+        scheme, separator, rest = url.rpartition("://")
+        raise ClusterError(
+            f"Cannot use the Prefect server at {scheme}{separator}{rest.rpartition('@')[2]} ({cause}). Start it "
+            "or correct its credentials, or unset PREFECT_API_URL to use an embedded server."
+        ) from error
+
+
+@contextmanager
+def _embedded_server() -> Iterator[None]:
+    home = embedded_home()
+    try:
+        home.mkdir(mode=0o700, parents=True, exist_ok=True)
+    except OSError as error:
+        raise ClusterError(f"Cannot create {home} for Prefect's database: {error.strerror}.") from error
+    password = f"lateshard:{secrets.token_hex(32)}"
+    # The user's own Prefect settings could point this server at their database.
+    variables = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
+    variables |= SERVER_SETTINGS | {"PREFECT_HOME": str(home), "PREFECT_SERVER_API_AUTH_STRING": password}
+    with Child("Prefect's embedded server", "lateshard.flows.server", [], variables, home) as server:
+        # These load while the server starts. The first sets up Prefect's logging, which must precede ours.
+        import_module("prefect.main")
+        import_module("prefect.flow_engine")
+        with _silence(), _client_of(server.wait_until_ready(), password, home):
+            yield
+
+
+@contextmanager
+def _client_of(url: str, password: str, home: Path) -> Iterator[None]:
+    from prefect import settings
+    from prefect.events.worker import EventsWorker
+    from prefect.logging.handlers import APILogWorker
+
+    updates = {
+        settings.PREFECT_API_URL: url,
+        settings.PREFECT_API_AUTH_STRING: password,
+        settings.PREFECT_LOCAL_STORAGE_PATH: home / "storage",
+        settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
+    }
+    # A proxy could not reach this server, and must not see its password.
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    direct = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1"]))
+    with environment({"no_proxy": direct}), settings.temporary_settings(updates):
+        try:
+            yield
+        finally:
+            # Prefect sends these in the background, and would otherwise try at exit, with the server gone.
+            APILogWorker.drain_all(DRAIN_SECONDS)
+            EventsWorker.drain_all(DRAIN_SECONDS)
+
+
+@contextmanager
+def _silence() -> Iterator[None]:
+    """Keep Prefect's records off the console. Those of runs still reach its database."""
+    loggers = [logging.getLogger(name) for name in ("prefect", "prefect._internal")]
+    before = [(logger, logger.handlers, logger.propagate) for logger in loggers]
+    for logger in loggers:
+        logger.handlers, logger.propagate = [logging.NullHandler()], False
+    try:
+        yield
+    finally:
+        for logger, handlers, propagate in before:
+            logger.handlers, logger.propagate = handlers, propagate

@@ -1,0 +1,172 @@
+"""Connects this process to Ray: to the user's session, to a named cluster, or to a private local one."""
+
+from __future__ import annotations
+
+import json
+import logging
+import os
+import secrets
+import signal
+import socket
+import sys
+import threading
+from collections.abc import Iterator, Mapping, Sequence
+from contextlib import ExitStack, contextmanager
+from urllib.parse import urlsplit
+
+from lateshard.indexing import telemetry
+from lateshard.indexing.errors import ClusterError
+from lateshard.workers.child import Child, environment
+
+REACH_SECONDS = 5
+RAY_CLIENT_PORT = 10001
+
+HEAD_SWITCHES = {
+    **telemetry.SWITCHES,
+    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray on loopback
+    "RAY_enable_metrics_collection": "0",
+    "RAY_enable_worker_prestart": "0",
+    "RAY_prestart_worker_first_driver": "0",
+    "RAY_worker_register_timeout_seconds": "300",
+}
+
+
+@contextmanager
+def connect(address: str | None = None, *, wait: bool = True) -> Iterator[None]:
+    """Be connected to Ray for the block. Nested blocks share the outermost one's connection.
+
+    With no address and no RAY_ADDRESS, this starts a private Ray and removes it afterwards. A session that
+    the user has opened is used as it is. With `wait=False` a private Ray starts in the background, and the
+    block must not use Ray except inside a nested `connect()`, such as a `Pool`'s.
+    """
+    global _connection
+    with _lock:
+        connection = _connection = _connection or _Connection(address)
+        if address and connection.owned and address != connection.address:
+            raise ClusterError(
+                f"Cannot join Ray at {address} while connected to {connection.address or 'a private Ray'}. "
+                "Use one cluster at a time in a process."
+            )
+        connection.users += 1
+    try:
+        if wait:
+            with _lock:
+                connection.join()
+        yield
+    finally:
+        with _lock:
+            connection.users -= 1
+            if not connection.users:
+                _connection = None
+                connection.close()
+
+
+def private_credentials() -> dict[str, str]:
+    """The environment that a private Ray and its drivers must share."""
+    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
+
+
+def start_private(credentials: Mapping[str, str], nodes: Sequence[Mapping[str, float]] = ({},)) -> Child:
+    """Start Ray on loopback. A node is `num_cpus` and `num_gpus`, which Ray detects where they are left out."""
+    elsewhere = {"RAY_ADDRESS", "RAY_REDIS_ADDRESS"}
+    inherited = {name: value for name, value in os.environ.items() if name not in elsewhere}
+    variables = {**inherited, **HEAD_SWITCHES, **credentials}
+    return Child("The local Ray", "lateshard.workers.head", [json.dumps(nodes)], variables)
+
+
+class _Connection:
+    def __init__(self, address: str | None) -> None:
+        self.users = 0
+        self.address = address or os.environ.get("RAY_ADDRESS") or None
+        self.owned = not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
+        self._joined = not self.owned
+        self._exit = ExitStack()
+        self._head: Child | None = None
+        if self.owned and self.address in (None, "local"):
+            credentials = private_credentials()
+            self._exit.enter_context(_token(credentials))
+            self._head = self._exit.enter_context(start_private(credentials))
+
+    def join(self) -> None:
+        if self._joined:
+            return
+        import ray
+
+        self._exit.enter_context(_driver_settings())
+        address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
+        self._exit.callback(ray.shutdown)
+        try:
+            with environment({"RAY_ADDRESS": address}):
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+        except Exception as error:
+            raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
+        self._joined = True
+
+    def close(self) -> None:
+        self._exit.close()
+
+
+_lock = threading.RLock()
+_connection: _Connection | None = None
+
+
+def _reachable(address: str) -> str:
+    """The address to join. Ray itself would try a dead one for minutes."""
+    from ray._private import services
+
+    try:
+        if address == "auto":
+            address = services.get_ray_address_from_environment(address, None)
+        through_client = "://" in address
+        parts = urlsplit(address if through_client else f"//{address}")
+        port = parts.port or (RAY_CLIENT_PORT if through_client else None)
+        if not parts.hostname or not port:
+            raise ValueError("expected HOST:PORT, ray://HOST:PORT or auto")
+        socket.create_connection((parts.hostname, port), REACH_SECONDS).close()
+    except (OSError, ValueError) as error:
+        raise ClusterError(
+            f"Cannot reach a Ray cluster at {address} ({error}). Check the address, or leave out "
+            "--ray-address and RAY_ADDRESS to run on this machine."
+        ) from error
+    if not through_client and not services.find_node_ids():
+        raise ClusterError(
+            f"This machine is not a node of the Ray cluster at {address}. Run the command on one of its "
+            f"nodes, or connect with ray://{parts.hostname}:{RAY_CLIENT_PORT}."
+        )
+    return address
+
+
+@contextmanager
+def _token(credentials: Mapping[str, str]) -> Iterator[None]:
+    try:
+        with environment(credentials):
+            _forget_token()
+            yield
+    finally:
+        _forget_token()
+
+
+def _forget_token() -> None:
+    """Ray reads its token once, and a process may use several clusters in turn."""
+    if raylet := sys.modules.get("ray._raylet"):
+        raylet.Config.initialize("")
+        raylet.AuthenticationTokenLoader.instance().reset_cache()
+
+
+@contextmanager
+def _driver_settings() -> Iterator[None]:
+    """Ray reads these from the environment on import, which may be long past, so set its constants."""
+    from ray._private import ray_constants as constants
+
+    before = constants.ENABLE_RAY_CLUSTER, constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
+    on_terminate = signal.getsignal(signal.SIGTERM)
+    # Otherwise Ray replaces a loopback address with one that it finds by aiming a socket at a public host.
+    constants.ENABLE_RAY_CLUSTER = False
+    # Otherwise, under `uv run`, Ray uploads the working folder and builds a second environment.
+    constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
+    try:
+        yield
+    finally:
+        constants.ENABLE_RAY_CLUSTER, constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
+        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, on_terminate)  # `ray.init` leaves its own handler behind

@@ -1,0 +1,108 @@
+"""The actors of one pool: starting, checking, replacing and stopping them."""
+
+from __future__ import annotations
+
+import logging
+import time
+from collections.abc import Callable
+from typing import Any
+
+import ray
+from ray import cloudpickle
+from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
+
+from lateshard.indexing.errors import ClusterError
+from lateshard.workers.actor import Actor, installed_version
+from lateshard.workers.sizing import Size
+
+logger = logging.getLogger("lateshard.workers")
+
+Handle = Any  # Ray's handles get their methods at run time
+DEATHS = (RayActorError, OutOfMemoryError)
+
+ATTEMPTS = 3
+GATHER_SECONDS = 30.0
+START_SECONDS = 180.0
+AUTOSCALE_SECONDS = 1200.0
+
+
+class Crew:
+    def __init__(
+        self, size: Size, autoscales: bool, trust_remote_code: bool, probe: Callable[[], None] | None
+    ) -> None:
+        self.idle: list[Handle] = []
+        self.starting: dict[ray.ObjectRef, Handle] = {}  # by the pending result of each one's check
+        self._members: list[Handle] = []
+        self._size = size
+        self._patience = AUTOSCALE_SECONDS if autoscales else START_SECONDS
+        self._trust_remote_code = trust_remote_code
+        self._probe = cloudpickle.dumps(probe)
+        self._failed_starts = 0
+        # Ray restarts nothing: the pool does, so that a new actor is checked like any other.
+        self._actor = ray.remote(num_cpus=size.cpus, num_gpus=size.gpus, max_concurrency=2)(Actor)
+
+    def grow(self, items: int) -> bool:
+        """Start actors until there is one for each item or the pool is full. True if any was started."""
+        missing = min(items, self._size.workers) - len(self._members)
+        for _ in range(missing):
+            actor = self._actor.remote(self._size.cpus, self._size.gpus > 0, self._trust_remote_code)
+            self._members.append(actor)
+            self.starting[actor.check.remote(installed_version(), self._probe)] = actor
+        return missing > 0
+
+    def gather(self) -> None:
+        """Wait for the new actors' checks, so that a bad one is refused before the others begin.
+
+        One that is still waiting for a node is not worth the delay, and is checked when it arrives.
+        """
+        deadline = time.monotonic() + GATHER_SECONDS
+        while self.starting and (left := deadline - time.monotonic()) > 0:
+            self._admit_next(left)
+
+    def wait_for_one(self) -> None:
+        if self._admit_next(GATHER_SECONDS):
+            return
+        logger.warning("Waiting for the Ray cluster to make room for a worker.")
+        if not self._admit_next(self._patience):
+            raise ClusterError(
+                f"The Ray cluster found no room for a worker with {self._size.cpus} CPU(s) and "
+                f"{self._size.gpus:g} GPU(s) in {self._patience:g} s. Other work may hold them, or nodes may "
+                "have been lost: see `ray status`."
+            )
+
+    def admit(self, check: ray.ObjectRef) -> None:
+        actor = self.starting.pop(check)
+        try:
+            error = ray.get(check).error
+        except (*DEATHS, RayTaskError) as failure:
+            self.dismiss(actor)
+            self._failed_starts += 1
+            if isinstance(failure, RayTaskError) or self._failed_starts >= ATTEMPTS * self._size.workers:
+                raise ClusterError(
+                    f"A Ray worker failed to start: {last_line(failure)} "
+                    f"Check that every node has lateshard {installed_version()}, and memory to spare."
+                ) from failure
+            return
+        if error:
+            self.dismiss(actor)
+            raise error
+        self._failed_starts = 0
+        self.idle.append(actor)
+
+    def dismiss(self, actor: Handle) -> None:
+        self._members = [member for member in self._members if member is not actor]
+        ray.kill(actor)
+
+    def close(self) -> None:
+        for actor in self._members:
+            ray.kill(actor)
+
+    def _admit_next(self, seconds: float) -> bool:
+        ready, _ = ray.wait(list(self.starting), timeout=seconds)
+        for check in ready:
+            self.admit(check)
+        return bool(ready)
+
+
+def last_line(error: Exception) -> str:
+    return str(error).strip().rpartition("\n")[2].rstrip(".") + "."
