@@ -1,6 +1,6 @@
 """The raw operations of a store, once for a local disk and once for object stores.
 
-Paths here are whole and trusted, and errors are the platform's own: `Store` checks the one and translates the other.
+Paths here are whole and trusted, and errors are the platform's own. `Store` takes care of both.
 """
 
 import contextlib

@@ -3,18 +3,17 @@
 import importlib.util
 import os
 import re
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from functools import lru_cache
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
 import xxhash
 
 from lateshard.indexing.errors import DamagedError, InputError, LateshardError, NotFoundError, StoreError
-from lateshard.indexing.storage.backends import Entry, LocalBackend, ObjectBackend
+from lateshard.indexing.storage.backends import PARALLEL_REQUESTS, Entry, LocalBackend, ObjectBackend
 from lateshard.indexing.storage.manifest import FileRef
-
-__all__ = ["Entry", "Store", "check", "checksum", "missing"]
 
 # Protocol: the module that speaks it, and what to install.
 DRIVERS = {
@@ -33,6 +32,8 @@ REPAIR = "Run `lateshard verify`, then restore the file from a copy, roll back, 
 
 Names = list[str]
 Entries = list[Entry]
+Item = TypeVar("Item")
+Result = TypeVar("Result")
 
 
 class Store:
@@ -87,6 +88,10 @@ class Store:
     def exists(self, key: str) -> bool:
         return self._call("exists", self.path(key))
 
+    def is_file(self) -> bool:
+        """Whether the URL names a file, where a folder or nothing should be."""
+        return os.path.isfile(self.url) if self.is_local else self._call("exists", self.url)
+
     def children(self, prefix: str = "") -> Names:
         """The sorted names of the files and folders directly inside a folder."""
         try:
@@ -106,6 +111,13 @@ class Store:
         """Removing an absent file succeeds."""
         if paths := [self.path(key) for key in keys]:
             self._call("delete", paths)
+
+    def each(self, fetch: Callable[[Item], Result], items: Sequence[Item]) -> Sequence[Result]:
+        """Applies `fetch` to every item, several at a time where each waits on a network."""
+        if self.is_local or len(items) < 2:
+            return [fetch(item) for item in items]
+        with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+            return list(pool.map(fetch, items))
 
     def _folder(self, prefix: str) -> str:
         return self.path(prefix.removesuffix("/")) if prefix else self.url

@@ -1,0 +1,1 @@
+"""Keeping an index healthy: compaction, garbage collection, verification and rollback."""

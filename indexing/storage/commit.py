@@ -1,0 +1,164 @@
+"""Publishing a version: one put-if-absent of the next numbered record."""
+
+import contextlib
+import logging
+import random
+import time
+import uuid
+from collections.abc import Callable, Iterator
+
+from lateshard.indexing.errors import ConflictError, DamagedError, StoreError
+from lateshard.indexing.storage import pages
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.pages import Contents
+from lateshard.indexing.storage.records import HINT, Hint, Record, find_record, record_key
+from lateshard.indexing.storage.sealed import seal
+from lateshard.indexing.storage.store import Store
+from lateshard.indexing.storage.writes import PUBLISHED, Write, begin, is_revoked, revokes, unrevoked_writes
+
+__all__ = [
+    "Write",
+    "append",
+    "attempts",
+    "begin",
+    "commit",
+    "is_revoked",
+    "publish",
+    "too_busy",
+    "unrevoked_writes",
+]
+
+logger = logging.getLogger("lateshard.storage")
+
+MOST_RACES = 200
+MOST_SENDS = 3
+LONGEST_PAUSE = 0.25
+
+Counts = dict[str, int]
+
+
+def commit(
+    log: Log,
+    write: Write,
+    operation: str,
+    resolve: Callable[[Manifest | None], Manifest | None],
+    counts: Counts | Callable[[], Counts] = dict,
+) -> Manifest:
+    """Publishes `resolve(head)` as the next version, and calls it again after each lost race.
+
+    When `resolve` returns None there is nothing to publish, and the result is the head.
+    """
+    for _ in attempts():
+        tip, base = log.latest() or (None, None)
+        head = base.manifest if base else None
+        try:
+            manifest = resolve(head)
+        except DamagedError:
+            # GC spares the versions that a write may read only until it revokes that write.
+            _require_unrevoked(log.store, log.tip(), [write.folder])
+            raise
+        if manifest is None:
+            if head is None:
+                raise log.no_index()
+            return head
+        if published := publish(
+            log, write, tip, base, manifest, operation, counts() if callable(counts) else counts
+        ):
+            return published
+    raise too_busy(log.store)
+
+
+def publish(
+    log: Log,
+    write: Write,
+    tip: Record | None,
+    base: Contents | None,
+    manifest: Manifest,
+    operation: str,
+    counts: Counts,
+) -> Manifest | None:
+    """One try at following `tip`; None if it lost. `base` is a version that `tip` retains."""
+    if tip and tip.watermark:
+        kept = {file.key for file in base.manifest.files()} if base else set()
+        new = [file.key for file in manifest.files() if file.key not in kept]
+        _require_unrevoked(log.store, tip, [write.folder, *new])
+
+    version = tip.version + 1 if tip else 1
+    contents = pages.save(log.store, write.key, manifest.but(version=version), base)
+    commit_id = uuid.uuid4().hex
+    record = Record(
+        number=tip.number + 1 if tip else 1,
+        index=tip.index if tip else commit_id,
+        commit=commit_id,
+        previous=tip.commit if tip else None,
+        version=version,
+        time=log.clock(),
+        operation=operation,
+        counts={name: int(count) for name, count in counts.items()},
+        body=contents.body,
+        oldest=tip.oldest if tip else 1,
+        watermark=tip.watermark if tip else 0,
+    )
+    if not append(log.store, record):
+        return None
+    log.remember(contents)
+    if write.resumable:
+        _write_if_possible(log.store, write.key(PUBLISHED), b"")
+    return contents.manifest
+
+
+def append(store: Store, record: Record) -> bool:
+    """Whether `record` took its number. An outcome that cannot be learnt raises, and deletes nothing."""
+    key, data = record_key(record.number), seal(record)
+    failure = StoreError(f"{store.path(key)} was refused, yet does not exist.")
+    for _ in range(MOST_SENDS):
+        # Sending the same record again is harmless, even if an earlier request is still on its way.
+        winner = None
+        try:
+            winner = record if store.create(key, data) else None
+        except StoreError as error:
+            failure = error
+        if winner is None:
+            with contextlib.suppress(StoreError):
+                winner = find_record(store, record.number)
+        if winner is None:
+            continue
+        if winner.commit != record.commit:
+            return False
+        hint = Hint(number=record.number, index=record.index, commit=record.commit)
+        _write_if_possible(store, HINT, seal(hint))
+        return True
+    raise StoreError(f"{failure} The change may or may not have been published: see `lateshard versions`.")
+
+
+def attempts() -> Iterator[int]:
+    """Counts tries at a commit, with growing random pauses so that rivals fall out of step."""
+    for attempt in range(MOST_RACES):
+        if attempt:
+            time.sleep(random.SystemRandom().uniform(0, min(LONGEST_PAUSE, 0.002 * 2**attempt)))
+        yield attempt
+
+
+def too_busy(store: Store) -> ConflictError:
+    return ConflictError(
+        f"Other writers to {store.url} came first {MOST_RACES} times, and nothing was published. "
+        "Run it again, with fewer writers or larger batches."
+    )
+
+
+def _require_unrevoked(store: Store, tip: Record | None, keys: list[str]) -> None:
+    for key in keys:
+        if revokes(tip, key):
+            raise ConflictError(
+                f"Garbage collection took {store.path(key)} for abandoned, and nothing was published. "
+                "Run it again, and give `gc` a longer grace period."
+            )
+
+
+def _write_if_possible(store: Store, key: str, data: bytes) -> None:
+    """For files that only save work. The version is published by now, so this must not fail the write."""
+    try:
+        store.write(key, data)
+    except StoreError as error:
+        logger.warning("The change was published. %s", error)

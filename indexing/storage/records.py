@@ -1,0 +1,97 @@
+"""The numbered records that make up an index's history, and the hint at the newest one."""
+
+import re
+
+from lateshard.indexing.errors import DamagedError, NotFoundError
+from lateshard.indexing.storage.manifest import FileRef
+from lateshard.indexing.storage.sealed import unseal
+from lateshard.indexing.storage.store import REPAIR, Store, missing
+from lateshard.indexing.values import Value
+
+RECORDS = "commits"
+HINT = "lateshard.json"
+LEVELS = (re.compile(r"[0-9]{8}"), re.compile(r"[0-9]{2}"), re.compile(r"[0-9]{12}\.json"))
+"""The names along a record's key. Folders of a hundred keep the search for the newest record short."""
+
+
+class Record(Value):
+    """Never changed and never deleted, so that a number cannot be used twice."""
+
+    number: int
+    index: str
+    """The first record's commit id, which tells this index's records from another's."""
+    commit: str
+    """A random id, by which a writer knows its own record after a lost reply."""
+    previous: str | None
+    version: int
+    time: float
+    operation: str
+    counts: dict[str, int]
+    body: FileRef
+    oldest: int = 1
+    """The oldest retained version."""
+    watermark: int = 0
+    """Writes that began before this microsecond are revoked."""
+    is_gc: bool = False
+    """GC's records move `oldest` and `watermark`, and repeat the version before them."""
+
+
+class Hint(Value):
+    """Written after its record, so it may lag behind the log but never leads it."""
+
+    number: int
+    index: str
+    commit: str
+
+
+def record_key(number: int) -> str:
+    return f"{RECORDS}/{number // 10_000:08d}/{number // 100 % 100:02d}/{number:012d}.json"
+
+
+def find_record(store: Store, number: int) -> Record | None:
+    key = record_key(number)
+    try:
+        record = unseal(Record, store.read(key), store.path(key))
+    except NotFoundError:
+        return None
+    if record.number != number:
+        raise DamagedError(f"{store.path(key)} is misplaced: it holds record {record.number}. {REPAIR}")
+    return record
+
+
+def read_record(store: Store, number: int, index: str | None = None) -> Record:
+    """A record that is known to exist, and that belongs to `index` if one is given."""
+    record = find_record(store, number)
+    if record is None:
+        raise missing(store, record_key(number))
+    if index not in (None, record.index):
+        raise DamagedError(f"{store.path(record_key(number))} belongs to another index. {REPAIR}")
+    return record
+
+
+def check_follows(store: Store, earlier: Record, later: Record) -> None:
+    if later.previous != earlier.commit:
+        paths = [store.path(record_key(record.number)) for record in (later, earlier)]
+        raise DamagedError(f"{paths[0]} does not follow {paths[1]}: one is from another history. {REPAIR}")
+
+
+def read_hinted(store: Store, hint: Hint) -> Record:
+    record = find_record(store, hint.number)
+    if record is None or record.commit != hint.commit:
+        raise DamagedError(
+            f"{store.path(record_key(hint.number))} is missing or from another history, "
+            f"or else {store.path(HINT)}, which points at it, is. {REPAIR}"
+        )
+    return record
+
+
+def newest_listed(store: Store, folder: str = RECORDS, level: int = 0) -> int:
+    """The highest number in the log, or 0. Unlike probing forward, this sees past a missing record."""
+    names = [name for name in store.children(folder) if LEVELS[level].fullmatch(name)]
+    if level == len(LEVELS) - 1:
+        return int(names[-1].removesuffix(".json")) if names else 0
+    for name in reversed(names):
+        # A crash can leave an empty folder on a local disk.
+        if number := newest_listed(store, f"{folder}/{name}", level + 1):
+            return number
+    return 0

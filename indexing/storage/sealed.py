@@ -1,0 +1,53 @@
+"""The envelope round every file of the log: JSON that states its kind, format and checksum."""
+
+import json
+import re
+from typing import TypeVar
+
+from lateshard.indexing.errors import DamagedError
+from lateshard.indexing.storage.manifest import FORMAT
+from lateshard.indexing.storage.store import REPAIR, checksum
+from lateshard.indexing.values import Value
+
+Sealed = TypeVar("Sealed", bound=Value)
+
+# Every later format starts this way too, so that this release can tell a newer file from a damaged one.
+OPENING = re.compile(rb'\{"lateshard":"\w+","format":(\d{1,9}),')
+CONTENT = b'"content":'
+
+
+class TooNewError(DamagedError):
+    """Unlike damage, this is never worked around: the file is whole, and its meaning is unknown."""
+
+
+def seal(value: Value) -> bytes:
+    # The standard library's JSON keeps lone surrogates, which pydantic's refuses.
+    content = json.dumps(value.model_dump(), separators=(",", ":")).encode()
+    # Copies of a value skip validation, and what is published must be readable.
+    type(value).model_validate(json.loads(content))
+    return _envelope(type(value), content)
+
+
+def unseal(kind: type[Sealed], data: bytes, path: str) -> Sealed:
+    opening = OPENING.match(data)
+    if opening and int(opening[1]) > FORMAT:
+        raise TooNewError(
+            f"{path} is in format {int(opening[1])}, and this release reads format {FORMAT}. "
+            "Run: pip install --upgrade lateshard"
+        )
+    content = data.partition(CONTENT)[2].removesuffix(b"}\n")
+    if data != _envelope(kind, content):
+        raise DamagedError(f"{path} is damaged, or is not a lateshard {_name(kind)}. {REPAIR}")
+    try:
+        return kind.model_validate(json.loads(content))
+    except ValueError:
+        raise DamagedError(f"{path} holds fields that this release does not know. {REPAIR}") from None
+
+
+def _envelope(kind: type[Value], content: bytes) -> bytes:
+    header = f'{{"lateshard":"{_name(kind)}","format":{FORMAT},"checksum":"{checksum(content)}",'
+    return header.encode() + CONTENT + content + b"}\n"
+
+
+def _name(kind: type[Value]) -> str:
+    return kind.__name__.lower()
