@@ -1,0 +1,164 @@
+"""Text to BM25 terms. A term is stored as the 64-bit hash of its name, so shards share no vocabulary."""
+
+import threading
+import unicodedata
+from collections import defaultdict
+from collections.abc import Iterator, Sequence
+from functools import lru_cache
+from itertools import chain, count
+from typing import NamedTuple
+
+import numpy as np
+import regex
+import Stemmer
+from xxhash import xxh3_64_intdigest
+
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.ragged import Ragged, offsets_of
+from lateshard.indexing.sparse.stop_words import ENGLISH
+from lateshard.indexing.sparse.weights import merge_repeats
+
+LANGUAGES = tuple(sorted([*Stemmer.algorithms(), "japanese", "none"]))
+LONGEST_WORD = 64  # Anything longer is neither stemmed nor remembered.
+
+# Scripts that do not put spaces round each word, with the marks that lengthen or repeat a character.
+_SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー〆"
+_UNSPACED = rf"[[{_SCRIPTS}]&&[\p{{L}}\p{{N}}\p{{M}}]]"
+_LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_SCRIPTS}]]"
+_JOINER = r"(?:_++|[-.])"
+_SUFFIX = rf"(?:\+\+|#)(?!{_LETTER})"  # C++, F#
+_WORD = regex.compile(rf"{_LETTER}++", regex.V1)
+_TOKEN = regex.compile(rf"({_UNSPACED}++)|{_LETTER}++(?:{_JOINER}{_LETTER}++)*+(?:{_SUFFIX})?", regex.V1)
+_IDENTIFIER_SIGN = regex.compile(r"[\d_.+#]")
+_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
+
+
+def fold(text: str) -> str:
+    """One spelling for all widths and cases: `ＥＲＲ‐4012` becomes `err-4012`."""
+    if text.isascii():
+        return text.lower()
+    folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
+    return unicodedata.normalize("NFKC", folded).replace("\u2010", "-")
+
+
+def term_hash(name: str) -> int:
+    return xxh3_64_intdigest(name.encode())
+
+
+def _is_identifier(token: str) -> bool:
+    """Several words joined as prose does not join them: `err-4012` and `os.path`, but not `well-known`."""
+    return not _WORD.fullmatch(token) and bool(_IDENTIFIER_SIGN.search(token))
+
+
+class _Piece(NamedTuple):
+    """The terms of some text between spaces."""
+
+    terms: tuple[int, ...]
+    telling: tuple[int, ...]
+    """Those that count in a query and towards a chunk's length."""
+
+
+class Analyzer:
+    """Cuts text into terms. Safe to share between threads."""
+
+    def __init__(self, language: str) -> None:
+        if language not in LANGUAGES:
+            raise InputError(f"Unknown language {language!r}. Choose one of: {', '.join(LANGUAGES)}.")
+        # Japanese needs no stemmer, and the Latin words in it are mostly English.
+        self._algorithm = "english" if language == "japanese" else language
+        self._stop_words = ENGLISH if self._algorithm in ("english", "porter") else frozenset()
+        self._stemmers = threading.local()
+        self._remembered = lru_cache(1 << 16)(self._analyse)
+
+    def count(self, texts: Sequence[str]) -> Ragged:
+        """A row for each text: `terms`, their frequencies as `weights`, and the text's length as `lengths`."""
+        numbers: defaultdict[str, int] = defaultdict(count().__next__)
+        numbered = [list(map(numbers.__getitem__, text.split())) for text in texts]
+        text_offsets = offsets_of([len(text) for text in numbered])
+        occurrences = np.fromiter(chain.from_iterable(numbered), np.int64)
+
+        pieces = [self._piece(piece) for piece in numbers]
+        hashes = np.fromiter(chain.from_iterable(piece.terms for piece in pieces), np.uint64)
+        distinct = Ragged(offsets_of([len(piece.terms) for piece in pieces]), {"terms": hashes})
+        found = distinct.take(occurrences)
+        ones = np.ones(len(found["terms"]), np.uint32)
+        rows = merge_repeats(found.offsets[text_offsets], found["terms"], ones)
+
+        piece_lengths = np.array([len(piece.telling) for piece in pieces], np.int64)
+        lengths = np.diff(offsets_of(piece_lengths[occurrences])[text_offsets])
+        repeated = np.repeat(np.maximum(lengths, 1).astype(np.uint32), rows.lengths)
+        return Ragged(rows.offsets, {**rows.columns, "lengths": repeated})
+
+    def query_terms(self, query: str) -> list[int]:
+        """A query's terms, repeats included. Stop words count only when it has nothing else."""
+        pieces = [self._piece(piece) for piece in query.split()]
+        telling = [term for piece in pieces for term in piece.telling]
+        return telling or [term for piece in pieces for term in piece.terms]
+
+    def spans(self, text: str) -> list[tuple[int, str, int, int]]:
+        """Each term's hash and name, and its start and end in the text as given."""
+        if text.isascii():
+            return [(term_hash(name), name, start, end) for name, start, end, _ in self._terms(fold(text))]
+        # Folding changes lengths, so each folded character remembers the grapheme that it came from.
+        graphemes = [(fold(match[0]), match.span()) for match in regex.finditer(r"\X", text)]
+        origins = [span for folded, span in graphemes for _ in folded]
+        terms = self._terms("".join(folded for folded, _ in graphemes))
+        return [
+            (term_hash(name), name, origins[start][0], origins[end - 1][1]) for name, start, end, _ in terms
+        ]
+
+    def holds(self, text: str, term: str) -> bool:
+        """Whether the text has this very word, identifier or phrase, apart from case and width."""
+        return _exactly(term).search(fold(text)) is not None
+
+    def required(self, term: str) -> list[int]:
+        """Terms that every text which `holds` this one has."""
+        return sorted({term_hash(name) for name, *_ in self._terms(fold(term), identifiers=False)})
+
+    def _piece(self, piece: str) -> _Piece:
+        return self._remembered(piece) if len(piece) <= LONGEST_WORD else self._analyse(piece)
+
+    def _analyse(self, piece: str) -> _Piece:
+        terms = [(term_hash(name), telling) for name, _, _, telling in self._terms(fold(piece))]
+        return _Piece(tuple([term for term, _ in terms]), tuple([term for term, telling in terms if telling]))
+
+    def _terms(self, folded: str, identifiers: bool = True) -> Iterator[tuple[str, int, int, bool]]:
+        """Each term's name, start and end, and whether it is telling."""
+        if folded.isascii() and folded.isalnum():  # Most pieces are one plain word.
+            yield self._stem(folded), 0, len(folded), folded not in self._stop_words
+            return
+        for token in _TOKEN.finditer(folded):
+            start, end = token.span()
+            if token[1]:
+                for at in range(start, end):
+                    is_kana = "\u3040" <= folded[at] <= "\u30ff"
+                    yield folded[at], at, at + 1, not is_kana or end - start == 1
+                    if at + 1 < end:
+                        yield folded[at : at + 2], at, at + 2, True
+                continue
+            if identifiers and _is_identifier(token[0]):
+                yield token[0], start, end, True
+            for word in _WORD.finditer(folded, start, end):
+                yield self._stem(word[0]), word.start(), word.end(), word[0] not in self._stop_words
+
+    def _stem(self, word: str) -> str:
+        if self._algorithm == "none" or len(word) > LONGEST_WORD:
+            return word
+        if not hasattr(self._stemmers, "own"):  # A stemmer has state, so each thread needs one.
+            self._stemmers.own = Stemmer.Stemmer(self._algorithm, 0)
+        return self._stemmers.own.stemWord(word)
+
+
+@lru_cache(256)
+def _exactly(term: str) -> regex.Pattern:
+    """Finds a term in folded text, but not as part of a longer word, nor `v1.2` in `v1.2.3`."""
+    folded = fold(term).strip()
+    if not folded:
+        raise InputError("A required term is blank. Give a word or an identifier, or leave it out.")
+    tokens = [token for token in _TOKEN.finditer(folded) if not token[1]]
+    before = after = ""
+    if tokens and tokens[0].start() == 0:
+        before = f"(?<!{_LETTER}{_JOINER}?)" if _is_identifier(tokens[0][0]) else f"(?<!{_LETTER})"
+    if tokens and tokens[-1].end() == len(folded):
+        after = f"(?!{_JOINER}?{_LETTER})" if _is_identifier(tokens[-1][0]) else f"(?!{_LETTER})"
+    return regex.compile(before + r"\s+".join(map(regex.escape, folded.split())) + after, regex.V1)

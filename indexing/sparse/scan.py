@@ -1,0 +1,205 @@
+"""The best chunks for a sparse query, found without scoring most of them and without missing any.
+
+In each window the one-byte bounds add up to a 16-bit upper bound on every chunk's score. The chunks with
+the highest bounds are scored exactly, and then any other whose bound reaches the score to beat.
+"""
+
+from typing import Any
+
+import numpy as np
+
+from lateshard.indexing.native import kernel, pointer, prefetch
+from lateshard.indexing.search.topk import drain, new_heap, offer
+from lateshard.indexing.sparse import table as t
+from lateshard.indexing.sparse.lanes import GROUP, finish_tile, lowest_bit, nonzero, reaching
+from lateshard.indexing.sparse.postings import TILE
+from lateshard.indexing.sparse.rescore import fetch_row, link, new_links, score_row, unlink
+
+FULL = 0xFFFF
+MOST_BOUNDED_TERMS = 16_000  # Each term's rounding takes 2 of the 16 bits' range.
+POSTINGS_PER_ROW = 256  # Scoring one row takes about as long as adding this many bounds.
+MARGIN = 1 + 1e-5  # Covers the rounding of float32 peaks and scores.
+
+
+@kernel
+def _survey(window: Any, slots: np.ndarray, weights: np.ndarray) -> tuple[float, int]:
+    """The highest score that a chunk of the window could have, and the postings that a scan is worth."""
+    highest, work = 0.0, 0
+    for at in range(len(slots)):
+        if slots[at] >= 0:
+            start, count, peak = t.list_of(window, slots[at])
+            highest += weights[at] * peak
+            work += count if start >= 0 else window[t.SIZE] // 16
+            prefetch(window[t.CHUNKS] + 2 * start if start >= 0 else t.column_address(window, start))
+            prefetch(window[t.BOUNDS] + max(start, 0))
+    return highest, work + window[t.SIZE] // 8
+
+
+@kernel
+def _list_allowed(allowed: int, size: int, most: int, found: np.ndarray) -> int:
+    """Put a window's allowed chunks in `found` and count them, or give -1 if they are more than `most`."""
+    count = 0
+    whole = size - size % GROUP if allowed else 0
+    for first in range(0, whole, GROUP):
+        bits = nonzero(allowed + first)
+        while bits:
+            found[count] = first + lowest_bit(bits)
+            count += 1
+            bits &= bits - 1
+        if count > most:
+            return -1
+    for chunk in range(whole, size):
+        if not allowed or pointer(allowed, np.uint8)[chunk]:
+            found[count] = chunk
+            count += 1
+    return count
+
+
+@kernel
+def _add_lists(
+    window: Any, slots: np.ndarray, weights: np.ndarray, scale: float, sums: int, columns: np.ndarray
+) -> int:
+    """Add the rare terms' bounds to the sums. List the common terms in `columns`, and count them."""
+    totals = pointer(sums, np.uint16)
+    for chunk in range((window[t.SIZE] + TILE - 1) // TILE * TILE):
+        totals[chunk] = 0
+    column_count = 0
+    for at in range(len(slots)):
+        if slots[at] < 0 or weights[at] == 0:
+            continue
+        start, count, peak = t.list_of(window, slots[at])
+        factor = np.int64(weights[at] * peak * scale * (256 / 255)) + 1
+        if start < 0:
+            columns[2 * column_count], columns[2 * column_count + 1] = t.column_address(window, start), factor
+            column_count += 1
+            continue
+        chunks = pointer(window[t.CHUNKS] + 2 * start, np.uint16)
+        bounds = pointer(window[t.BOUNDS] + start, np.uint8)
+        for entry in range(count):
+            totals[chunks[entry]] += (bounds[entry] * factor >> 8) + 1
+    return column_count
+
+
+@kernel
+def _add_columns(
+    size: int, sums: int, columns: np.ndarray, count: int, allowed: int, flags: np.ndarray, peaks: np.ndarray
+) -> None:
+    """Add the common terms' bounds, zero the chunks that are not allowed, and note each tile's greatest."""
+    spare = np.int64(flags.ctypes.data)
+    for lane in range(TILE):
+        flags[lane] = 1
+    for first in range(0, size, TILE):
+        wanted = allowed + first if allowed else spare
+        if first + TILE > size:  # The last tile reaches past the mask.
+            for lane in range(TILE):
+                flags[lane] = first + lane < size and pointer(wanted, np.uint8)[lane] != 0
+            wanted = spare
+        peaks[first // TILE] = finish_tile(sums + 2 * first, columns, count, first, wanted)
+
+
+@kernel
+def _list_reaching(size: int, sums: int, peaks: np.ndarray, cut: int, found: np.ndarray) -> int:
+    """Put the chunks whose sums reach the cut in `found`, and count them."""
+    count = 0
+    for tile in range((size + TILE - 1) // TILE):
+        if peaks[tile] < cut:
+            continue
+        for first in range(tile * TILE, (tile + 1) * TILE, GROUP):
+            bits = reaching(sums + 2 * first, cut)
+            while bits:
+                found[count] = first + lowest_bit(bits)
+                count += 1
+                bits &= bits - 1
+    return count
+
+
+@kernel
+def _nth_greatest(values: Any, places: Any, size: int, nth: int, histogram: np.ndarray) -> int:
+    """A value that at least `nth` of some 16-bit values reach, and few more; 0 if they are too few."""
+    greatest = 0
+    for at in range(size):
+        greatest = max(greatest, values[places[at]])
+    shift = 0
+    while greatest >> shift >= len(histogram):
+        shift += 1
+    for level in range(len(histogram)):
+        histogram[level] = 0
+    for at in range(size):
+        histogram[values[places[at]] >> shift] += 1
+    for level in range(greatest >> shift, -1, -1):
+        nth -= histogram[level]
+        if nth <= 0:
+            return level << shift
+    return 0
+
+
+@kernel
+def _cut(score: float, scale: float) -> int:
+    """The least sum of a chunk that could have this score."""
+    return np.int64(min(max(score * scale / MARGIN, 1.0), FULL + 1.0))
+
+
+@kernel
+def best_chunks(
+    table: np.ndarray, terms: np.ndarray, weights: np.ndarray, average_length: float, count: int, mask: int
+) -> tuple[np.ndarray, np.ndarray]:
+    """`mask` is the address of a bool for each chunk, or 0. `average_length` matters to BM25 alone."""
+    best, scores = new_heap(count)
+    widest = 0
+    for number in range(len(table)):
+        widest = max(widest, table[number, t.SIZE] + TILE)
+    totals, found = np.empty(widest, np.uint16), np.empty(widest, np.uint16)
+    peaks, tiles = np.empty(widest // TILE, np.uint16), np.empty(widest // TILE, np.uint16)
+    for tile in range(len(tiles)):
+        tiles[tile] = tile
+    slots, columns = np.empty(len(terms), np.int64), np.empty(2 * len(terms), np.int64)
+    links, flags, histogram = new_links(len(terms)), np.empty(TILE, np.uint8), np.empty(256, np.int32)
+
+    for number in range(len(table)):
+        window, sums = t.window_at(table, number), np.int64(totals.ctypes.data)
+        size, allowed = window[t.SIZE], mask + window[t.FIRST] if mask else 0
+        t.find_slots(window, terms, slots)
+        highest, work = _survey(window, slots, weights)
+        # BM25's bounds assume the window's own average length. A greater one raises a weight by at most this.
+        stretch = max(1.0, average_length * window[t.FILLED] / max(window[t.TOTAL_LENGTH], 1))
+        if highest == 0 or highest * stretch * MARGIN < scores[0]:
+            continue
+
+        listed = -1
+        if len(terms) > MOST_BOUNDED_TERMS:
+            listed = _list_allowed(allowed, size, size, found)
+        elif allowed:
+            listed = _list_allowed(allowed, size, work // POSTINGS_PER_ROW, found)
+        bounded, scale, leading = listed < 0, 0.0, 0
+        if bounded:
+            scale = (FULL - 300 - 2 * len(terms)) / highest
+            column_count = _add_lists(window, slots, weights, scale, sums, columns)
+            _add_columns(size, sums, columns, column_count, allowed, flags, peaks)
+            scale /= stretch
+            leading = _cut(scores[0], scale)
+            if scores[0] < 0:
+                leading = max(1, _nth_greatest(peaks, tiles, (size + TILE - 1) // TILE, count, histogram))
+            listed = _list_reaching(size, sums, peaks, leading, found)
+            if listed > 2 * count:
+                leading = max(leading, _nth_greatest(totals, found, listed, count, histogram))
+                listed = _list_reaching(size, sums, peaks, leading, found)
+
+        # First the leaders, which raise the score to beat. Then whatever else could still reach it.
+        link(slots, links)
+        while listed:
+            for at in range(min(listed, 8)):
+                fetch_row(window, np.int64(found[at]))
+            for at in range(listed):
+                if at + 8 < listed:
+                    fetch_row(window, np.int64(found[at + 8]))
+                chunk = np.int64(found[at])
+                if not bounded or totals[chunk] >= _cut(scores[0], scale):
+                    score = score_row(window, chunk, slots, links, weights, average_length)
+                    if score > 0:
+                        offer(best, scores, window[t.FIRST] + chunk, np.float32(score))
+                totals[chunk] = 0
+            cut, listed = _cut(scores[0], scale), 0
+            if cut < leading:
+                listed, leading = _list_reaching(size, sums, peaks, cut, found), 0
+        unlink(slots, links)
+    return drain(best, scores)

@@ -1,0 +1,49 @@
+"""A sparse query bound to a snapshot's windows."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from lateshard.indexing.sparse.rescore import score_chunks
+from lateshard.indexing.sparse.scan import best_chunks
+from lateshard.indexing.sparse.table import Windows
+
+
+@dataclass(slots=True)
+class SparseScorer:
+    """A `Scorer` for SPLADE or BM25. It changes no state, so threads can share it."""
+
+    windows: Windows
+    terms: np.ndarray
+    weights: np.ndarray
+    """What one unit of each term's stored weight adds to a score."""
+    ceiling: float
+    average_length: float = 0.0
+
+    def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+        """The scan skips only chunks that cannot be among the best, so every search is exact."""
+        windows, mask = self.windows, 0
+        if allowed is not None:
+            allowed = np.ascontiguousarray(allowed)
+            mask = windows.address_of(allowed)
+        count = max(min(int(count), windows.chunks), 1)
+        return best_chunks(windows.table, self.terms, self.weights, self.average_length, count, mask)
+
+    def score(self, chunks: np.ndarray) -> np.ndarray:
+        chunks = np.asarray(chunks, np.int64)
+        order = chunks.argsort()
+        scores = np.empty(len(chunks), np.float32)
+        scores[order] = self._score(self.weights, chunks[order])
+        return scores
+
+    def contributions(self, chunk: int) -> list[tuple[int, float]]:
+        """Each term that the chunk shares with the query and its part of the score, the largest first."""
+        chunks = np.array([chunk], np.int64)
+        parts = [
+            (term, float(self._score(self.weights * (self.terms == term), chunks)[0]))
+            for term in dict.fromkeys(self.terms.tolist())
+        ]
+        return sorted((part for part in parts if part[1] > 0), key=lambda part: -part[1])
+
+    def _score(self, weights: np.ndarray, chunks: np.ndarray) -> np.ndarray:
+        return score_chunks(self.windows.table, self.terms, weights, self.average_length, chunks)
