@@ -1,0 +1,194 @@
+"""Rows of CSV and TSV files. Every value is text until `typed` says otherwise."""
+
+import csv
+import re
+from collections import Counter, deque
+from collections.abc import Callable, Iterator, Sequence
+from decimal import Decimal
+from itertools import chain, islice
+from typing import IO, Any
+
+from lateshard.indexing.corpus import files
+from lateshard.indexing.corpus.fields import Field, MissingField
+from lateshard.indexing.corpus.files import Row, SourceFile, read_lines, utf8
+from lateshard.indexing.errors import InputError
+
+Headerless = Callable[[list[str]], Sequence[str] | None]
+"""Given the first row of a TSV file with no header, its columns' names if it is in a known form."""
+
+HEADER_LINES = 50
+_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
+_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?[eE][-+][0-9]{2})")
+# With exactly three digits after it, a comma may be grouping thousands.
+_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[1-9][0-9]*,([0-9]{1,2}|[0-9]{4,}))")
+_BOOLEANS = {"true": True, "false": False}
+
+
+def typed(cell: str) -> str | int | float | bool:
+    """A plain integer, decimal or true/false, where its value is kept exactly. Anything else stays text."""
+    if _INTEGER.fullmatch(cell):
+        return int(cell) if -(2**63) <= int(cell) < 2**63 else cell
+    if _DECIMAL.fullmatch(cell):
+        return float(cell) if Decimal(repr(float(cell))) == Decimal(cell) else cell
+    return _BOOLEANS.get(cell.lower(), cell) if len(cell) <= 5 else cell
+
+
+class Cell(str):
+    """A cell of a semicolon-separated file whose comma is a decimal point, if it is a number at all."""
+
+
+def typed_cells(cells: dict[str, Any]) -> dict[str, Any]:
+    """Cells as metadata: trimmed and typed, and absent where empty."""
+    metadata = {}
+    for name, cell in cells.items():
+        if isinstance(cell, Cell) and isinstance(number := typed(cell.replace(",", ".")), float):
+            metadata[name] = number
+        elif trimmed := cell.strip():
+            metadata[name] = typed(trimmed)
+    return metadata
+
+
+def delimited_rows(
+    text: IO[str],
+    file: SourceFile,
+    encoding: str | None,
+    wanted: Sequence[Field],
+    headerless: Headerless | None,
+) -> Iterator[Row]:
+    """The header is the first line that names all the wanted fields. It also settles the delimiter."""
+    csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARACTERS))
+    lines = (each for each in read_lines(text, file) if each[1])
+    head = list(islice(lines, HEADER_LINES))
+    if not any(line.strip() for _, line in head):
+        return
+    start, delimiter, header = _find_header(head, file, encoding, wanted, headerless)
+    names = [name or f"column {number}" for number, name in enumerate(header, 1)]
+    if twice := [name for name, count in Counter(names).items() if count > 1]:
+        raise InputError(f"{file.at(start)}: the header has {twice[0]!r} twice; rename one of them")
+    width = max(number for number, name in enumerate(header, 1) if name)
+    key = wanted[0].find(names)
+
+    records = _Records(chain(head[start:], lines), delimiter, len(names), encoding, has_header=start > 0)
+    for number, cells in records:
+        if isinstance(cells, InputError):
+            yield number, cells
+        elif not any(map(str.strip, cells)) or (
+            start and cells[0].strip() == header[0] and _trim(cells) == header
+        ):
+            continue  # A blank row, or the header again, as in files that were joined.
+        elif len(cells) < width or any(map(str.strip, cells[len(names) :])):
+            remedy = f"put double quotes round a value that holds {delimiter!r} or a line break"
+            yield number, InputError(f"the row has {len(cells)} values, not {width}; {remedy}")
+        else:
+            if delimiter == ";":
+                cells = [Cell(cell) if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
+            row = dict(zip(names, cells, strict=False))
+            if key:
+                row[key] = row[key].strip()
+            yield number, row
+
+
+def _find_header(
+    head: list[tuple[int, str]],
+    file: SourceFile,
+    encoding: str | None,
+    wanted: Sequence[Field],
+    headerless: Headerless | None,
+) -> tuple[int, str, list[str]]:
+    """How many lines precede the rows, the delimiter, and the columns' names."""
+    delimiters = "\t,;|" if file.format == "tsv" else ",;\t|"
+    candidates = []
+    for number, line in head:
+        try:
+            utf8(line, encoding)
+        except InputError as error:
+            if candidates and any(field.find(cells) for field in wanted for _, cells in candidates):
+                break
+            if headerless and file.format == "tsv" and candidates:
+                break
+            raise InputError(f"{file.at(number)}: {error}") from None
+        if not line.strip():
+            continue
+        for delimiter in delimiters:
+            cells = _trim(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+            if all(field.find(cells) for field in wanted):
+                return number, delimiter, cells
+            candidates.append((number, cells))
+
+    first = candidates[0][1]
+    is_data = file.format == "tsv" and not any(field.find(first) for field in wanted)
+    if is_data and headerless and (names := headerless(first)):
+        return 0, "\t", list(names)
+
+    def likeness(candidate: tuple[int, list[str]]) -> tuple[int, bool]:
+        return sum(bool(field.find(candidate[1])) for field in wanted), len(candidate[1]) > 1
+
+    number, cells = max(candidates, key=likeness)
+    absent = next(field for field in wanted if not field.find(cells))
+    raise MissingField(f"{file.at(number)}: {absent.missing(cells)}, or add a header line")
+
+
+def _trim(cells: list[str]) -> list[str]:
+    return [cell.strip() for cell in cells]
+
+
+class _Records:
+    """Cuts lines into cells. A bad quote spoils its own line only, and never swallows the next rows."""
+
+    def __init__(
+        self,
+        lines: Iterator[tuple[int, str]],
+        delimiter: str,
+        width: int,
+        encoding: str | None,
+        has_header: bool,
+    ) -> None:
+        self._lines, self._delimiter, self._width = lines, delimiter, width
+        self._encoding, self._has_header = encoding, has_header
+        self._put_back: deque[tuple[int, str]] = deque()
+
+    def __iter__(self) -> Iterator[tuple[int, list[str] | InputError]]:
+        while numbered := self._next():
+            number, line = numbered
+            try:
+                cells = self._quoted(line) if self._may_quote(line) else self._plain(line)
+                utf8("".join(cells), self._encoding)
+            except InputError as error:
+                yield number, error
+            else:
+                yield number, cells
+
+    def _next(self) -> tuple[int, str] | None:
+        return self._put_back.popleft() if self._put_back else next(self._lines, None)
+
+    def _may_quote(self, line: str) -> bool:
+        # MS MARCO's quotes are part of the text, unless a spreadsheet has saved the file.
+        return '"' in line and (self._has_header or line[0] == '"' or '""' in line)
+
+    def _plain(self, line: str) -> list[str]:
+        return line.rstrip("\r\n").split(self._delimiter)
+
+    def _quoted(self, line: str) -> list[str]:
+        taken: list[tuple[int, str]] = []
+
+        def lines() -> Iterator[str]:
+            yield line
+            while numbered := self._next():
+                taken.append(numbered)
+                yield numbered[1]
+
+        is_tsv = self._delimiter == "\t"
+        try:
+            cells = next(csv.reader(lines(), delimiter=self._delimiter, strict=True))
+        except csv.Error:
+            self._put_back.extendleft(reversed(taken))
+            if is_tsv:  # TSV is often written with no quoting at all.
+                return self._plain(line)
+            raise InputError('a quoted value does not end properly; write a quote inside it as ""') from None
+        if is_tsv and taken and all(each.count("\t") == self._width - 1 for _, each in [(0, line), *taken]):
+            self._put_back.extendleft(reversed(taken))
+            raise InputError(
+                f"a quote runs on to line {taken[-1][0]}, over lines that look like rows of their own; "
+                "remove the quote, or save the file as CSV or JSON Lines"
+            )
+        return cells

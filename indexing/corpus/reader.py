@@ -1,0 +1,121 @@
+"""The documents in a source file, with a count of the rows that give none."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass, field
+from typing import Any
+
+from lateshard.indexing.corpus.delimited import typed_cells
+from lateshard.indexing.corpus.document import EncodedRow, encode_row, is_blank
+from lateshard.indexing.corpus.fields import DocumentFields, MissingField
+from lateshard.indexing.corpus.files import Row, SourceFile
+from lateshard.indexing.corpus.parquet_rows import without_nulls
+from lateshard.indexing.corpus.rows import lines_before, read_rows
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.settings import SourceOptions
+
+MAX_EXAMPLES = 20
+
+_CONVERTERS: dict[str | None, Callable[[dict[str, Any]], dict[str, Any]]] = {
+    "csv": typed_cells,
+    "tsv": typed_cells,
+    "parquet": without_nulls,
+}
+
+
+@dataclass(frozen=True)
+class Part:
+    """A whole file, or a span of it: bytes of JSON Lines, or row groups of Parquet."""
+
+    file: SourceFile
+    size: int
+    """Estimated uncompressed bytes."""
+    span: range | None = None
+
+
+@dataclass(frozen=True)
+class BadRow:
+    part: Part
+    place: int | str
+    cause: str
+
+    def describe(self, count_lines: Callable[[SourceFile, int], int] = lines_before) -> str:
+        """The file, line and cause. A line's number in a span takes reading the file up to there."""
+        place = self.place
+        if isinstance(place, int) and self.part.span is not None:
+            place += count_lines(self.part.file, self.part.span.start)
+        return f"{self.part.file.at(place)}: {self.cause}"
+
+
+@dataclass
+class LeftOut:
+    """The rows that gave no document: how many, and the first few."""
+
+    blank: int = 0
+    blank_ids: list[str] = field(default_factory=list)
+    bad: int = 0
+    bad_rows: list[BadRow] = field(default_factory=list)
+
+
+def read_part(part: Part, options: SourceOptions, left_out: LeftOut) -> Iterator[EncodedRow]:
+    # A text file has no fields for the options to name.
+    fields = DocumentFields(SourceOptions() if part.file.format == "text" else options)
+    convert = _CONVERTERS.get(part.file.format)
+    found_fields = False
+    first_missing = None
+    for place, row in _rows(part, fields, options.encoding):
+        try:
+            if isinstance(row, InputError):
+                raise row
+            id, text, title, metadata = fields.pick(row, convert)
+            found_fields = True
+            encoded = encode_row(id, text, title, metadata)
+        except InputError as error:
+            bad_row = BadRow(part, place, str(error))
+            if not options.skip_bad_rows:
+                raise InputError(bad_row.describe()) from None
+            if isinstance(error, MissingField):
+                first_missing = first_missing or bad_row
+            left_out.bad += 1
+            if len(left_out.bad_rows) < MAX_EXAMPLES:
+                left_out.bad_rows.append(bad_row)
+            continue
+        if not is_blank(text, title):
+            yield encoded
+            continue
+        left_out.blank += 1
+        if len(left_out.blank_ids) < MAX_EXAMPLES:
+            left_out.blank_ids.append(id)
+    # A wrong field name is no bad row: skipping would lose the whole file.
+    if first_missing and not found_fields:
+        raise InputError(first_missing.describe())
+
+
+def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
+    """False for a file that reads well but is about something else, such as `package.json`."""
+    fields = DocumentFields(options)
+    try:
+        for _, (_, row) in zip(range(100), _rows(Part(file, 0), fields, options.encoding), strict=False):
+            if isinstance(row, dict) and fields.id.find(row) and fields.text.find(row):
+                return True
+    except MissingField:
+        pass
+    return False
+
+
+def _rows(part: Part, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
+    named = fields.id.names[0] != "id" or fields.text.names[0] != "text"
+    headerless = None if named else _ms_marco
+    return read_rows(
+        part.file, (fields.id, fields.text), encoding=encoding, headerless=headerless, span=part.span
+    )
+
+
+def _ms_marco(cells: list[str]) -> tuple[str, ...] | None:
+    """The columns of MS MARCO's passages or documents, unless the cells could be a header's names."""
+    if len(cells) == 4 and "://" in cells[1]:
+        return "id", "url", "title", "text"
+    if len(cells) != 2:
+        return None
+    id, text = cells
+    is_data = any(map(str.isdigit, id)) or len(text.split()) > 3 or text.endswith((".", "?", "!", "。"))
+    return ("id", "text") if is_data else None

@@ -1,0 +1,66 @@
+"""A spill: one file of staged rows, from which each bucket is read alone.
+
+It starts with a directory of (start, stop, checksum) for every bucket, as 64-bit integers. Each bucket's
+rows follow as a compressed Arrow stream. So the driver need hold only the file's key.
+"""
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from lateshard.indexing.corpus.document import SCHEMA
+from lateshard.indexing.corpus.files import locate, without_secrets
+from lateshard.indexing.errors import StoreError
+from lateshard.indexing.storage.store import Store
+
+_ENTRY_BYTES = 24
+
+
+def bucket_range(bucket: int, buckets: int) -> tuple[int, int]:
+    """The bucket's lowest and highest key. Both are in it, so both fit 64 bits."""
+    width = 2**64 // buckets
+    return bucket * width, (bucket + 1) * width - 1
+
+
+def write_spill(store: Store, key: str, table: pa.Table, buckets: int) -> None:
+    """Rows with one key keep their order."""
+    keys = table["key"].to_numpy()
+    order = np.argsort(keys, kind="stable")
+    lowest = np.array([bucket_range(bucket, buckets)[0] for bucket in range(buckets)], np.uint64)
+    groups = np.split(order, np.searchsorted(keys[order], lowest[1:]))
+
+    table = table.combine_chunks()
+    streams = [_pack(table.take(rows)) if len(rows) else b"" for rows in groups]
+    sizes = np.array([len(stream) for stream in streams], np.uint64)
+    stops = buckets * _ENTRY_BYTES + np.cumsum(sizes)
+    checksums = np.array([xxh3_64_intdigest(stream) for stream in streams], np.uint64)
+    directory = np.column_stack([stops - sizes, stops, checksums]).astype("<u8")
+    store.write(key, b"".join([directory.tobytes(), *streams]))
+
+
+def read_spill(store: Store, key: str, bucket: int) -> pa.Table:
+    entry = _read_range(store, key, bucket * _ENTRY_BYTES, (bucket + 1) * _ENTRY_BYTES)
+    if len(entry) == _ENTRY_BYTES:
+        start, stop, checksum = np.frombuffer(entry, "<u8").tolist()
+        stream = _read_range(store, key, start, stop) if start < stop else b""
+        if xxh3_64_intdigest(stream) == checksum:
+            options = pa.ipc.IpcReadOptions(use_threads=False)
+            return pa.ipc.open_stream(stream, options=options).read_all() if stream else SCHEMA.empty_table()
+    raise StoreError(f"The staged rows in {store.path(key)} are damaged. Run the operation again.")
+
+
+def _pack(table: pa.Table) -> pa.Buffer:
+    sink = pa.BufferOutputStream()
+    options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
+    with pa.ipc.new_stream(sink, SCHEMA, options=options) as writer:
+        writer.write_table(table)
+    return sink.getvalue()
+
+
+def _read_range(store: Store, key: str, start: int, stop: int) -> bytes:
+    try:
+        filesystem, path = locate(store.path(key))
+        return filesystem.cat_file(path, start, stop)
+    except Exception as error:  # Each driver has an exception tree of its own.
+        cause = without_secrets(str(error)) or type(error).__name__
+        raise StoreError(f"Cannot read {store.path(key)} ({cause}). Run the operation again.") from None
