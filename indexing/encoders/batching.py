@@ -1,0 +1,87 @@
+"""Grouping model inputs into padded batches."""
+
+import logging
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import NamedTuple, TypeVar
+
+import numpy as np
+
+from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.encoders.tokenizer import Tokenizer
+from lateshard.indexing.errors import ModelError
+
+T = TypeVar("T")
+log = logging.getLogger("lateshard.encoders")
+
+CPU_BATCH_TOKENS = 2048
+GPU_BATCH_TOKENS = 65536
+WINDOW = 4096
+"""Passages that are tokenised and sorted by length together."""
+
+
+class Batch(NamedTuple):
+    """`rows` says which inputs these are. `ids` and `mask` are int64 [rows, longest input]."""
+
+    rows: np.ndarray
+    ids: np.ndarray
+    mask: np.ndarray
+
+
+def pad(inputs: Sequence[np.ndarray], filler: int, least_width: int = 1) -> tuple[np.ndarray, np.ndarray]:
+    lengths = np.fromiter(map(len, inputs), np.int64, len(inputs))
+    mask = np.arange(max(lengths.max(), least_width)) < lengths[:, None]
+    ids = np.full(mask.shape, filler, np.int64)
+    ids[mask] = np.concatenate(inputs)
+    return ids, mask.astype(np.int64)
+
+
+class Batcher:
+    """Runs a function over batches of similar lengths, under a budget of tokens with padding."""
+
+    def __init__(self, tokenizer: Tokenizer, device: str) -> None:
+        self._tokenizer = tokenizer
+        self._on_cpu = device == "cpu"
+        self.budget = CPU_BATCH_TOKENS if self._on_cpu else GPU_BATCH_TOKENS
+
+    def run(self, passages: Sequence[Passage], limit: int, encode: Callable[[Batch], T]) -> Iterator[T]:
+        for first, inputs in self._windows(passages, limit):
+            # Longest first, so that a lack of memory shows at once.
+            waiting = np.argsort([-len(ids) for ids in inputs], kind="stable")
+            while len(waiting):
+                rows = waiting[: max(1, self.budget // max(1, len(inputs[waiting[0]])))]
+                ids, mask = pad([inputs[row] for row in rows], self._tokenizer.framing.pad)
+                try:
+                    result = encode(Batch(first + rows, ids, mask))
+                except (MemoryError, RuntimeError) as error:
+                    self._shrink(error, ids)
+                    continue
+                waiting = waiting[len(rows) :]
+                yield result
+
+    def _shrink(self, error: Exception, ids: np.ndarray) -> None:
+        signs = ("out of memory", "can't allocate memory")
+        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in signs):
+            raise error
+        if len(ids) == 1:
+            raise ModelError(
+                f"There is not enough memory to encode one chunk of {ids.size} tokens. "
+                "Use fewer workers, smaller chunks or a smaller model."
+            ) from error
+        self.budget = ids.size // 2
+        log.warning("Out of memory: going on with batches of %d tokens", self.budget)
+
+    def _windows(self, passages: Sequence[Passage], limit: int) -> Iterator[tuple[int, list[np.ndarray]]]:
+        def tokenise(first: int) -> tuple[int, list[np.ndarray]]:
+            return first, self._tokenizer.document_inputs(passages[first : first + WINDOW], limit)
+
+        firsts = range(0, len(passages), WINDOW)
+        if self._on_cpu or len(firsts) < 2:
+            yield from map(tokenise, firsts)
+            return
+        with ThreadPoolExecutor(1) as pool:  # The next window is tokenised while the GPU encodes this one.
+            coming = pool.submit(tokenise, 0)
+            for first in firsts[1:]:
+                ready, coming = coming, pool.submit(tokenise, first)
+                yield ready.result()
+            yield coming.result()

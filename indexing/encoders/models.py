@@ -1,0 +1,90 @@
+"""An index's models, loaded when first needed."""
+
+import os
+import threading
+from collections.abc import Sequence
+from functools import cache, lru_cache
+
+from lateshard.indexing.corpus.chunking import Chunker, Counter, Span, WordCounter
+from lateshard.indexing.encoders.checkpoint import Checkpoint
+from lateshard.indexing.encoders.config import Kind
+from lateshard.indexing.encoders.maxsim import MaxSimEncoder
+from lateshard.indexing.encoders.once import once
+from lateshard.indexing.encoders.revisions import check_unchanged
+from lateshard.indexing.encoders.runtime import Runtime
+from lateshard.indexing.settings import IndexSettings, ModelPin
+
+SHARED_MODELS = 4
+"""How many recently used models a process keeps for the next `Models` that needs them."""
+
+_SHARING = threading.Lock()
+
+
+class Models:
+    """Cheap to make, and safe to use from several threads."""
+
+    def __init__(
+        self,
+        settings: IndexSettings,
+        *,
+        threads: int | None = None,
+        device: str | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self.settings = settings
+        self._threads = threads
+        self._device = device
+        self._trust_remote_code = trust_remote_code
+
+    @once
+    def maxsim(self) -> MaxSimEncoder | None:
+        pin = self.settings.model
+        return MaxSimEncoder(self._runtime(pin, "maxsim"), self.settings.chunk_tokens) if pin else None
+
+    @once
+    def splade(self) -> None:
+        return None
+
+    def chunk(self, title: str, text: str) -> list[Span]:
+        """The spans of a document's chunks, in code points. A chunk that is all title is (0, 0)."""
+        return self._chunker.chunk_many([title], [text])[0]
+
+    def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
+        return self._chunker.chunk_many(titles, texts)
+
+    def warm(self) -> None:
+        """Do now all that a first query would wait for."""
+        for encoder in (self.maxsim, self.splade):
+            if encoder is not None:
+                encoder.encode_query("warm")
+
+    @once
+    def _chunker(self) -> Chunker:
+        encoders = [encoder for encoder in (self.maxsim, self.splade) if encoder is not None]
+        counters: list[Counter] = [encoder.checkpoint.document_tokenizer for encoder in encoders]
+        return Chunker(counters or [WordCounter()], self.settings.chunk_tokens, self.settings.overlap)
+
+    def _runtime(self, pin: ModelPin, kind: Kind) -> Runtime:
+        check_unchanged(pin)
+        device = str(self._device or _default_device())
+        with _SHARING:
+            return _shared_runtime(
+                pin.model_dump_json(), kind, device, self._threads, self._trust_remote_code
+            )
+
+
+@lru_cache(maxsize=SHARED_MODELS)
+def _shared_runtime(pin: str, kind: Kind, device: str, threads: int | None, trusted: bool) -> Runtime:
+    checkpoint = Checkpoint(ModelPin.model_validate_json(pin), kind, trust_remote_code=trusted)
+    return Runtime(checkpoint, device, threads)
+
+
+@cache
+def _default_device() -> str:
+    # Importing torch takes seconds, so ask it only where NVIDIA's driver (or its WSL form) is present.
+    has_driver = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
+    if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
+        return "cpu"
+    import torch
+
+    return "cuda" if torch.cuda.is_available() else "cpu"

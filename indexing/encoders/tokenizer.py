@@ -1,0 +1,177 @@
+"""Text to token ids, for chunking and for every back end, without importing transformers."""
+
+import re
+from array import array
+from collections.abc import Sequence
+from itertools import chain
+from pathlib import Path
+from typing import NamedTuple, Protocol
+
+import numpy as np
+import tokenizers
+
+from lateshard.indexing.corpus.chunking import LONGEST_TOKEN, Passage, Span, shorten_title
+from lateshard.indexing.encoders.config import Framing
+from lateshard.indexing.errors import InputError
+
+MEMORY_BYTES = 32 << 20
+"""About how much a tokenizer spends on remembering what it has tokenised."""
+
+_ENTRY_BYTES = 160
+_ID_BYTES = 4
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
+
+class TokenSpan(NamedTuple):
+    """Where a token lies in a passage's "text" or "title". A marker has no field, and the span (0, 0)."""
+
+    token: str
+    field: str | None
+    start: int
+    end: int
+
+
+class Vocabulary(Protocol):
+    """A model's own way of splitting text. It adds no markers."""
+
+    def independent_parts(self, text: str) -> list[str]:
+        """Parts that, tokenised one by one, give the tokens of the whole."""
+
+    def encode(self, texts: list[str]) -> list[list[int]]: ...
+
+    def spans(self, text: str) -> list[Span]: ...
+
+    def name(self, token: int) -> str: ...
+
+
+class FastVocabulary:
+    """Any tokenizer of the `tokenizers` library."""
+
+    def __init__(self, file: Path) -> None:
+        self._tokenizer = tokenizer = tokenizers.Tokenizer.from_file(str(file))
+        tokenizer.no_truncation()
+        tokenizer.no_padding()
+        # BERT reads each word without regard to its neighbours, unless an added token holds a space.
+        self._by_word = isinstance(
+            tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer
+        ) and isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer)
+        added = tokenizer.get_added_tokens_decoder().values()
+        self._spaced = [token.content.strip().lower() for token in added if " " in token.content]
+
+    def independent_parts(self, text: str) -> list[str]:
+        if not self._by_word or (self._spaced and any(token in text.lower() for token in self._spaced)):
+            return [text]
+        return text.split(" ")
+
+    def encode(self, texts: list[str]) -> list[list[int]]:
+        return [found.ids for found in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
+
+    def spans(self, text: str) -> list[Span]:
+        return self._tokenizer.encode(text, add_special_tokens=False).offsets
+
+    def name(self, token: int) -> str:
+        return self._tokenizer.id_to_token(token) or f"[{token}]"
+
+
+class Tokenizer:
+    """Makes one model's inputs for queries, or for documents.
+
+    It remembers the ids of recent words (or whole texts, where words are not independent), so that chunking
+    and then encoding a text costs at most about one pass of the real tokenizer.
+    """
+
+    def __init__(self, vocabulary: Vocabulary, framing: Framing) -> None:
+        self.framing = framing
+        self._vocabulary = vocabulary
+        self._head, self._tail = _pack(framing.head), _pack(framing.tail)
+        self._known: dict[str, bytes] = {}
+        self._known_bytes = 0
+
+    def count(self, texts: Sequence[str]) -> list[int]:
+        return [len(ids) // _ID_BYTES for ids in self._encode(texts)]
+
+    def count_inputs(self, texts: Sequence[str]) -> list[int]:
+        markers = len(self.framing.head) + len(self.framing.tail)
+        return [markers + count for count in self.count([self.framing.prompt + text for text in texts])]
+
+    def tokens(self, text: str) -> list[int]:
+        """A text's own ids, with no markers."""
+        return np.frombuffer(self._encode([text])[0], np.int32).tolist()
+
+    def names(self, ids: Sequence[int] | np.ndarray) -> list[str]:
+        return [self._vocabulary.name(int(token)) for token in ids]
+
+    def query_inputs(self, texts: Sequence[str]) -> list[np.ndarray]:
+        most = self.framing.max_tokens
+        if all(len(text) <= most * LONGEST_TOKEN for text in texts):
+            inputs = self._inputs(texts)
+            if all(len(ids) <= most for ids in inputs):
+                return inputs
+        raise InputError(f"The query is longer than the model's limit of {most} tokens. Shorten it.")
+
+    def document_inputs(self, passages: Sequence[Passage], limit: int) -> list[np.ndarray]:
+        """Only a title is ever shortened, to keep an input within `limit` tokens."""
+        longest = limit * LONGEST_TOKEN
+        inputs = self._inputs([Passage(title[:longest], text).joined for title, text in passages])
+        for row, ids in enumerate(inputs):
+            if len(ids) > limit:
+                inputs[row] = self._inputs([self._fitted(passages[row], limit).joined])[0]
+            if len(inputs[row]) > self.framing.max_tokens:
+                raise InputError(
+                    f"A text of {len(inputs[row])} tokens is longer than the model's limit of "
+                    f"{self.framing.max_tokens}. Cut it into chunks first."
+                )
+        return inputs
+
+    def spans(self, passage: Passage, limit: int) -> list[TokenSpan]:
+        """One for each token of the passage's input."""
+        title, text = passage = self._fitted(passage, limit)
+        names = self.names(self._inputs([passage.joined])[0])
+        prompt, unstripped = self.framing.prompt, f"{title} {text}"
+        shift = len(unstripped) - len(unstripped.lstrip()) - len(prompt)
+        found = self._vocabulary.spans(_encodable(prompt + passage.joined))
+        offsets = [(0, 0)] * len(self.framing.head) + found + [(0, 0)] * len(self.framing.tail)
+
+        def locate(name: str, start: int, end: int) -> TokenSpan:
+            if end <= len(prompt):
+                return TokenSpan(name, None, 0, 0)
+            start, end = max(start, len(prompt)) + shift, end + shift
+            start = end - len(unstripped[start:end].lstrip())  # Some tokens include the space before them.
+            if end <= len(title):
+                return TokenSpan(name, "title", start, end)
+            return TokenSpan(name, "text", max(0, start - len(title) - 1), end - len(title) - 1)
+
+        return [locate(name, *span) for name, span in zip(names, offsets, strict=True)]
+
+    def _fitted(self, passage: Passage, limit: int) -> Passage:
+        def length_with(title: str) -> int:
+            return self.count_inputs([Passage(title, passage.text).joined])[0]
+
+        return Passage(shorten_title(passage.title, limit, length_with), passage.text)
+
+    def _inputs(self, texts: Sequence[str]) -> list[np.ndarray]:
+        bodies = self._encode([self.framing.prompt + text for text in texts])
+        return [np.frombuffer(self._head + body + self._tail, np.int32) for body in bodies]
+
+    def _encode(self, texts: Sequence[str]) -> list[bytes]:
+        if self._known_bytes > MEMORY_BYTES:
+            # A new dictionary, because another thread may still be reading the old one.
+            self._known, self._known_bytes = {}, 0
+        known = self._known
+        split = list(map(self._vocabulary.independent_parts, texts))
+        new = list(set(chain.from_iterable(split)).difference(known))
+        for start in range(0, len(new), 2048):
+            parts = new[start : start + 2048]
+            packed = list(map(_pack, self._vocabulary.encode(list(map(_encodable, parts)))))
+            known.update(zip(parts, packed, strict=True))
+            self._known_bytes += sum(map(len, parts)) + sum(map(len, packed)) + _ENTRY_BYTES * len(parts)
+        return [b"".join(map(known.__getitem__, parts)) for parts in split]
+
+
+def _pack(ids: list[int]) -> bytes:
+    return array("i", ids).tobytes()
+
+
+def _encodable(text: str) -> str:
+    """The same length, with no lone surrogates."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
