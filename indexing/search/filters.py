@@ -1,0 +1,151 @@
+"""Which documents of a snapshot pass a filter. docs/filters.md gives the rules."""
+
+import difflib
+import re
+from collections.abc import Callable, Iterator, Sequence, Set
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.search.filter_keys import Kind, field_tag, filter_arrays, key
+from lateshard.indexing.search.filter_ranges import KeyRanges
+from lateshard.indexing.search.filter_syntax import RANGES, Condition, Filter, Group, Operand, parse_filter
+
+__all__ = ["Filter", "FilterIndex", "filter_arrays", "parse_filter"]
+
+_VALUE_KINDS = (Kind.STRING, Kind.NUMBER, Kind.BOOLEAN, Kind.DATE, Kind.OBJECT)
+_ARROW_COMPARISONS = {"$gt": "greater", "$gte": "greater_equal", "$lt": "less", "$lte": "less_equal"}
+_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
+
+
+class FilterIndex:
+    """`find_ids` gives the numbers of the documents that have some ids; a negative number is ignored."""
+
+    def __init__(
+        self,
+        shards: Sequence[dict[str, np.ndarray]],
+        document_base: np.ndarray,
+        find_ids: Callable[[Sequence[str]], np.ndarray],
+        all_ids: Callable[[], pa.ChunkedArray],
+    ) -> None:
+        self._shards = shards
+        self._documents = int(document_base[-1])
+        self._ranges = KeyRanges(shards, document_base)
+        self._find_ids = find_ids
+        self._all_ids = all_ids
+
+    @cached_property
+    def fields(self) -> frozenset[int]:
+        """A tag for each field and kind of value in these shards. Partitions join theirs with `|`."""
+        return frozenset(tag for shard in self._shards for tag in shard["tags"].tolist())
+
+    def mask(self, filter: Filter, fields: Set[int] | None = None) -> np.ndarray:
+        """A new bool for each document, deleted or not. A partition passes the whole index's `fields`."""
+        if not self._documents:
+            return np.zeros(0, np.bool_)
+        for condition in _conditions(filter):
+            self._check(condition, self.fields if fields is None else fields)
+        return self._mask(filter)
+
+    def _mask(self, filter: Filter) -> np.ndarray:
+        if isinstance(filter, Condition):
+            mask = self._id_mask(filter) if filter.field == "id" else self._ranges.mask(_key_ranges(filter))
+            return np.logical_not(mask, out=mask) if filter.negated else mask
+        if not filter.parts:
+            return np.ones(self._documents, np.bool_)
+        if between := self._between(filter):
+            return self._ranges.mask([between])
+        mask = self._mask(filter.parts[0])
+        join = np.logical_and if filter.operator == "$and" else np.logical_or
+        for part in filter.parts[1:]:
+            join(mask, self._mask(part), out=mask)
+        return mask
+
+    def _between(self, group: Group) -> tuple[bytes, bytes] | None:
+        """Bounds on one single-valued field are one range, which spares marking all that each lets through."""
+        bounds = [part for part in group.parts if isinstance(part, Condition) and part.operator in RANGES]
+        if group.operator != "$and" or len(bounds) < len(group.parts):
+            return None
+        field, kind = bounds[0].field, bounds[0].operands[0].kind
+        if field == "id" or field_tag(field) | Kind.LIST in self.fields:
+            return None
+        if any((bound.field, bound.operands[0].kind) != (field, kind) for bound in bounds):
+            return None
+        lows, highs = zip(*(_key_ranges(bound)[0] for bound in bounds), strict=True)
+        return max(lows), min(highs)
+
+    def _id_mask(self, condition: Condition) -> np.ndarray:
+        if condition.operator == "$exists":
+            return np.ones(self._documents, np.bool_)
+        ids = [operand.text or "" for operand in condition.operands]
+        if condition.operator in RANGES:
+            import pyarrow.compute as pc
+
+            bound = pa.scalar(ids[0].encode("utf-8", "surrogatepass"))
+            passed = pc.call_function(_ARROW_COMPARISONS[condition.operator], [self._all_ids(), bound])
+            return np.array(passed, np.bool_)
+        mask = np.zeros(self._documents, np.bool_)
+        found = np.asarray(self._find_ids(ids), np.int64)
+        mask[found[found >= 0]] = True
+        return mask
+
+    def _check(self, condition: Condition, fields: Set[int]) -> None:
+        """Refuse what can only be a mistake, which would otherwise look like a search with no hits."""
+        name, tag = condition.field, field_tag(condition.field)
+        if name == "id":
+            if any(operand.text is None for operand in condition.operands):
+                raise InputError("The field 'id' holds strings. Put the filter's value in quotes.")
+            return
+        if condition.operator == "$exists":
+            return
+        held = [kind for kind in _VALUE_KINDS if tag | kind in fields]
+        if not held and tag | Kind.LIST not in fields and tag | Kind.NULL not in fields:
+            raise InputError(f"No document has the field {name!r}. {self._suggest(name)}")
+        for operand in condition.operands:
+            if held and operand.kind not in held and not _fits_as_text(operand, condition.operator, held):
+                kinds = " and ".join(f"{kind.name.lower()}s" for kind in held)
+                remedy = (
+                    "Name a field inside it, with a dot" if held == [Kind.OBJECT] else "Give such a value"
+                )
+                raise InputError(
+                    f"The field {name!r} holds {kinds}, but the filter compares it with a "
+                    f"{operand.kind.name.lower()}. {remedy}."
+                )
+
+    def _suggest(self, name: str) -> str:
+        stored = (each for shard in self._shards for each in bytes(shard["names"]).decode().split("\0"))
+        names = sorted({"id", *filter(None, stored)})
+        likely = difflib.get_close_matches(name, names, 3) or names[:20]
+        return f"Use a metadata field or the id, such as {', '.join(map(repr, likely))}."
+
+
+def _fits_as_text(operand: Operand, operator: str, held: list[Kind]) -> bool:
+    """Dates are written as strings, so either can be tested for the other, and `2024-03` can bound dates."""
+    if operand.text is None:
+        return False
+    if operator == "$in":
+        return Kind.STRING in held or Kind.DATE in held
+    return Kind.DATE in held and bool(_YEAR_OR_MONTH.fullmatch(operand.text))
+
+
+def _conditions(filter: Filter) -> Iterator[Condition]:
+    if isinstance(filter, Condition):
+        yield filter
+        return
+    for part in filter.parts:
+        yield from _conditions(part)
+
+
+def _key_ranges(condition: Condition) -> list[tuple[bytes, bytes]]:
+    """Adding a zero byte to a key gives the very next one."""
+    field = field_tag(condition.field)
+    if condition.operator == "$exists":
+        return [(key(field), key(field | Kind.NULL))]
+    keys = [key(field | operand.kind, operand.encoded) for operand in condition.operands]
+    if condition.operator == "$in":
+        return [(each, each + b"\0") for each in sorted(set(keys))]
+    tag = field | condition.operands[0].kind
+    bound = keys[0] + b"\0" if condition.operator in ("$gt", "$lte") else keys[0]
+    return [(bound, key(tag + 1))] if condition.operator in ("$gt", "$gte") else [(key(tag), bound)]
