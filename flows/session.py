@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import logging
 import os
+import re
 import secrets
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -62,12 +63,13 @@ def _require_server(url: str) -> None:
         ):
             client.read_flows(limit=1)  # unlike the health check, this needs the right credentials
     except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
-        refused = isinstance(error, httpx.HTTPStatusError)
-        cause = f"it answered {error.response.status_code}" if refused else error.__cause__ or error  # type: ignore[union-attr]
-        scheme, separator, rest = url.rpartition("://")
+        cause = str(error.__cause__ or error)
+        if isinstance(error, httpx.HTTPStatusError):
+            cause = f"it answered {error.response.status_code}"
+        without_password = re.sub(r"//[^/]*@", "//", url)
         raise ClusterError(
-            f"Cannot use the Prefect server at {scheme}{separator}{rest.rpartition('@')[2]} ({cause}). Start it "
-            "or correct its credentials, or unset PREFECT_API_URL to use an embedded server."
+            f"Cannot use the Prefect server at {without_password} ({cause}). Start it or correct its "
+            "credentials, or unset PREFECT_API_URL to use an embedded server."
         ) from error
 
 
@@ -103,7 +105,7 @@ def _client_of(url: str, password: str, home: Path) -> Iterator[None]:
         settings.PREFECT_CLIENT_CSRF_SUPPORT_ENABLED: False,
     }
     # A proxy could not reach this server, and must not see its password.
-    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")  # noqa: SIM112
+    exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1"]))
     with environment({"no_proxy": direct}), settings.temporary_settings(updates):
         try:

@@ -83,7 +83,7 @@ class Display:
 
 
 def summary(done: int, total: int, unit: str, seconds: float) -> str:
-    """For example "500/2,000 tokens, 50.0/s, 0:00:30 left", and at the end "2,000 tokens, 50.0/s, in 0:00:40"."""
+    """For example "5/20 files, 0.5/s, 0:00:30 left", and at the end "20 files, 0.5/s, in 0:00:40"."""
     finished = done >= total
     count = f"{done:,}" if finished else f"{done:,}/{total:,}"
     amount = f"{count} {unit}".rstrip()

@@ -15,7 +15,6 @@ from dataclasses import dataclass, field
 from importlib.metadata import version
 
 from ray import cloudpickle
-from threadpoolctl import threadpool_limits
 
 from lateshard.indexing.errors import ClusterError, LateshardError
 from lateshard.indexing.runner import Worker
@@ -57,6 +56,8 @@ class Actor:
     """`run` takes one of the actor's two threads, and `report` answers on the other."""
 
     def __init__(self, threads: int, has_gpu: bool, trust_remote_code: bool) -> None:
+        from threadpoolctl import threadpool_limits  # sets a variable on import, so not in the driver
+
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         threadpool_limits(threads)  # for the libraries that Ray has loaded already
         if not has_gpu:

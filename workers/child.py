@@ -37,6 +37,7 @@ class Child:
         folder: Path | None = None,
     ) -> None:
         self._name = name
+        self._line = ""
         self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed on exit)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
@@ -51,6 +52,10 @@ class Child:
 
     def wait_until_ready(self) -> str:
         """The line that the child announces."""
+        self._line = self._line or self._read_line()
+        return self._line
+
+    def _read_line(self) -> str:
         replies = cast(IO[bytes], self._process.stdout)
         watcher = select.poll()
         watcher.register(replies, select.POLLIN)
@@ -80,7 +85,7 @@ class Child:
 
 @contextmanager
 def tied_to_parent() -> Iterator[Callable[[str], None]]:
-    """The child's side. Raises SystemExit in the block when it is time to stop; the value announces a line."""
+    """The child's side. Raises SystemExit in the block when it is time to stop. Its value sends the line."""
     replies = os.dup(1)
     os.dup2(2, 1)
     main_thread = threading.get_ident()
@@ -109,9 +114,9 @@ def sleep_until_stopped() -> None:
 
 
 @contextmanager
-def environment(values: Mapping[str, str]) -> Iterator[None]:
+def environment(values: Mapping[str, str], also_restore: Sequence[str] = ()) -> Iterator[None]:
     """Set environment variables for a block, and then put back what was there."""
-    before = {name: os.environ.get(name) for name in values}
+    before = {name: os.environ.get(name) for name in (*values, *also_restore)}
     os.environ.update(values)
     try:
         yield

@@ -18,8 +18,11 @@ from lateshard.indexing import telemetry
 from lateshard.indexing.errors import ClusterError
 from lateshard.workers.child import Child, environment
 
+logger = logging.getLogger("lateshard.workers")
+
 REACH_SECONDS = 5
 RAY_CLIENT_PORT = 10001
+SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
 
 HEAD_SWITCHES = {
     **telemetry.SWITCHES,
@@ -67,7 +70,7 @@ def private_credentials() -> dict[str, str]:
 
 
 def start_private(credentials: Mapping[str, str], nodes: Sequence[Mapping[str, float]] = ({},)) -> Child:
-    """Start Ray on loopback. A node is `num_cpus` and `num_gpus`, which Ray detects where they are left out."""
+    """Start Ray on loopback. A node is `num_cpus` and `num_gpus`, which Ray detects if left out."""
     elsewhere = {"RAY_ADDRESS", "RAY_REDIS_ADDRESS"}
     inherited = {name: value for name, value in os.environ.items() if name not in elsewhere}
     variables = {**inherited, **HEAD_SWITCHES, **credentials}
@@ -80,16 +83,20 @@ class _Connection:
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self.owned = not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
         self._joined = not self.owned
-        self._exit = ExitStack()
         self._head: Child | None = None
-        if self.owned and self.address in (None, "local"):
-            credentials = private_credentials()
-            self._exit.enter_context(_token(credentials))
-            self._head = self._exit.enter_context(start_private(credentials))
+        with ExitStack() as stack:
+            private = self.owned and self.address in (None, "local")
+            credentials = private_credentials() if private else {}
+            if self.owned:
+                stack.enter_context(_token(credentials))
+            if private:
+                self._head = stack.enter_context(start_private(credentials))
+            self._exit = stack.pop_all()
 
     def join(self) -> None:
         if self._joined:
             return
+        self._exit.enter_context(environment({}, also_restore=SET_BY_RAY))
         import ray
 
         self._exit.enter_context(_driver_settings())
@@ -155,18 +162,22 @@ def _forget_token() -> None:
 
 @contextmanager
 def _driver_settings() -> Iterator[None]:
-    """Ray reads these from the environment on import, which may be long past, so set its constants."""
-    from ray._private import ray_constants as constants
+    """Ray reads its switches from the environment on import, which may be long past, so set them directly."""
+    from ray._private import ray_constants, worker
 
-    before = constants.ENABLE_RAY_CLUSTER, constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
-    on_terminate = signal.getsignal(signal.SIGTERM)
-    # Otherwise Ray replaces a loopback address with one that it finds by aiming a socket at a public host.
-    constants.ENABLE_RAY_CLUSTER = False
-    # Otherwise, under `uv run`, Ray uploads the working folder and builds a second environment.
-    constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = False
-    try:
-        yield
-    finally:
-        constants.ENABLE_RAY_CLUSTER, constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV = before
+    changes = [
+        # Otherwise Ray swaps a loopback address for one that it finds by aiming a socket at a public host.
+        (ray_constants, "ENABLE_RAY_CLUSTER", False),
+        # Otherwise, under `uv run`, Ray uploads the working folder and builds a second environment.
+        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
+        # Ray prints notices, such as a worker's death, on stdout, which belongs to --json. It has no switch.
+        (worker, "print_to_stdstream", lambda notice, **_: logger.debug("Ray: %s", notice["lines"])),
+    ]
+    with ExitStack() as undo:
+        for module, name, value in changes:
+            undo.callback(setattr, module, name, getattr(module, name))
+            setattr(module, name, value)
+        on_terminate = signal.getsignal(signal.SIGTERM)
         if on_terminate is not None and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, on_terminate)  # `ray.init` leaves its own handler behind
+            undo.callback(signal.signal, signal.SIGTERM, on_terminate)  # `ray.init` installs its own
+        yield

@@ -59,8 +59,9 @@ def start_node(folder: str, resources: dict[str, Any], head: Node | None) -> Nod
 def kill_descendants() -> None:
     import psutil  # Ray's own copy, on the path once Ray is imported
 
-    descendants = psutil.Process().children(recursive=True)
-    for process in descendants:
+    for process in psutil.Process().children():
+        process.suspend()  # so that the raylet starts no worker behind our back
+    for process in psutil.Process().children(recursive=True):
         with suppress(psutil.NoSuchProcess):
             process.kill()
     # Only children can be waited for. The others are orphans now, and the system reaps them.
@@ -77,8 +78,9 @@ def main() -> None:
     ):
         try:
             head = start_node(folder, first, None)
-            nodes = [head, *(start_node(folder, resources, head) for resources in others)]
-            announce(nodes[0].gcs_address)
+            for resources in others:
+                start_node(folder, resources, head)
+            announce(head.gcs_address)
             sleep_until_stopped()
         finally:
             kill_descendants()

@@ -1,0 +1,119 @@
+import json
+import os
+import signal
+import socket
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+from lateshard.indexing.errors import ClusterError
+from lateshard.workers.child import Child, environment
+from lateshard.workers.cluster import connect
+from lateshard.workers.pool import Pool
+from tests.clusters import local_cluster
+from tests.workers.processes import family, is_alive, listening_addresses, wait_until
+
+DRIVER = """
+import json, os, sys
+from lateshard.workers.cluster import connect
+from lateshard.workers.pool import Pool
+
+before = dict(os.environ)
+for _ in range(int(sys.argv[1])):
+    with connect(wait=False), Pool(workers=1) as pool, connect():
+        import ray
+        [home] = pool.map(lambda worker, item: os.environ["HOME"], [0], stage="home")
+        folder = ray._private.worker._global_node.get_temp_dir_path()
+        print(json.dumps({"home": home, "folder": folder}), flush=True)
+        sys.stdin.readline()
+    assert not ray.is_initialized() and not os.path.exists(folder)
+    assert dict(os.environ) == before
+"""
+
+
+def start_driver(rounds, tmp_path):
+    long_folder = tmp_path / ("long" * 30)
+    long_folder.mkdir(exist_ok=True)
+    variables = {**os.environ, "TMPDIR": str(long_folder), "HOME": str(tmp_path)}
+    pipes = dict.fromkeys(["stdin", "stdout", "stderr"], subprocess.PIPE)
+    return subprocess.Popen([sys.executable, "-c", DRIVER, str(rounds)], env=variables, text=True, **pipes)
+
+
+def next_round(driver):
+    line = driver.stdout.readline()
+    assert line, driver.stderr.read()
+    return json.loads(line), family(driver.pid)
+
+
+def test_a_private_ray_is_silent_on_loopback_and_gone_afterwards(tmp_path):
+    with start_driver(2, tmp_path) as driver:
+        first, processes = next_round(driver)
+        addresses = listening_addresses(processes)
+        assert addresses and all(address.is_loopback for address in addresses)
+        assert not any("dashboard.py" in " ".join(process.cmdline()) for process in processes)
+        assert first["home"] == str(tmp_path)
+        driver.stdin.write("\n")
+        driver.stdin.flush()
+
+        _, later_processes = next_round(driver)
+        assert driver.communicate("\n") == ("", "")
+    assert driver.returncode == 0
+    assert not any(map(is_alive, processes + later_processes))
+    assert [path.name for path in tmp_path.rglob("*")] == ["long" * 30]
+
+
+@pytest.mark.slow
+def test_two_drivers_at_once_one_interrupted_and_one_killed(tmp_path):
+    with start_driver(1, tmp_path) as interrupted, start_driver(1, tmp_path) as killed:
+        first, first_processes = next_round(interrupted)
+        second, second_processes = next_round(killed)
+        assert first["folder"] != second["folder"]
+        interrupted.send_signal(signal.SIGINT)
+        interrupted.wait()
+        assert not any(map(is_alive, first_processes))
+        assert Path(second["folder"]).exists()
+        killed.kill()
+        wait_until(lambda: not any(map(is_alive, second_processes)))
+    assert not Path(first["folder"]).exists() and not Path(second["folder"]).exists()
+
+
+@pytest.mark.parametrize("form", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "127.0.0.1", "127.0.0.1:port"])
+def test_an_unreachable_cluster_is_named(form):
+    with socket.socket() as closed:
+        closed.bind(("127.0.0.1", 0))
+        address = form.format(closed.getsockname()[1])
+        with pytest.raises(ClusterError, match=f"Cannot reach a Ray cluster at {address}"), connect(address):
+            pass
+
+
+def test_a_child_that_fails_gives_its_last_words():
+    child = Child("The server", "lateshard.absent", [], os.environ)
+    with child, pytest.raises(ClusterError, match=r"The server failed to start: .*No module named"):
+        child.wait_until_ready()
+
+
+@pytest.mark.slow
+def test_two_nodes_a_wrong_token_and_the_users_own_session():
+    import ray
+
+    from lateshard.workers.cluster import _driver_settings, _token
+
+    def node(worker, item):
+        return ray.get_runtime_context().get_node_id()
+
+    with local_cluster(2, 1) as (address, variables):
+        wrong = {**variables, "RAY_AUTH_TOKEN": "wrong"}
+        with environment(wrong), pytest.raises(ClusterError, match="Cannot join"), connect(address):
+            pass
+        with environment(variables), connect(address), Pool() as pool:
+            assert len(set(pool.map(node, [0, 1], stage="nodes"))) == 2
+        with _token(variables), _driver_settings():
+            ray.init(address)
+            try:
+                with Pool(workers=1) as pool:
+                    assert pool.map(lambda worker, item: item, [7], stage="own") == [7]
+                assert ray.is_initialized()
+            finally:
+                ray.shutdown()

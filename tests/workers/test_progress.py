@@ -1,0 +1,38 @@
+import io
+
+from lateshard.indexing.progress import Display
+from lateshard.indexing.runner import InProcess
+
+
+class Terminal(io.StringIO):
+    def isatty(self):
+        return True
+
+
+def test_a_log_gets_an_occasional_plain_line():
+    stream, now = io.StringIO(), [0]
+    with Display(stream, clock=lambda: now[0]).stage("Encoding", 2500, "tokens") as advance:
+        for _ in range(25):
+            now[0] += 1
+            advance(100)
+    assert stream.getvalue().splitlines() == [
+        "Encoding: 1,000/2,500 tokens, 100.0/s, 0:00:15 left",
+        "Encoding: 2,000/2,500 tokens, 100.0/s, 0:00:05 left",
+        "Encoding: 2,500 tokens, 100.0/s, in 0:00:25",
+    ]
+
+
+def test_a_terminal_gets_a_bar(capsys):
+    terminal = Terminal()
+    with Display(terminal).stage("[Encoding]", 10, "tokens") as advance:
+        advance(10)
+    assert all(part in terminal.getvalue() for part in ("[Encoding]", "━", "10 tokens"))
+    assert capsys.readouterr().out == ""
+
+
+def test_in_process_counts_units_or_items():
+    stream = io.StringIO()
+    runner = InProcess(progress=Display(stream, clock=lambda: 0))
+    runner.map(lambda worker, item: worker.advance(item), [3, 4], stage="A", total=7, unit="rows")
+    runner.map(lambda worker, item: worker.advance(item), [3, 4], stage="B")
+    assert stream.getvalue() == "A: 7 rows\nB: 2\n"
