@@ -95,6 +95,8 @@ def _decide(
     alive = [owner.began for owner in active | adopted if owner.began >= tip.watermark]
     watermark = max(tip.watermark, min([watermark, *alive]))
 
+    # A write that has no file yet is not in the listing, but its base was the head after the watermark.
+    retain_since = min(retain_since, watermark / 1_000_000)
     recent = (version.version for version, successor in pairwise(versions) if successor.time > retain_since)
     bases = (owner.base for _, owner in unrevoked if owner.began >= watermark)
     return tip.but(
@@ -110,7 +112,7 @@ def _decide(
 
 
 def _is_spare(entry: Entry, decision: Record, now: float) -> bool:
-    # A temporary file outside a write's folder may be a commit in progress, which no grace period should fail.
+    # A young temporary file may be a commit in progress, which even a grace period of zero must not fail.
     is_leftover = entry.key.rpartition("/")[2].startswith(TEMPORARY) and entry.modified < now - DAY
     return is_leftover or revokes(decision, entry.key)
 

@@ -13,7 +13,7 @@ from lateshard.indexing.storage.writes import begin
 def rollback(log: Log, version: int) -> Manifest:
     """Works when the head's own files are damaged, since that is one reason to roll back."""
     for _ in attempts():
-        # The target is checked against the very record that this commit follows, so GC cannot slip in between.
+        # Retention is checked in the very record that this commit follows, so GC cannot slip in between.
         tip = log.required_tip()
         target = log.contents_at(version, tip)
         # A sync that the head has overtaken must stay overtaken.

@@ -91,6 +91,8 @@ class _Audit:
         if hint and hint.index != index:
             foreign.append(HINT)
         elif hint:
+            for number in range(newest + 1, hint.number):
+                self._attempt(record_key(number), partial(read_record, store, number))
             self._attempt(record_key(hint.number), partial(read_hinted, store, hint))
         for key in foreign:
             self.problems[key] = f"{store.path(key)} belongs to another index. {REPAIR}"

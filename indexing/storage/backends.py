@@ -86,9 +86,9 @@ class LocalBackend:
             with contextlib.suppress(FileNotFoundError):
                 os.unlink(path)
         for folder in {os.path.dirname(path) for path in paths}:
-            # Object stores keep no empty folders; rmdir stops at the first one that holds something.
+            # rmdir stops at a folder that holds something. Top folders stay: other writers are using them.
             with contextlib.suppress(OSError):
-                while folder != self._root:
+                while self._root not in (folder, os.path.dirname(folder)):
                     os.rmdir(folder)
                     folder = os.path.dirname(folder)
 

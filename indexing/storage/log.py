@@ -119,7 +119,8 @@ class Log:
         if not tip.oldest <= version <= tip.version:
             state = "is no longer retained" if 1 <= version < tip.oldest else "does not exist"
             raise NotFoundError(
-                f"Version {version} of {self.store.url} {state}. Choose one from {tip.oldest} to {tip.version}."
+                f"Version {version} of {self.store.url} {state}. "
+                f"Choose one from {tip.oldest} to {tip.version}."
             )
         body = read_record(self.store, self._number_of(version, tip), tip.index).body
         try:

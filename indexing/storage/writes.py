@@ -119,8 +119,8 @@ def _require_vacant(log: Log) -> None:
     # Another writer may have published the first version since we looked.
     if strangers and log.tip() is None:
         raise InputError(
-            f"{store.url} is not an index and holds other files, such as {strangers[0]!r}, so it was left alone. "
-            "The index comes before the source. Choose a new or empty folder for it."
+            f"{store.url} is not an index and holds other files, such as {strangers[0]!r}. "
+            "It was left alone. The index comes before the source. Choose a new or empty folder for it."
         )
 
 
