@@ -57,7 +57,7 @@ def delimited_rows(
 ) -> Iterator[Row]:
     """The header is the first line that names all the wanted fields. It also settles the delimiter."""
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARACTERS))
-    lines = (each for each in read_lines(text, file) if each[1])
+    lines = read_lines(text, file)
     head = list(islice(lines, HEADER_LINES))
     if not any(line.strip() for _, line in head):
         return
@@ -67,8 +67,14 @@ def delimited_rows(
         raise InputError(f"{file.at(start)}: the header has {twice[0]!r} twice; rename one of them")
     width = max(number for number, name in enumerate(header, 1) if name)
     key = wanted[0].find(names)
+    for number, line in head[: max(start - 1, 0)]:
+        if sum(map(bool, _cells(line, delimiter))) >= width:
+            raise InputError(
+                f"{file.at(number)} looks like a row, but the header is on line {start}; "
+                "move the header to the top, or delete the lines above it"
+            )
 
-    records = _Records(chain(head[start:], lines), delimiter, len(names), encoding, has_header=start > 0)
+    records = _Records(chain(head[start:], lines), delimiter, head[start - 1][1] if start else None, encoding)
     for number, cells in records:
         if isinstance(cells, InputError):
             yield number, cells
@@ -78,7 +84,7 @@ def delimited_rows(
             continue  # A blank row, or the header again, as in files that were joined.
         elif len(cells) < width or any(map(str.strip, cells[len(names) :])):
             remedy = f"put double quotes round a value that holds {delimiter!r} or a line break"
-            yield number, InputError(f"the row has {len(cells)} values, not {width}; {remedy}")
+            yield number, InputError(f"expected {width} values, found {len(cells)}; {remedy}")
         else:
             if delimiter == ";":
                 cells = [Cell(cell) if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
@@ -102,21 +108,21 @@ def _find_header(
         try:
             utf8(line, encoding)
         except InputError as error:
-            if candidates and any(field.find(cells) for field in wanted for _, cells in candidates):
-                break
-            if headerless and file.format == "tsv" and candidates:
-                break
+            if candidates:
+                break  # A line further down is reported with the rows.
             raise InputError(f"{file.at(number)}: {error}") from None
         if not line.strip():
             continue
         for delimiter in delimiters:
-            cells = _trim(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True)))
+            cells = _cells(line, delimiter)
             if all(field.find(cells) for field in wanted):
                 return number, delimiter, cells
             candidates.append((number, cells))
 
     first = candidates[0][1]
-    is_data = file.format == "tsv" and not any(field.find(first) for field in wanted)
+    if len(first) > 2 and not first[-1]:
+        first = first[:-1]  # A tab at the end of each line.
+    is_data = file.format == "tsv" and not wanted[0].find(first)
     if is_data and headerless and (names := headerless(first)):
         return 0, "\t", list(names)
 
@@ -128,6 +134,10 @@ def _find_header(
     raise MissingField(f"{file.at(number)}: {absent.missing(cells)}, or add a header line")
 
 
+def _cells(line: str, delimiter: str) -> list[str]:
+    return _trim(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
+
+
 def _trim(cells: list[str]) -> list[str]:
     return [cell.strip() for cell in cells]
 
@@ -136,15 +146,13 @@ class _Records:
     """Cuts lines into cells. A bad quote spoils its own line only, and never swallows the next rows."""
 
     def __init__(
-        self,
-        lines: Iterator[tuple[int, str]],
-        delimiter: str,
-        width: int,
-        encoding: str | None,
-        has_header: bool,
+        self, lines: Iterator[tuple[int, str]], delimiter: str, header: str | None, encoding: str | None
     ) -> None:
-        self._lines, self._delimiter, self._width = lines, delimiter, width
-        self._encoding, self._has_header = encoding, has_header
+        self._lines, self._delimiter, self._encoding = lines, delimiter, encoding
+        self._has_header = header is not None
+        self._delimiters = header.count(delimiter) if header else 1
+        # `id, title, text` shows that the space belongs to the delimiter.
+        self._is_spaced = header is not None and header.count(f"{delimiter} ") == self._delimiters
         self._put_back: deque[tuple[int, str]] = deque()
 
     def __iter__(self) -> Iterator[tuple[int, list[str] | InputError]]:
@@ -166,7 +174,8 @@ class _Records:
         return '"' in line and (self._has_header or line[0] == '"' or '""' in line)
 
     def _plain(self, line: str) -> list[str]:
-        return line.rstrip("\r\n").split(self._delimiter)
+        cells = line.rstrip("\r\n").split(self._delimiter)
+        return [cell.lstrip(" ") for cell in cells] if self._is_spaced else cells
 
     def _quoted(self, line: str) -> list[str]:
         taken: list[tuple[int, str]] = []
@@ -179,13 +188,15 @@ class _Records:
 
         is_tsv = self._delimiter == "\t"
         try:
-            cells = next(csv.reader(lines(), delimiter=self._delimiter, strict=True))
+            cells = next(
+                csv.reader(lines(), delimiter=self._delimiter, skipinitialspace=self._is_spaced, strict=True)
+            )
         except csv.Error:
             self._put_back.extendleft(reversed(taken))
             if is_tsv:  # TSV is often written with no quoting at all.
                 return self._plain(line)
             raise InputError('a quoted value does not end properly; write a quote inside it as ""') from None
-        if is_tsv and taken and all(each.count("\t") == self._width - 1 for _, each in [(0, line), *taken]):
+        if is_tsv and taken and all(each.count("\t") == self._delimiters for _, each in [(0, line), *taken]):
             self._put_back.extendleft(reversed(taken))
             raise InputError(
                 f"a quote runs on to line {taken[-1][0]}, over lines that look like rows of their own; "

@@ -114,12 +114,17 @@ def reading(url: str) -> Iterator[None]:
         raise InputError(without_secrets(f"Cannot read {url} ({cause}). {remedy}")) from None
 
 
-def open_raw(file: SourceFile) -> IO[bytes]:
-    filesystem, path = locate(file.url)
-    if not file.is_http:
-        return filesystem.open(path, "rb")
-    # Not every web server takes range requests, so stream where the format allows it.
-    return filesystem.open(path, "rb", block_size=None if file.format == "parquet" else 0)
+@contextmanager
+def open_raw(file: SourceFile, *, in_spans: bool = False) -> Iterator[IO[bytes]]:
+    """Spans of a file fit together only while it stays as it was listed."""
+    with reading(file.url):
+        filesystem, path = locate(file.url)
+        # Not every web server takes range requests, so stream where the format allows it.
+        streamed = {"block_size": 0} if file.is_http and file.format != "parquet" else {}
+        with filesystem.open(path, "rb", **streamed) as raw:
+            if in_spans and raw.seek(0, os.SEEK_END) != file.size:
+                raise InputError(f"{file.at('')} changed while it was being read; run again")
+            yield raw
 
 
 @contextmanager
@@ -128,11 +133,9 @@ def open_text(file: SourceFile, encoding: str | None, span: range | None = None)
 
     Bytes that do not decode become surrogates, so that `utf8` can report them with their row.
     """
-    with reading(file.url), open_raw(file) as raw:
+    with open_raw(file, in_spans=span is not None) as raw:
         stream = DECOMPRESSORS[file.compression](raw) if file.compression else raw
         if span is not None:
-            if raw.seek(0, os.SEEK_END) != file.size:
-                raise InputError(f"{file.at('')} changed while it was being read; run again")
             stream = io.BytesIO(read_block(raw, span.start, len(span), b"\n"))
         with io.TextIOWrapper(stream, encoding or "utf-8", "surrogateescape", newline="") as text:
             yield text

@@ -4,6 +4,7 @@ import logging
 import os
 import re
 from collections.abc import Iterator
+from fnmatch import fnmatchcase
 from typing import Any
 
 from fsspec import AbstractFileSystem
@@ -24,8 +25,7 @@ from lateshard.indexing.settings import SourceOptions
 logger = logging.getLogger("lateshard.corpus")
 
 _WILDCARD = re.compile(r"[*?\[]")
-_CORPUS = re.compile(r"(corpus|collection)\b")
-_JUDGED = re.compile(r"(queries|qrels)\b")
+_TEST_SET = re.compile(r"(.*?/)??(corpus|collection|queries|qrels)(?![a-z])")
 _ABOUT = re.compile(r"(readme|licen[cs]e|notice|citation)\b", re.IGNORECASE)
 _KNOWN = f"Use .{', .'.join(FORMATS)}, plain or with .{', .'.join(DECOMPRESSORS)}"
 
@@ -53,10 +53,10 @@ def list_source(
 
     found = sorted(set(found), key=lambda file: file.name)
     files = [file for file in found if file.format]
-    if not files:
-        raise InputError(f"{shown} {'holds' if is_folder else 'matches'} no source file. {_KNOWN}")
     if is_folder:
         files = _documents_of_folder(files, options)
+    if not files:
+        raise InputError(f"{shown} {'holds' if is_folder else 'matches'} no source file. {_KNOWN}")
     kept = set(files)
     # Spark's markers, such as _SUCCESS, are not worth a word.
     if left := [file.name for file in found if file not in kept and (file.format or file.name[0] != "_")]:
@@ -67,19 +67,34 @@ def list_source(
 
 def _documents_of_folder(files: list[SourceFile], options: SourceOptions) -> list[SourceFile]:
     """Leave out what only accompanies the documents: queries, judgments, settings and a data set's README."""
-    data = [file for file in files if file.format != "text"]
-    corpus = [file for file in data if _CORPUS.match(file.name)]
-    if corpus and any(_JUDGED.match(file.name) for file in files):
-        return corpus
+    files = _without_test_sets(files)
     if len({file.format for file in files}) == 1:
         return files
 
-    data = [file for file in data if file.format in ("jsonl", "parquet") or holds_documents(file, options)]
+    tables = [file for file in files if file.format != "text"]
+    data = [file for file in tables if file.format in ("jsonl", "parquet") or holds_documents(file, options)]
     texts = [file for file in files if file.format == "text"]
     if not all(_ABOUT.match(file.name) for file in texts):
         return sorted(data + texts, key=lambda file: file.name)
     # With only a README left, the tables were meant after all, and reading them says what they lack.
-    return data or [file for file in files if file.format != "text"]
+    return data or tables
+
+
+def _without_test_sets(files: list[SourceFile]) -> list[SourceFile]:
+    """Where queries or judgments lie beside a corpus, as BEIR's and MS MARCO's do, keep only the corpus."""
+    roles = {
+        file: (match[1] or "", match[2].replace("collection", "corpus"))
+        for file in files
+        if (match := _TEST_SET.match(file.name)) and (file.format != "text" or match[2] == "qrels")
+    }
+    found = set(roles.values())
+    for folder in {folder for folder, _ in found}:
+        here = {role for each, role in found if each == folder}
+        if len(here) > 1:
+            # With no file called corpus, the documents are whatever else is there.
+            kept = (folder, "corpus") if "corpus" in here else None
+            files = [file for file in files if not file.name.startswith(folder) or roles.get(file) == kept]
+    return files
 
 
 class _Tree:
@@ -117,19 +132,37 @@ class _Tree:
         """Names start below the pattern's fixed folders. A folder that matches is read whole."""
         root = _WILDCARD.split(self.path)[0].rpartition("/")[0]
         pattern = self.path[len(root) :]
-        # Left alone, a local glob passes over a folder that it may not read.
-        strict = {"on_error": "raise"} if self._is_local else {}
+        if self._is_local:
+            return list(self._local_matches(root or "/", pattern.strip("/").split("/"), root))
         files = []
-        for path, info in self._filesystem.glob(self.path, detail=True, **strict).items():
+        for path, info in self._filesystem.glob(self.path, detail=True).items():
             if (_is_hidden(path[len(root) :]) and not _is_hidden(pattern)) or self._is_excluded(path):
                 continue
             if info["type"] != "directory":
-                files.append(
-                    self._local_file(path, root) if self._is_local else self.file(path, root, info["size"])
-                )
+                files.append(self.file(path, root, info["size"]))
             elif not pattern.endswith("**"):
                 files.extend(self.walk(path, root))
         return files
+
+    def _local_matches(self, folder: str, pattern: list[str], root: str) -> Iterator[SourceFile]:
+        """Library globs pass over a folder that they may not read, and a sync would delete its documents."""
+        if not pattern or pattern == ["**"]:
+            yield from self.walk(folder, root)
+            return
+        if self._is_excluded(folder):
+            return
+        first, *rest = pattern
+        if first == "**":
+            yield from self._local_matches(folder, rest, root)
+        for entry in _entries(folder, hidden=first.startswith(".")):
+            if first == "**":
+                if entry.is_dir(follow_symlinks=False):
+                    yield from self._local_matches(entry.path, pattern, root)
+            elif fnmatchcase(entry.name, first):
+                if entry.is_dir():
+                    yield from self._local_matches(entry.path, rest, root)
+                elif not rest:
+                    yield self._local_file(entry.path, root)
 
     def walk(self, folder: str, root: str) -> Iterator[SourceFile]:
         if self._is_excluded(folder):
@@ -139,9 +172,7 @@ class _Tree:
                 if not (path.endswith("/") or _is_hidden(path[len(folder) :]) or self._is_excluded(path)):
                     yield self.file(path, root, info["size"])
             return
-        with os.scandir(folder) as entries:
-            visible = [entry for entry in entries if not entry.name.startswith(".")]
-        for entry in visible:
+        for entry in _entries(folder):
             if entry.is_dir(follow_symlinks=False):
                 yield from self.walk(entry.path, root)
             else:
@@ -156,6 +187,11 @@ class _Tree:
 
     def _real(self, path: str) -> str:
         return os.path.realpath(path) if self._is_local else path
+
+
+def _entries(folder: str, hidden: bool = False) -> list[os.DirEntry[str]]:
+    with os.scandir(folder) as entries:
+        return [entry for entry in entries if hidden or not entry.name.startswith(".")]
 
 
 def _is_hidden(name: str) -> bool:

@@ -9,23 +9,20 @@ import pyarrow.parquet as pq
 
 from lateshard.indexing.corpus.delimited import typed
 from lateshard.indexing.corpus.fields import Field, MissingField
-from lateshard.indexing.corpus.files import Row, SourceFile, open_raw, reading
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.corpus.files import Row, SourceFile, open_raw
 
 _BATCH_BYTES = 4 << 20
 
 
 def row_group_sizes(file: SourceFile) -> list[int]:
     """Uncompressed bytes."""
-    with reading(file.url), open_raw(file) as raw:
+    with open_raw(file) as raw:
         footer = pq.read_metadata(raw)
     return [footer.row_group(group).total_byte_size for group in range(footer.num_row_groups)]
 
 
 def parquet_rows(file: SourceFile, wanted: Sequence[Field], groups: range | None) -> Iterator[Row]:
-    with reading(file.url), open_raw(file) as raw:
-        if groups is not None and raw.seek(0, 2) != file.size:
-            raise InputError(f"{file.at('')} changed while it was being read; run again")
+    with open_raw(file, in_spans=groups is not None) as raw:
         # Without a buffer size, Arrow holds a whole row group's column in memory.
         parquet = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
         names = [name for name in parquet.schema_arrow.names if name != "__index_level_0__"]

@@ -1,7 +1,9 @@
 """The documents in a source file, with a count of the rows that give none."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
 from dataclasses import dataclass, field
+from itertools import islice
 from typing import Any
 
 from lateshard.indexing.corpus.delimited import typed_cells
@@ -9,7 +11,7 @@ from lateshard.indexing.corpus.document import EncodedRow, encode_row, is_blank
 from lateshard.indexing.corpus.fields import DocumentFields, MissingField
 from lateshard.indexing.corpus.files import Row, SourceFile
 from lateshard.indexing.corpus.parquet_rows import without_nulls
-from lateshard.indexing.corpus.rows import lines_before, read_rows
+from lateshard.indexing.corpus.rows import count_lines, read_rows
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.settings import SourceOptions
 
@@ -38,12 +40,21 @@ class BadRow:
     place: int | str
     cause: str
 
-    def describe(self, count_lines: Callable[[SourceFile, int], int] = lines_before) -> str:
-        """The file, line and cause. A line's number in a span takes reading the file up to there."""
-        place = self.place
-        if isinstance(place, int) and self.part.span is not None:
-            place += count_lines(self.part.file, self.part.span.start)
-        return f"{self.part.file.at(place)}: {self.cause}"
+
+def describe(bad_rows: Iterable[BadRow]) -> Iterator[str]:
+    """The file, line and cause of rows in source order.
+
+    A line's number in a span takes reading the file up to there, so it is worked out only when shown.
+    """
+    counted: dict[SourceFile, tuple[int, int]] = {}
+    for row in bad_rows:
+        file, span, place = row.part.file, row.part.span, row.place
+        if isinstance(place, int) and span is not None:
+            offset, lines = counted.get(file, (0, 0))
+            lines += count_lines(file, range(offset, span.start))
+            counted[file] = span.start, lines
+            place += lines
+        yield f"{file.at(place)}: {row.cause}"
 
 
 @dataclass
@@ -72,7 +83,7 @@ def read_part(part: Part, options: SourceOptions, left_out: LeftOut) -> Iterator
         except InputError as error:
             bad_row = BadRow(part, place, str(error))
             if not options.skip_bad_rows:
-                raise InputError(bad_row.describe()) from None
+                raise InputError(*describe([bad_row])) from None
             if isinstance(error, MissingField):
                 first_missing = first_missing or bad_row
             left_out.bad += 1
@@ -86,19 +97,19 @@ def read_part(part: Part, options: SourceOptions, left_out: LeftOut) -> Iterator
         if len(left_out.blank_ids) < MAX_EXAMPLES:
             left_out.blank_ids.append(id)
     # A wrong field name is no bad row: skipping would lose the whole file.
-    if first_missing and not found_fields:
-        raise InputError(first_missing.describe())
+    if first_missing and not found_fields and (part.span is None or part.span.start == 0):
+        raise InputError(*describe([first_missing]))
 
 
 def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
     """False for a file that reads well but is about something else, such as `package.json`."""
     fields = DocumentFields(options)
-    try:
-        for _, (_, row) in zip(range(100), _rows(Part(file, 0), fields, options.encoding), strict=False):
+    with suppress(MissingField):
+        for _, row in islice(_rows(Part(file, 0), fields, options.encoding), 100):
             if isinstance(row, dict) and fields.id.find(row) and fields.text.find(row):
                 return True
-    except MissingField:
-        pass
+            if not isinstance(row, dict | MissingField):
+                return True  # A broken row, under a header that names the fields.
     return False
 
 

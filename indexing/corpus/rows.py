@@ -40,12 +40,12 @@ def read_rows(
                 yield from delimited_rows(text, file, encoding, wanted, headerless)
 
 
-def lines_before(file: SourceFile, offset: int) -> int:
-    """How many lines precede the span that starts at this byte."""
+def count_lines(file: SourceFile, span: range) -> int:
+    """How many lines `read_rows` finds in this span of bytes."""
     step = 16 << 20
     count = 0
-    for start in range(0, offset, step):
-        with open_text(file, None, range(start, min(start + step, offset))) as text:
+    for start in span[::step]:
+        with open_text(file, None, range(start, min(start + step, span.stop))) as text:
             count += sum(1 for _ in text)
     return count
 

@@ -6,7 +6,7 @@ from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from itertools import pairwise
 
-from lateshard.indexing.corpus.files import DECOMPRESSORS, SourceFile, open_raw, reading
+from lateshard.indexing.corpus.files import DECOMPRESSORS, SourceFile, open_raw
 from lateshard.indexing.corpus.listing import list_source
 from lateshard.indexing.corpus.parquet_rows import row_group_sizes
 from lateshard.indexing.corpus.reader import Part
@@ -68,7 +68,7 @@ def _compression_ratio(files: list[SourceFile]) -> float:
     largest = max((file for file in files if file.compression), key=lambda file: file.size, default=None)
     if largest is None or not largest.compression or largest.size < 1 << 20:
         return _USUAL_RATIO
-    with reading(largest.url), open_raw(largest) as raw:
+    with open_raw(largest) as raw:
         stream = DECOMPRESSORS[largest.compression](raw)
         unpacked = 0
         while raw.tell() < 1 << 19 and (block := stream.read(1 << 16)):

@@ -38,11 +38,17 @@ def write_spill(store: Store, key: str, table: pa.Table, buckets: int) -> None:
     store.write(key, b"".join([directory.tobytes(), *streams]))
 
 
-def read_spill(store: Store, key: str, bucket: int) -> pa.Table:
-    entry = _read_range(store, key, bucket * _ENTRY_BYTES, (bucket + 1) * _ENTRY_BYTES)
+def read_spill(store: Store, key: str, bucket: int, buckets: int) -> pa.Table:
+    # A lone bucket takes one request for the whole file.
+    whole = store.read(key) if buckets == 1 else None
+
+    def read(start: int, stop: int) -> bytes:
+        return _read_range(store, key, start, stop) if whole is None else whole[start:stop]
+
+    entry = read(bucket * _ENTRY_BYTES, (bucket + 1) * _ENTRY_BYTES)
     if len(entry) == _ENTRY_BYTES:
         start, stop, checksum = np.frombuffer(entry, "<u8").tolist()
-        stream = _read_range(store, key, start, stop) if start < stop else b""
+        stream = read(start, stop) if start < stop else b""
         if xxh3_64_intdigest(stream) == checksum:
             options = pa.ipc.IpcReadOptions(use_threads=False)
             return pa.ipc.open_stream(stream, options=options).read_all() if stream else SCHEMA.empty_table()

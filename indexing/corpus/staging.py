@@ -1,9 +1,7 @@
 """Validates a source's rows and sorts them into buckets by key, before anything is encoded."""
 
 from collections.abc import Iterator, Sequence
-from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
-from functools import cache
 from itertools import pairwise
 
 import numpy as np
@@ -11,8 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lateshard.indexing.corpus.document import SCHEMA, EncodedRow, table_of_rows
-from lateshard.indexing.corpus.reader import MAX_EXAMPLES, BadRow, LeftOut, read_part
-from lateshard.indexing.corpus.rows import lines_before
+from lateshard.indexing.corpus.reader import MAX_EXAMPLES, BadRow, LeftOut, describe, read_part
 from lateshard.indexing.corpus.sources import Split
 from lateshard.indexing.corpus.spill import bucket_range, read_spill, write_spill
 from lateshard.indexing.settings import SourceOptions
@@ -140,7 +137,6 @@ def _batches(split: Split, options: SourceOptions, left_out: LeftOut) -> Iterato
 def summarize(staged: Sequence[StagedSplit]) -> Summary:
     ordered = sorted(staged, key=lambda split: split.order)
     bad_rows = [row for split in ordered for row in split.bad_rows][:MAX_EXAMPLES]
-    count_lines = cache(lines_before)
     return Summary(
         rows=sum(split.rows for split in staged),
         text_bytes=sum(split.text_bytes for split in staged),
@@ -148,19 +144,16 @@ def summarize(staged: Sequence[StagedSplit]) -> Summary:
         skipped=sum(split.skipped for split in staged),
         skipped_ids=tuple(id for split in ordered for id in split.skipped_ids)[:MAX_EXAMPLES],
         bad=sum(split.bad for split in staged),
-        bad_rows=tuple(row.describe(count_lines) for row in bad_rows),
+        bad_rows=tuple(describe(bad_rows)),
     )
 
 
 def load_bucket(store: Store, staged: Sequence[StagedSplit], bucket: int, buckets: int) -> Bucket:
     """`buckets` is the count that the splits were staged with."""
-    if not 0 <= bucket < buckets:
-        raise IndexError(f"There is no bucket {bucket} among {buckets}.")
     keys = [key for split in sorted(staged, key=lambda split: split.order) for key in split.spills]
-    with ThreadPoolExecutor(16) as pool:  # An object store's latency is hidden only by asking at once.
-        table = pa.concat_tables(
-            [SCHEMA.empty_table(), *pool.map(lambda key: read_spill(store, key, bucket), keys)]
-        ).combine_chunks()
+    tables = store.each(lambda key: read_spill(store, key, bucket, buckets), keys)
+    table = pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
+    del tables  # Sorting makes another copy.
     if table.num_rows == 0:
         return Bucket(table, 0, ())
 
