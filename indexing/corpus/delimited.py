@@ -33,15 +33,15 @@ def typed(cell: str) -> str | int | float | bool:
     return _BOOLEANS.get(cell.lower(), cell) if len(cell) <= 5 else cell
 
 
-class Cell(str):
-    """A cell of a semicolon-separated file whose comma is a decimal point, if it is a number at all."""
+class _DecimalComma(str):
+    """A cell such as `9,5`, in a file whose delimiter is no comma. As metadata it is a number."""
 
 
 def typed_cells(cells: dict[str, Any]) -> dict[str, Any]:
     """Cells as metadata: trimmed and typed, and absent where empty."""
-    metadata = {}
+    metadata: dict[str, Any] = {}
     for name, cell in cells.items():
-        if isinstance(cell, Cell) and isinstance(number := typed(cell.replace(",", ".")), float):
+        if isinstance(cell, _DecimalComma) and isinstance(number := typed(cell.replace(",", ".")), float):
             metadata[name] = number
         elif trimmed := cell.strip():
             metadata[name] = typed(trimmed)
@@ -86,8 +86,8 @@ def delimited_rows(
             remedy = f"put double quotes round a value that holds {delimiter!r} or a line break"
             yield number, InputError(f"expected {width} values, found {len(cells)}; {remedy}")
         else:
-            if delimiter == ";":
-                cells = [Cell(cell) if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
+            if delimiter != ",":
+                cells = [_DecimalComma(cell) if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
             row = dict(zip(names, cells, strict=False))
             if key:
                 row[key] = row[key].strip()
@@ -103,7 +103,7 @@ def _find_header(
 ) -> tuple[int, str, list[str]]:
     """How many lines precede the rows, the delimiter, and the columns' names."""
     delimiters = "\t,;|" if file.format == "tsv" else ",;\t|"
-    candidates = []
+    candidates: list[tuple[int, list[str]]] = []
     for number, line in head:
         try:
             utf8(line, encoding)

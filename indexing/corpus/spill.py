@@ -66,7 +66,7 @@ def _pack(table: pa.Table) -> pa.Buffer:
 def _read_range(store: Store, key: str, start: int, stop: int) -> bytes:
     try:
         filesystem, path = locate(store.path(key))
-        return filesystem.cat_file(path, start, stop)
+        return filesystem.cat_file(path, start=start, end=stop)
     except Exception as error:  # Each driver has an exception tree of its own.
         cause = without_secrets(str(error)) or type(error).__name__
         raise StoreError(f"Cannot read {store.path(key)} ({cause}). Run the operation again.") from None

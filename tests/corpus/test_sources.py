@@ -185,3 +185,34 @@ def test_a_well_compressed_file_is_not_underestimated(tmp_path):
         [write(tmp_path / "a.jsonl.gz", gzip.compress(content.encode(), 1))], SourceOptions()
     )
     assert split.size == pytest.approx(len(content), rel=0.3)
+
+
+def test_sources_and_staging_on_s3(monkeypatch, request):
+    monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
+    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
+    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
+    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
+    from moto.server import ThreadedMotoServer
+    from s3fs import S3FileSystem
+
+    server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
+    server.start()
+    request.addfinalizer(server.stop)
+    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    S3FileSystem.clear_instance_cache()
+    request.addfinalizer(S3FileSystem.clear_instance_cache)
+
+    s3 = S3FileSystem()
+    s3.mkdir("corpus")
+    s3.pipe("corpus/d/a.jsonl", ("".join(map(row, range(40))) + "{\n").encode())
+    s3.pipe("corpus/d/b.csv.gz", gzip.compress(b"id,text\nc,x\n"))
+    s3.pipe("corpus/d/sub/page.md", b"# Title")
+    with s3.open("corpus/d/c.parquet", "wb") as file:
+        pq.write_table(pa.table({"id": range(40, 80), "text": ["x"] * 40}), file, row_group_size=20)
+    monkeypatch.setattr(sources, "SPLIT_BYTES", 400)
+
+    index = "s3://corpus/d/index"
+    read = stage("s3://corpus/d", buckets=2, store=Store(index), exclude=index, skip_bad_rows=True)
+    assert set(read.documents) == {*map(str, range(80)), "c", "sub/page.md"}
+    assert read.summary.bad_rows[0].startswith("s3://corpus/d/a.jsonl, line 41:")
+    assert texts("s3://corpus/d/*.csv.gz") == {"c": "x"}
