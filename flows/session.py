@@ -18,6 +18,7 @@ from lateshard.workers.child import Child, environment
 
 REACH_SECONDS = 10
 DRAIN_SECONDS = 10
+PREFECT_LOGGERS = ("prefect", "prefect._internal", "EventsWorker", "APILogWorker")
 
 # What one run has no use for. The recorder of task runs stays on.
 SERVER_SETTINGS = {
@@ -119,7 +120,7 @@ def _client_of(url: str, password: str, home: Path) -> Iterator[None]:
 @contextmanager
 def _silence() -> Iterator[None]:
     """Keep Prefect's records off the console. Those of runs still reach its database."""
-    loggers = [logging.getLogger(name) for name in ("prefect", "prefect._internal")]
+    loggers = [logging.getLogger(name) for name in PREFECT_LOGGERS]
     before = [(logger, logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:
         logger.handlers, logger.propagate = [logging.NullHandler()], False

@@ -4,20 +4,21 @@ import signal
 import socket
 import subprocess
 import sys
+import time
 from pathlib import Path
 
 import pytest
 
 from lateshard.indexing.errors import ClusterError
 from lateshard.workers.child import Child, environment
-from lateshard.workers.cluster import connect
+from lateshard.workers.cluster import connect, private_credentials, start_private
 from lateshard.workers.pool import Pool
 from tests.clusters import local_cluster
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
 
 DRIVER = """
 import json, os, sys
-from lateshard.workers.cluster import connect
+from lateshard.workers.cluster import connect, private_credentials, start_private
 from lateshard.workers.pool import Pool
 
 before = dict(os.environ)
@@ -117,3 +118,23 @@ def test_two_nodes_a_wrong_token_and_the_users_own_session():
                 assert ray.is_initialized()
             finally:
                 ray.shutdown()
+
+
+@pytest.mark.slow
+def test_through_a_ray_client_on_a_cluster_that_can_grow(capfd):
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    credentials = private_credentials()
+    node = {"num_cpus": 1, "ray_client_server_port": port}
+    with start_private({**credentials, "RAY_NODE_TYPE_NAME": "group"}, [node]) as head:
+        head.wait_until_ready()
+        wait_until(lambda: is_listening(port))
+        with environment(credentials), connect(f"ray://127.0.0.1:{port}"), Pool(workers=2) as pool:
+            assert pool.size.workers == 2  # one more than fits
+            assert pool.map(lambda worker, item: time.sleep(1.5) or item, [7], stage="client") == [7]
+    assert capfd.readouterr().out == ""
+
+
+def is_listening(port):
+    with socket.socket() as probe:
+        return probe.connect_ex(("127.0.0.1", port)) == 0
