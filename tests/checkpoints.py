@@ -38,13 +38,13 @@ def vocabulary():
     return list(dict.fromkeys(tokens))
 
 
-def stanford(folder):
-    """The layout of colbert-ir/colbertv2.0."""
+def stanford(folder, mecab=False):
+    """The layout of colbert-ir/colbertv2.0 or, with MeCab's tokenizer, of JaColBERT."""
     import torch
     from safetensors.torch import save_file
 
     folder = Path(folder)
-    bert = _bert(_tokenizer(folder), seed=1)
+    bert = _bert(_mecab_tokenizer(folder) if mecab else _tokenizer(folder), seed=1)
     bert.config.architectures = ["HF_ColBERT"]
     bert.config.save_pretrained(folder)
     weights = {f"bert.{key}": value for key, value in bert.state_dict().items()}
@@ -173,6 +173,18 @@ def _tokenizer(folder, added=()):
     ids = {token: number for number, token in enumerate(vocabulary())}
     tokenizer = BertTokenizer(vocab=ids, model_max_length=POSITIONS)
     tokenizer.add_tokens(list(added))
+    tokenizer.save_pretrained(folder)
+    return tokenizer
+
+
+def _mecab_tokenizer(folder):
+    from transformers import BertJapaneseTokenizer
+
+    folder.mkdir(parents=True, exist_ok=True)
+    words = ["東京", "##京", "です", "株式", "会社", "ガス"]
+    (folder / "vocab.txt").write_text("\n".join([*vocabulary(), *words]), encoding="utf-8")
+    settings = {"word_tokenizer_type": "mecab", "mecab_kwargs": {"mecab_dic": "unidic_lite"}}
+    tokenizer = BertJapaneseTokenizer(str(folder / "vocab.txt"), model_max_length=POSITIONS, **settings)
     tokenizer.save_pretrained(folder)
     return tokenizer
 

@@ -16,6 +16,9 @@ log = logging.getLogger("lateshard.encoders")
 
 CPU_BATCH_TOKENS = 2048
 GPU_BATCH_TOKENS = 65536
+QUERY_BATCH_TOKENS = 1024
+MOST_ROWS = 1024
+"""However short the texts: SPLADE holds a weight for the whole vocabulary for each."""
 WINDOW = 4096
 """Passages that are tokenised and sorted by length together."""
 
@@ -36,6 +39,24 @@ def pad(inputs: Sequence[np.ndarray], filler: int, least_width: int = 1) -> tupl
     return ids, mask.astype(np.int64)
 
 
+def query_batches(inputs: Sequence[np.ndarray]) -> Iterator[np.ndarray]:
+    """The rows of each batch."""
+    waiting = _longest_first(inputs)
+    while len(waiting):
+        rows = _within(QUERY_BATCH_TOKENS, inputs, waiting)
+        waiting = waiting[len(rows) :]
+        yield rows
+
+
+def _longest_first(inputs: Sequence[np.ndarray]) -> np.ndarray:
+    return np.argsort([-len(ids) for ids in inputs], kind="stable")
+
+
+def _within(budget: int, inputs: Sequence[np.ndarray], waiting: np.ndarray) -> np.ndarray:
+    """As many waiting rows as fit a budget when padded to the length of the first."""
+    return waiting[: np.clip(budget // max(1, len(inputs[waiting[0]])), 1, MOST_ROWS)]
+
+
 class Batcher:
     """Runs a function over batches of similar lengths, under a budget of tokens with padding."""
 
@@ -46,10 +67,9 @@ class Batcher:
 
     def run(self, passages: Sequence[Passage], limit: int, encode: Callable[[Batch], T]) -> Iterator[T]:
         for first, inputs in self._windows(passages, limit):
-            # Longest first, so that a lack of memory shows at once.
-            waiting = np.argsort([-len(ids) for ids in inputs], kind="stable")
+            waiting = _longest_first(inputs)
             while len(waiting):
-                rows = waiting[: max(1, self.budget // max(1, len(inputs[waiting[0]])))]
+                rows = _within(self.budget, inputs, waiting)
                 ids, mask = pad([inputs[row] for row in rows], self._tokenizer.framing.pad)
                 try:
                     result = encode(Batch(first + rows, ids, mask))

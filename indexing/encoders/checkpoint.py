@@ -5,6 +5,7 @@ chunking and inference-free queries need neither torch nor transformers, and loa
 """
 
 import json
+import os
 import shutil
 from collections.abc import Callable
 from pathlib import Path
@@ -14,10 +15,11 @@ import numpy as np
 import xxhash
 from filelock import FileLock
 
-from lateshard.indexing.encoders.config import ROLES, Framing, Kind, Role
+from lateshard.indexing.encoders.config import Framing, Kind, Role
 from lateshard.indexing.encoders.once import once
-from lateshard.indexing.encoders.tokenizer import FastVocabulary, Tokenizer
-from lateshard.indexing.errors import ModelError
+from lateshard.indexing.encoders.tokenizer import Tokenizer
+from lateshard.indexing.encoders.vocabularies import FastVocabulary, PythonVocabulary
+from lateshard.indexing.errors import ModelError, StoreError
 from lateshard.indexing.settings import ModelPin
 from lateshard.indexing.storage.folders import cache_root
 
@@ -48,8 +50,10 @@ class Checkpoint:
     def document_tokenizer(self) -> Tokenizer:
         return self._tokenizer("document")
 
-    def fixed_weights(self, role: Role) -> np.ndarray:
-        return np.load(self._description / role / "weights.npy")
+    @once
+    def query_weights(self) -> np.ndarray:
+        """Each token's weight in an inference-free query."""
+        return np.load(self._description / "query_weights.npy")
 
     @once
     def loaded(self) -> "Loaded":
@@ -65,31 +69,37 @@ class Checkpoint:
         folder = self._folder / name
         if folder.is_dir():
             return folder
-        self._folder.mkdir(parents=True, exist_ok=True)
-        with FileLock(self._folder / f"{name}.lock"):
-            if not folder.is_dir():
-                partial = self._folder / f"{name}.partial"
-                shutil.rmtree(partial, ignore_errors=True)
-                partial.mkdir()
-                make(partial)
-                partial.rename(folder)
+        partial = self._folder / f"{name}.partial"
+        try:
+            self._folder.mkdir(parents=True, exist_ok=True)
+            with FileLock(self._folder / f"{name}.lock"):
+                if not folder.is_dir():
+                    _fill(partial, make)
+                    partial.rename(folder)
+        except OSError as error:
+            raise StoreError(
+                f"Cannot write to the cache in {self._folder} ({error}). "
+                "Make room there, or set LATESHARD_CACHE to a folder that can be written."
+            ) from error
         return folder
 
-    @once
+    @property
     def _description(self) -> Path:
         return self.derived("description", self._describe)
 
     def _describe(self, folder: Path) -> None:
         loaded = self.loaded
         (folder / "config.json").write_text(loaded.config.model_dump_json())
-        for role in ROLES:
-            (folder / role).mkdir()
-            loaded.tokenizers[role].backend_tokenizer.save(str(folder / role / "tokenizer.json"))
-        for role, weights in loaded.fixed_weights.items():
-            np.save(folder / role / "weights.npy", weights.numpy())
+        for role, tokenizer in loaded.tokenizers.items():
+            if hasattr(tokenizer, "backend_tokenizer"):
+                (folder / role).mkdir()
+                tokenizer.backend_tokenizer.save(str(folder / role / "tokenizer.json"))
+        if loaded.query_weights is not None:
+            np.save(folder / "query_weights.npy", loaded.query_weights.numpy())
 
     def _tokenizer(self, role: Role) -> Tokenizer:
-        vocabulary = FastVocabulary(self._description / role / "tokenizer.json")
+        file = self._description / role / "tokenizer.json"
+        vocabulary = FastVocabulary(file) if file.exists() else PythonVocabulary(self.loaded.tokenizers[role])
         return Tokenizer(vocabulary, Framing(**self.pin.config[role]))
 
     def _load(self, *, offline: bool) -> "Loaded":
@@ -103,3 +113,16 @@ class Checkpoint:
         loaded = self._load(offline=False)
         check_trained(loaded, self._load(offline=True), self.pin.name, self.kind)
         return loaded
+
+
+def _fill(folder: Path, make: Callable[[Path], None]) -> None:
+    shutil.rmtree(folder, ignore_errors=True)  # A killed process may have left it.
+    folder.mkdir()
+    try:
+        make(folder)
+        for path in filter(Path.is_file, folder.rglob("*")):
+            with path.open("rb+") as file:
+                os.fsync(file.fileno())
+    except BaseException:
+        shutil.rmtree(folder, ignore_errors=True)
+        raise

@@ -1,4 +1,4 @@
-"""What a pin's `config` holds: all that is needed, beside the weights and the vocabulary, to encode a text."""
+"""What a pin's `config` holds: all that encoding needs, beside the weights and the vocabulary."""
 
 from typing import Literal
 
@@ -51,4 +51,5 @@ class SpladeConfig(Value):
     document: Framing
     document_length: int
     pooling: dict[Role, Pooling]
-    """A role with no pooling runs no network: each of its tokens has a fixed weight."""
+    """With no pooling for queries they are inference-free: each of their tokens has a fixed weight."""
+    max_terms: int | None

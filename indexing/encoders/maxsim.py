@@ -7,7 +7,7 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.encoders.batching import Batch, Batcher, pad
+from lateshard.indexing.encoders.batching import Batch, Batcher, pad, query_batches
 from lateshard.indexing.encoders.config import MaxSimConfig, Role
 from lateshard.indexing.encoders.once import once
 from lateshard.indexing.encoders.runtime import Runtime
@@ -15,8 +15,6 @@ from lateshard.indexing.encoders.tokenizer import TokenSpan
 
 if TYPE_CHECKING:
     import torch
-
-QUERIES_PER_BATCH = 32
 
 
 @dataclass(frozen=True)
@@ -65,10 +63,8 @@ class MaxSimEncoder:
 
     def encode_queries(self, texts: Sequence[str]) -> list[np.ndarray]:
         inputs = self._query_inputs(texts)
-        order = sorted(range(len(inputs)), key=lambda row: len(inputs[row][0]))
         vectors = {}
-        for start in range(0, len(order), QUERIES_PER_BATCH):
-            rows = order[start : start + QUERIES_PER_BATCH]
+        for rows in query_batches([ids for ids, _ in inputs]):
             ids, present = pad([inputs[row][0] for row in rows], self._config.query.pad)
             mask = np.arange(ids.shape[1]) < np.array([[inputs[row][1]] for row in rows])
             output = self._runtime.queries(ids, mask.astype(np.int64))

@@ -4,6 +4,8 @@ import os
 import threading
 from collections.abc import Sequence
 from functools import cache, lru_cache
+from pathlib import Path
+from typing import Any
 
 from lateshard.indexing.corpus.chunking import Chunker, Counter, Span, WordCounter
 from lateshard.indexing.encoders.checkpoint import Checkpoint
@@ -12,7 +14,9 @@ from lateshard.indexing.encoders.maxsim import MaxSimEncoder
 from lateshard.indexing.encoders.once import once
 from lateshard.indexing.encoders.revisions import check_unchanged
 from lateshard.indexing.encoders.runtime import Runtime
+from lateshard.indexing.encoders.splade import SpladeEncoder
 from lateshard.indexing.settings import IndexSettings, ModelPin
+from lateshard.indexing.storage.folders import cache_root
 
 SHARED_MODELS = 4
 """How many recently used models a process keeps for the next `Models` that needs them."""
@@ -39,11 +43,12 @@ class Models:
     @once
     def maxsim(self) -> MaxSimEncoder | None:
         pin = self.settings.model
-        return MaxSimEncoder(self._runtime(pin, "maxsim"), self.settings.chunk_tokens) if pin else None
+        return self._shared(pin, "maxsim") if pin else None
 
     @once
-    def splade(self) -> None:
-        return None
+    def splade(self) -> SpladeEncoder | None:
+        pin = self.settings.splade
+        return self._shared(pin, "splade") if pin else None
 
     def chunk(self, title: str, text: str) -> list[Span]:
         """The spans of a document's chunks, in code points. A chunk that is all title is (0, 0)."""
@@ -64,19 +69,25 @@ class Models:
         counters: list[Counter] = [encoder.checkpoint.document_tokenizer for encoder in encoders]
         return Chunker(counters or [WordCounter()], self.settings.chunk_tokens, self.settings.overlap)
 
-    def _runtime(self, pin: ModelPin, kind: Kind) -> Runtime:
+    def _shared(self, pin: ModelPin, kind: Kind) -> Any:
         check_unchanged(pin)
         device = str(self._device or _default_device())
         with _SHARING:
-            return _shared_runtime(
-                pin.model_dump_json(), kind, device, self._threads, self._trust_remote_code
-            )
+            checkpoint = _checkpoint(pin.model_dump_json(), kind, self._trust_remote_code, cache_root())
+            return _encoder(checkpoint, device, self._threads, self.settings.chunk_tokens)
 
 
 @lru_cache(maxsize=SHARED_MODELS)
-def _shared_runtime(pin: str, kind: Kind, device: str, threads: int | None, trusted: bool) -> Runtime:
-    checkpoint = Checkpoint(ModelPin.model_validate_json(pin), kind, trust_remote_code=trusted)
-    return Runtime(checkpoint, device, threads)
+def _checkpoint(pin: str, kind: Kind, trust_remote_code: bool, _cache: Path) -> Checkpoint:
+    return Checkpoint(ModelPin.model_validate_json(pin), kind, trust_remote_code=trust_remote_code)
+
+
+@lru_cache(maxsize=SHARED_MODELS)
+def _encoder(
+    checkpoint: Checkpoint, device: str, threads: int | None, chunk_tokens: int
+) -> MaxSimEncoder | SpladeEncoder:
+    encoder = MaxSimEncoder if checkpoint.kind == "maxsim" else SpladeEncoder
+    return encoder(Runtime(checkpoint, device, threads), chunk_tokens)
 
 
 @cache

@@ -3,15 +3,27 @@
 This module imports torch and transformers, which takes seconds. Import it only where it is needed.
 """
 
-from dataclasses import dataclass, field
+from dataclasses import dataclass
 from typing import Any
 
 import torch
-from sentence_transformers import MultiVectorEncoder
-from sentence_transformers.base.modules import Dense, Normalize, Transformer
+from sentence_transformers import MultiVectorEncoder, SparseEncoder
+from sentence_transformers.base.modules import Dense, Normalize, Router, Transformer
 from sentence_transformers.multi_vector_encoder.modules import MultiVectorMask
+from sentence_transformers.sparse_encoder.modules import SparseStaticEmbedding, SpladePooling
 
-from lateshard.indexing.encoders.config import PLAIN, ROLES, Expansion, Framing, Kind, MaxSimConfig, Role
+from lateshard.indexing.encoders.config import (
+    PLAIN,
+    ROLES,
+    Expansion,
+    Framing,
+    Kind,
+    MaxSimConfig,
+    Pooling,
+    Role,
+    SpladeConfig,
+)
+from lateshard.indexing.encoders.heads import TermWeights, TokenVectors
 from lateshard.indexing.encoders.quiet import quiet
 from lateshard.indexing.encoders.revisions import check_unchanged, explained, is_folder, source_of
 from lateshard.indexing.errors import ModelError
@@ -20,6 +32,8 @@ from lateshard.indexing.values import Value
 
 STANFORD_DOCUMENT_LENGTH = 180
 """For a checkpoint whose metadata gives none."""
+INFERENCE_FREE_TOKENS = 8192
+"""The longest query, where no network sets a limit."""
 
 
 @dataclass
@@ -29,28 +43,15 @@ class Loaded:
     config: Value
     tokenizers: dict[Role, Any]
     networks: dict[Role, torch.nn.Module]
-    fixed_weights: dict[Role, torch.Tensor] = field(default_factory=dict)
-
-
-class TokenVectors(torch.nn.Module):
-    """Ids and attention mask [batch, tokens] give unit vectors [batch, tokens, dim]."""
-
-    def __init__(self, layers: list[torch.nn.Module], dim: int) -> None:
-        super().__init__()
-        self.layers = torch.nn.ModuleList(layers)
-        self.dim = dim
-
-    def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:
-        features = {"input_ids": ids, "attention_mask": mask}
-        for layer in self.layers:
-            features = layer(features)
-        return torch.nn.functional.normalize(features["token_embeddings"][..., : self.dim].float(), dim=-1)
+    query_weights: torch.Tensor | None = None
+    """Each token's weight in an inference-free query."""
 
 
 def load(pin: ModelPin, kind: Kind, *, trust_remote_code: bool, offline: bool) -> Loaded:
     check_unchanged(pin)
+    loader, read = (MultiVectorEncoder, _read_maxsim) if kind == "maxsim" else (SparseEncoder, _read_splade)
     with quiet(), explained(pin.name):
-        model = MultiVectorEncoder(
+        model = loader(
             source_of(pin),
             revision=None if is_folder(pin) else pin.revision,
             local_files_only=offline or is_folder(pin),
@@ -58,7 +59,7 @@ def load(pin: ModelPin, kind: Kind, *, trust_remote_code: bool, offline: bool) -
             device="cpu",
             model_kwargs={"dtype": torch.float32},
         )
-        return _read_maxsim(model.eval().requires_grad_(False), pin.name)
+        return read(model.eval().requires_grad_(False), pin.name)
 
 
 def check_trained(first: Loaded, second: Loaded, name: str, kind: Kind) -> None:
@@ -88,7 +89,8 @@ def _read_maxsim(model: Any, name: str) -> Loaded:
         isinstance(module, Dense | Normalize | MultiVectorMask) for module in rest
     )
     if not known:
-        raise _wrong_kind(name, "maxsim", f"its modules are {_module_names(model)}")
+        modules = ", ".join(type(module).__name__ for module in model)
+        raise _wrong_kind(name, "maxsim", f"its modules are {modules}")
     masks = [module for module in rest if isinstance(module, MultiVectorMask)]
     layers = [transformer, *(module for module in rest if module not in masks)]
     dim = model.get_embedding_dimension() if rest else transformer.get_embedding_dimension()
@@ -107,14 +109,48 @@ def _read_maxsim(model: Any, name: str) -> Loaded:
     return Loaded(config, dict.fromkeys(ROLES, tokenizer), dict.fromkeys(ROLES, network))
 
 
-def _module_names(modules: Any) -> str:
-    return ", ".join(type(module).__name__ for module in modules)
+def _read_splade(model: Any, name: str) -> Loaded:
+    routes = {role: _route(model, role) for role in ROLES}
+    tokenizers = {role: route[0].tokenizer for role, route in routes.items()}
+    framings: dict[Role, Framing] = {}
+    networks: dict[Role, torch.nn.Module] = {}
+    pooling: dict[Role, Pooling] = {}
+    built: dict[Any, TermWeights] = {}
+    query_weights = None
+    for role, (first, *rest) in routes.items():
+        prompt = _prompt(model, role)
+        if role == "query" and isinstance(first, SparseStaticEmbedding) and not rest:
+            framings[role] = _framing(first.tokenizer, prompt, INFERENCE_FREE_TOKENS, markers=False)
+            query_weights = first.weight.detach().float()
+            continue
+        has_head = getattr(first, "transformer_task", None) == "fill-mask"
+        if not has_head or [type(module) for module in rest] != [SpladePooling]:
+            raise _wrong_kind(name, "splade", "it is not a masked-language model followed by SPLADE pooling")
+        framings[role] = _framing(first.tokenizer, prompt, _positions(first))
+        pooling[role] = Pooling(strategy=rest[0].pooling_strategy, activation=rest[0].activation_function)
+        if first not in built:
+            built[first] = TermWeights(first.model, pooling[role]).eval()
+        networks[role] = built[first]
+    config = SpladeConfig(
+        query=framings["query"],
+        document=framings["document"],
+        document_length=min(routes["document"][0].max_seq_length, framings["document"].max_tokens),
+        pooling=pooling,
+        max_terms=model.max_active_dims,
+    )
+    return Loaded(config, tokenizers, networks, query_weights)
+
+
+def _route(model: Any, role: Role) -> list[Any]:
+    """The modules that a query, or a document, passes through."""
+    first, *rest = model
+    if not isinstance(first, Router):
+        return [first, *rest]
+    return [*first.sub_modules[first._resolve_route(task=role, modality="text")], *rest]
 
 
 def _prompt(model: Any, role: Role) -> str:
-    names = ["query"] if role == "query" else ["document", "passage", "corpus"]
-    name = next((name for name in names if name in model.prompts), model.default_prompt_name)
-    return model.prompts.get(name) or ""
+    return model.prompts.get(role if role in model.prompts else model.default_prompt_name) or ""
 
 
 def _positions(transformer: Any) -> int:

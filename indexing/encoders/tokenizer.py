@@ -1,17 +1,16 @@
-"""Text to token ids, for chunking and for every back end, without importing transformers."""
+"""Text to token ids, for chunking and for every back end."""
 
 import re
 from array import array
 from collections.abc import Sequence
 from itertools import chain
-from pathlib import Path
-from typing import NamedTuple, Protocol
+from typing import NamedTuple
 
 import numpy as np
-import tokenizers
 
-from lateshard.indexing.corpus.chunking import LONGEST_TOKEN, Passage, Span, shorten_title
+from lateshard.indexing.corpus.chunking import LONGEST_TOKEN, Passage, shorten_title
 from lateshard.indexing.encoders.config import Framing
+from lateshard.indexing.encoders.vocabularies import Vocabulary
 from lateshard.indexing.errors import InputError
 
 MEMORY_BYTES = 32 << 20
@@ -29,48 +28,6 @@ class TokenSpan(NamedTuple):
     field: str | None
     start: int
     end: int
-
-
-class Vocabulary(Protocol):
-    """A model's own way of splitting text. It adds no markers."""
-
-    def independent_parts(self, text: str) -> list[str]:
-        """Parts that, tokenised one by one, give the tokens of the whole."""
-
-    def encode(self, texts: list[str]) -> list[list[int]]: ...
-
-    def spans(self, text: str) -> list[Span]: ...
-
-    def name(self, token: int) -> str: ...
-
-
-class FastVocabulary:
-    """Any tokenizer of the `tokenizers` library."""
-
-    def __init__(self, file: Path) -> None:
-        self._tokenizer = tokenizer = tokenizers.Tokenizer.from_file(str(file))
-        tokenizer.no_truncation()
-        tokenizer.no_padding()
-        # BERT reads each word without regard to its neighbours, unless an added token holds a space.
-        self._by_word = isinstance(
-            tokenizer.pre_tokenizer, tokenizers.pre_tokenizers.BertPreTokenizer
-        ) and isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer)
-        added = tokenizer.get_added_tokens_decoder().values()
-        self._spaced = [token.content.strip().lower() for token in added if " " in token.content]
-
-    def independent_parts(self, text: str) -> list[str]:
-        if not self._by_word or (self._spaced and any(token in text.lower() for token in self._spaced)):
-            return [text]
-        return text.split(" ")
-
-    def encode(self, texts: list[str]) -> list[list[int]]:
-        return [found.ids for found in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
-
-    def spans(self, text: str) -> list[Span]:
-        return self._tokenizer.encode(text, add_special_tokens=False).offsets
-
-    def name(self, token: int) -> str:
-        return self._tokenizer.id_to_token(token) or f"[{token}]"
 
 
 class Tokenizer:

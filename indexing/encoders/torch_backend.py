@@ -1,29 +1,47 @@
 """The forward pass in torch: fp32 on the CPU, half precision on a GPU."""
 
+import logging
+from copy import deepcopy
+
 import numpy as np
 import torch
 
 from lateshard.indexing.errors import ModelError
 
+log = logging.getLogger("lateshard.encoders")
+
+LEAST_COSINE = 0.999
+
 
 class TorchBackend:
-    """Ids and attention mask, int64 [batch, tokens], give the network's output on its device."""
+    """Ids and attention mask, int64 [batch, tokens], give the network's fp32 output on its device."""
 
     def __init__(self, network: torch.nn.Module, device: str, threads: int | None) -> None:
-        if device.startswith("cuda") and not torch.cuda.is_available():
-            raise ModelError(f"The device {device!r} was asked for, but torch sees no GPU. Use 'cpu'.")
+        self.network = network
         self.device = device
-        self.network = network if device == "cpu" else network.to(device, torch.float16)
-        self._threads = threads
+        self.threads = threads
 
     def __call__(self, ids: np.ndarray, mask: np.ndarray) -> torch.Tensor:
-        if self._threads and torch.get_num_threads() != self._threads:
-            torch.set_num_threads(self._threads)
+        if self.threads and torch.get_num_threads() != self.threads:
+            torch.set_num_threads(self.threads)
         with torch.no_grad():
             return self.network(to_device(ids, self.device), to_device(mask, self.device))
+
+    def accelerated(self, device: str, ids: np.ndarray, mask: np.ndarray) -> "TorchBackend":
+        """A copy on a device: in half precision, unless that spoils the output for this input."""
+        if device.startswith("cuda") and not torch.cuda.is_available():
+            raise ModelError(f"The device {device!r} was asked for, but torch sees no GPU. Use 'cpu'.")
+        half = TorchBackend(deepcopy(self.network).to(device, torch.float16), device, self.threads)
+        found, expected = half(ids, mask).cpu().flatten(1), self(ids, mask).flatten(1)
+        if (torch.cosine_similarity(found, expected) >= LEAST_COSINE).all():
+            return half
+        log.warning("The model is not accurate in half precision, so it runs in fp32, which is slower")
+        return TorchBackend(deepcopy(self.network).to(device), device, self.threads)
 
 
 def to_device(values: np.ndarray, device: str) -> torch.Tensor:
     """Copy without waiting for the work that a GPU already has."""
     tensor = torch.from_numpy(values)
-    return (tensor.pin_memory() if device.startswith("cuda") else tensor).to(device, non_blocking=True)
+    if device.startswith("cuda"):
+        return tensor.pin_memory().to(device, non_blocking=True)
+    return tensor.to(device)

@@ -9,7 +9,8 @@ from hypothesis import strategies as st
 
 from lateshard.indexing.corpus.chunking import Chunker, Passage, WordCounter
 from lateshard.indexing.encoders.config import Framing
-from lateshard.indexing.encoders.tokenizer import FastVocabulary, Tokenizer
+from lateshard.indexing.encoders.tokenizer import Tokenizer
+from lateshard.indexing.encoders.vocabularies import FastVocabulary
 from tests import checkpoints
 
 WORDS = checkpoints.COMMON_WORDS.split()
@@ -157,7 +158,7 @@ def test_an_edit_moves_few_boundaries(bert, between):
 
     after_insertion = []
     for seed in range(12):
-        first, second, added = prose(seed, 100, between), prose(seed + 50, 120, between), prose(seed + 99, 1)
+        first, second, added = prose(seed, 130, between), prose(seed + 50, 120, between), prose(seed + 99, 1)
         before = texts(between.join([first, second]))
         assert len(before) >= 100
         assert len(texts(between.join([first, second, added])) - before) <= 3
