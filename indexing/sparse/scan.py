@@ -170,7 +170,7 @@ def best_chunks(
             listed = _list_allowed(allowed, size, size, found)
         elif allowed:
             listed = _list_allowed(allowed, size, work // POSTINGS_PER_ROW, found)
-        bounded, scale, leading = listed < 0, 0.0, 0
+        bounded, scale, leading = listed < 0, 1.0, 0
         if bounded:
             scale = (FULL - 300 - 2 * len(terms)) / highest
             column_count = _add_lists(window, slots, weights, scale, sums, columns)
