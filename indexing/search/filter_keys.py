@@ -66,7 +66,7 @@ def number_bytes(number: float) -> bytes:
 
 
 def date_bytes(value: str | date) -> bytes | None:
-    """An instant in microseconds, taking UTC where no zone is given. None for a string that is no ISO date."""
+    """An instant in microseconds, taking UTC where no zone is given. None if a string is no ISO date."""
     if isinstance(value, str):
         if not _ISO.fullmatch(value):
             return None

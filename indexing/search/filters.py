@@ -64,7 +64,7 @@ class FilterIndex:
         return mask
 
     def _between(self, group: Group) -> tuple[bytes, bytes] | None:
-        """Bounds on one single-valued field are one range, which spares marking all that each lets through."""
+        """Bounds on one single-valued field are one range, which spares marking all that each allows."""
         bounds = [part for part in group.parts if isinstance(part, Condition) and part.operator in RANGES]
         if group.operator != "$and" or len(bounds) < len(group.parts):
             return None

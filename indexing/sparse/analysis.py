@@ -31,13 +31,17 @@ _WORD = regex.compile(rf"{_LETTER}++", regex.V1)
 _TOKEN = regex.compile(rf"({_UNSPACED}++)|{_LETTER}++(?:{_JOINER}{_LETTER}++)*+(?:{_SUFFIX})?", regex.V1)
 _IDENTIFIER_SIGN = regex.compile(r"[\d_.+#]")
 _INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
+_MARK = r"[\p{M}\p{Grapheme_Extend}]"
+_PILED_MARKS = regex.compile(rf"({_MARK}{{30}}){_MARK}+")  # Normalising a pile takes quadratic time.
+_GRAPHEME = regex.compile(rf"(?s).(?:{_MARK}|[\p{{Default_Ignorable_Code_Point}}\u1160-\u11ff])*+")
 
 
 def fold(text: str) -> str:
     """One spelling for all widths and cases: `ＥＲＲ‐4012` becomes `err-4012`."""
     if text.isascii():
         return text.lower()
-    folded = unicodedata.normalize("NFKC", _INVISIBLE.sub("", text)).casefold()
+    visible = _PILED_MARKS.sub(r"\1", _INVISIBLE.sub("", text))
+    folded = unicodedata.normalize("NFKC", visible).casefold()
     return unicodedata.normalize("NFKC", folded).replace("\u2010", "-")
 
 
@@ -71,7 +75,7 @@ class Analyzer:
         self._remembered = lru_cache(1 << 16)(self._analyse)
 
     def count(self, texts: Sequence[str]) -> Ragged:
-        """A row for each text: `terms`, their frequencies as `weights`, and the text's length as `lengths`."""
+        """A row for each text: `terms`, their frequencies as `weights`, and its length as `lengths`."""
         numbers: defaultdict[str, int] = defaultdict(count().__next__)
         numbered = [list(map(numbers.__getitem__, text.split())) for text in texts]
         text_offsets = offsets_of([len(text) for text in numbered])
@@ -100,7 +104,7 @@ class Analyzer:
         if text.isascii():
             return [(term_hash(name), name, start, end) for name, start, end, _ in self._terms(fold(text))]
         # Folding changes lengths, so each folded character remembers the grapheme that it came from.
-        graphemes = [(fold(match[0]), match.span()) for match in regex.finditer(r"\X", text)]
+        graphemes = [(fold(match[0]), match.span()) for match in _GRAPHEME.finditer(text)]
         origins = [span for folded, span in graphemes for _ in folded]
         terms = self._terms("".join(folded for folded, _ in graphemes))
         return [

@@ -16,7 +16,7 @@ from lateshard.indexing.sparse.scorer import SparseScorer
 
 @dataclass(frozen=True)
 class Statistics:
-    """What BM25 knows of the live chunks for one query. Those of several partitions add up, with `sum` too."""
+    """What BM25 knows of the live chunks for one query. Partitions add theirs up, with `sum` too."""
 
     chunks: int
     total_length: int
