@@ -5,12 +5,15 @@ takes the one whose preceding characters hash highest. After an edit the old and
 meet, and agree from there on.
 """
 
+import logging
 import re
 from collections.abc import Callable, Sequence
 from typing import NamedTuple, Protocol
 from zlib import crc32
 
 import numpy as np
+
+log = logging.getLogger("lateshard.chunking")
 
 Span = tuple[int, int]
 
@@ -89,6 +92,7 @@ class Chunker:
         self._counters = counters
         self._limit = limit
         self._overlap = overlap
+        self._has_warned = False
 
     def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
         passages = [Passage(title, text) for title, text in zip(titles, texts, strict=True)]
@@ -110,6 +114,8 @@ class Chunker:
 
     def _chunk(self, passage: Passage, fits: bool) -> list[Span]:
         title, text = passage
+        if not fits:
+            self._warn_if_partly_unread(title)
         if not _VISIBLE.search(text):
             return [(0, 0)] if _VISIBLE.search(title) else []
         if fits:
@@ -119,6 +125,17 @@ class Chunker:
         spans = self._split(prefix, text)
         # A title that cannot go whole before each chunk also gets a chunk to itself.
         return spans if prefix == title else [(0, 0), *spans]
+
+    def _warn_if_partly_unread(self, title: str) -> None:
+        if self._has_warned or self._length(title[: self._limit * LONGEST_TOKEN]) <= self._limit:
+            return
+        self._has_warned = True
+        log.warning(
+            "The title that starts %r is longer than a chunk of %d tokens, so a model reads only its start. "
+            "Move the rest into the text, or raise --chunk-tokens.",
+            title[:40],
+            self._limit,
+        )
 
     def _split(self, title: str, text: str) -> list[Span]:
         ruler = _Ruler(text, self._counters)

@@ -8,6 +8,7 @@ import json
 import os
 import shutil
 from collections.abc import Callable
+from contextlib import suppress
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -40,7 +41,7 @@ class Checkpoint:
 
     def described(self) -> ModelPin:
         """The pin, with the model's config filled in."""
-        return self.pin.but(config=json.loads((self._description / "config.json").read_text()))
+        return self.pin.but(config=json.loads((self._description / "config.json").read_bytes()))
 
     @once
     def query_tokenizer(self) -> Tokenizer:
@@ -57,12 +58,14 @@ class Checkpoint:
 
     @once
     def loaded(self) -> "Loaded":
-        if not (self._folder / "description").is_dir():
-            return self._load_and_check()
-        try:
-            return self._load(offline=True)
-        except ModelError:
-            return self._load_and_check()  # The hub's cache may have been emptied since.
+        described = self._folder / "description" / "config.json"
+        if described.exists():
+            # Offline, a file that has since left the hub's cache looks like one that the model never had.
+            with suppress(ModelError):
+                loaded = self._load(offline=True)
+                if loaded.config.model_dump_json() == described.read_text(encoding="utf-8"):
+                    return loaded
+        return self._load_and_check()
 
     def derived(self, name: str, make: Callable[[Path], None]) -> Path:
         """A folder that `make` fills once for all processes, and that appears whole or not at all."""
@@ -89,7 +92,7 @@ class Checkpoint:
 
     def _describe(self, folder: Path) -> None:
         loaded = self.loaded
-        (folder / "config.json").write_text(loaded.config.model_dump_json())
+        (folder / "config.json").write_text(loaded.config.model_dump_json(), encoding="utf-8")
         for role, tokenizer in loaded.tokenizers.items():
             if hasattr(tokenizer, "backend_tokenizer"):
                 (folder / role).mkdir()

@@ -21,6 +21,10 @@ LEAST_TEXT_TOKENS = 4
 def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> IndexSettings:
     """Apply options over an index's settings, or the defaults. Only a newly named model is looked at."""
     base = current or IndexSettings(model=None, chunk_tokens=CHUNK_TOKENS_WITHOUT_MAXSIM, overlap=0)
+    if options.language is not None:
+        from lateshard.indexing.sparse.analysis import Analyzer  # It imports numba.
+
+        Analyzer(options.language)  # Refuse an unknown language before any model is fetched.
     splade = _splade(options, base.splade)
     model = _model(options, current)
     pins = [pin for pin in (model, splade) if pin is not None]

@@ -122,6 +122,13 @@ def test_a_long_title_is_shortened_and_gets_a_chunk_of_its_own(bert):
     assert bert.tokenizer.names(prefixed)[2:32] == ["cat"] * 30
 
 
+def test_a_title_longer_than_a_chunk_is_reported(bert, caplog):
+    chunk([bert], "dog " * 100, "cat " * 61)
+    assert not caplog.records
+    chunk([bert], "dog " * 100, "cat " * 62)
+    assert "longer than a chunk of 64 tokens" in caplog.text
+
+
 def test_chunks_end_at_sentences_and_overlap(bert):
     text = prose(2, 60)
     spans = chunk([bert], text, limit=128, overlap=20)

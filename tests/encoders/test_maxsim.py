@@ -28,11 +28,11 @@ def encoder(folder_of):
     return models_for(model=folder_of("stanford")).maxsim
 
 
-def largest_differences(name):
+def largest_differences(name, queries=QUERIES):
     encoder, reference = models_for(model=name).maxsim, MultiVectorEncoder(name, device="cpu")
     documents = reference.encode_document([passage.joined for passage in PASSAGES], convert_to_numpy=True)
-    queries = reference.encode_query(QUERIES, convert_to_numpy=True)
-    pairs = [(vectors_of(encoder, PASSAGES), documents), (encoder.encode_queries(QUERIES), queries)]
+    expected = reference.encode_query(queries, convert_to_numpy=True)
+    pairs = [(vectors_of(encoder, PASSAGES), documents), (encoder.encode_queries(queries), expected)]
     assert all([v.shape for v in ours] == [v.shape for v in theirs] for ours, theirs in pairs)
     return [max(np.abs(a - b).max() for a, b in zip(*pair, strict=True)) for pair in pairs]
 

@@ -46,6 +46,7 @@ def test_an_existing_pin_is_kept_without_a_look_at_the_model(folder_of):
     ("options", "message"),
     [
         ({"chunk_tokens": 129}, "from 7 to 128"),
+        ({"language": "elvish"}, "Unknown language"),
         ({"overlap": 33}, "at most 32"),
         ({"splade": False, "splade_model": "a/b"}, "turned off"),
     ],
