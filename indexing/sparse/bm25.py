@@ -10,7 +10,8 @@ import numpy as np
 from lateshard.indexing.native import kernel, pointer
 from lateshard.indexing.sparse import table as t
 from lateshard.indexing.sparse.analysis import Analyzer
-from lateshard.indexing.sparse.postings import Arrays
+from lateshard.indexing.sparse.lanes import count_bits, in_column, lowest_bit, nonzero
+from lateshard.indexing.sparse.postings import GROUP, Arrays
 from lateshard.indexing.sparse.scorer import SparseScorer
 
 
@@ -43,14 +44,15 @@ class Bm25Index:
     ) -> None:
         self._windows = t.Windows(shards, chunk_base)
         self._analyzer = analyzer
-        self._live = None if live is None else np.ascontiguousarray(live)
         table = self._windows.table
         self._chunks, self._total_length = int(table[:, t.FILLED].sum()), int(table[:, t.TOTAL_LENGTH].sum())
         # For each window that has deleted chunks, the address of its part of `live`.
         self._live_addresses = np.zeros(len(table), np.int64)
-        if self._live is None:
+        if live is None:
             return
-        address = self._windows.address_of(self._live)
+        self._live = np.zeros(self._windows.chunks + GROUP, np.bool_)  # Kernels read it in whole groups.
+        self._live[:-GROUP] = live
+        address = self._live.ctypes.data
         for number, (window, first) in enumerate(zip(self._windows.arrays, table[:, t.FIRST], strict=True)):
             deleted = window["lengths"][~self._live[first : first + len(window["lengths"])]]
             self._chunks -= int(np.count_nonzero(deleted))
@@ -102,16 +104,16 @@ def _weigh(weights: np.ndarray, frequencies: np.ndarray, chunks: int) -> float:
 
 
 @kernel
-def _count_live(window: Any, start: int, count: int, live: Any) -> int:
-    total = np.int32(0)
+def _count_live(window: Any, start: int, count: int, live: int) -> int:
+    total = 0
     if start < 0:
-        column = pointer(t.column_address(window, start), np.uint8)
-        for chunk in range(window[t.SIZE]):
-            total = np.int32(total + min(column[chunk], live[chunk]))
+        column = t.column_address(window, start)
+        for first in range(0, window[t.SIZE], GROUP):
+            total += count_bits(in_column(column, first) & nonzero(live + first))
         return total
     chunks = pointer(window[t.CHUNKS], np.uint16)
     for entry in range(start, start + count):
-        total = np.int32(total + live[chunks[entry]])
+        total += pointer(live, np.uint8)[chunks[entry]]
     return total
 
 
@@ -126,7 +128,7 @@ def _frequencies(table: np.ndarray, live_addresses: np.ndarray, terms: np.ndarra
             if slots[at] >= 0:
                 start, count, _ = t.list_of(window, slots[at])
                 if live_addresses[number]:
-                    count = _count_live(window, start, count, pointer(live_addresses[number], np.uint8))
+                    count = _count_live(window, start, count, live_addresses[number])
                 frequencies[at] += count
     return frequencies
 
@@ -144,9 +146,11 @@ def _mark_holders(table: np.ndarray, terms: np.ndarray, holders: np.ndarray) -> 
                 break
             start, count, _ = t.list_of(window, slot)
             if start < 0:
-                column = pointer(t.column_address(window, start), np.uint8)
-                for chunk in range(len(held)):
-                    held[chunk] += column[chunk] != 0
+                for first in range(0, len(held), GROUP):
+                    bits = in_column(t.column_address(window, start), first)
+                    while bits:
+                        held[first + lowest_bit(bits)] += 1
+                        bits &= bits - 1
             else:
                 for entry in range(start, start + count):
                     held[pointer(window[t.CHUNKS], np.uint16)[entry]] += 1

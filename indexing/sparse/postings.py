@@ -8,7 +8,7 @@ A window holds its vectors twice. By chunk, exactly, for scoring:
     weights   uint*    steps (SPLADE) or term frequencies (BM25)
     lengths   uint32   each chunk's length (BM25 only)
 
-And by term, as one-byte upper bounds, for finding the few chunks that are worth scoring:
+And by term, as coarse upper bounds, for finding the few chunks that are worth scoring:
 
     terms     uint64   rising
     buckets   uint32   where the terms with each value of `term >> shift` start
@@ -16,7 +16,8 @@ And by term, as one-byte upper bounds, for finding the few chunks that are worth
                        chunks have it, and the bits of its greatest weight as a float32
     chunks    uint16   the chunks that have each rare term
     bounds    uint8    the weight there, in 255ths of the term's greatest, rounded up
-    columns   uint8    for each common term, that byte for every chunk, padded to whole tiles
+    columns   uint16   for each common term, the same in 15ths for every chunk. A tile of 128 chunks takes
+                       32 numbers: bits 4n to 4n + 3 of number i belong to its chunk 32n + i
     header    int64    shift, the sum of `lengths`, and the number of chunks that have terms
 """
 
@@ -25,13 +26,19 @@ import numpy as np
 from lateshard.indexing.ragged import Ragged, offsets_of, spread
 from lateshard.indexing.sparse.weights import choose_step, narrow, quantise, saturate
 
-__all__ = ["TILE", "choose_step", "invert", "quantise", "rows_of", "windows_of"]
+__all__ = ["choose_step", "invert", "quantise", "rows_of"]
 
 WINDOW = 1 << 16
 TILE = 128
-COMMON = 16  # A term in one of every so many chunks is quicker to add as a column than as a list.
+GROUP = 32
+COMMON = 32  # A term in one of every so many chunks is quicker to add as a column than as a list.
 
 Arrays = dict[str, np.ndarray]
+
+
+def column_tiles(size: int) -> int:
+    """The tiles in each column of a window. An odd number keeps columns out of each other's cache sets."""
+    return (size + TILE - 1) // TILE | 1
 
 
 def invert(rows: Ragged) -> Arrays:
@@ -98,13 +105,18 @@ def _bound(chunks: np.ndarray, impacts: np.ndarray, counts: np.ndarray, size: in
     """Lists and columns, from postings in term order and the number that each term has."""
     starts = offsets_of(counts)[:-1]
     peaks = np.maximum.reduceat(impacts, starts)
-    bounds = np.ceil(impacts / np.repeat(peaks, counts) * 255).astype(np.uint8)
+    shares = impacts / np.repeat(peaks, counts)
 
-    padded = -(-size // TILE) * TILE
+    padded = column_tiles(size) * TILE
     common = counts * COMMON >= padded
     in_columns = spread(starts[common], counts[common])
-    columns = np.zeros((np.count_nonzero(common), padded), np.uint8)
-    columns[np.repeat(np.arange(len(columns)), counts[common]), chunks[in_columns]] = bounds[in_columns]
+    levels = np.zeros((np.count_nonzero(common), padded), np.uint8)
+    column_of = np.repeat(np.arange(len(levels)), counts[common])
+    levels[column_of, chunks[in_columns]] = np.ceil(shares[in_columns] * 15)
+    groups = levels.reshape(-1, TILE // GROUP, GROUP)
+    columns = np.zeros((len(groups), GROUP), np.uint16)
+    for group in range(TILE // GROUP):
+        columns |= groups[:, group].astype(np.uint16) << 4 * group
 
     in_lists = np.repeat(~common, counts)
     places = np.where(common, -np.cumsum(common), offsets_of(counts * ~common)[:-1])
@@ -112,6 +124,6 @@ def _bound(chunks: np.ndarray, impacts: np.ndarray, counts: np.ndarray, size: in
     return {
         "lists": lists.ravel(),
         "chunks": chunks[in_lists],
-        "bounds": bounds[in_lists],
+        "bounds": np.ceil(shares[in_lists] * 255).astype(np.uint8),
         "columns": columns.ravel(),
     }

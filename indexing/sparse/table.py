@@ -6,13 +6,14 @@ from typing import Any
 import numpy as np
 
 from lateshard.indexing.native import address_table, kernel, pointer, prefetch
-from lateshard.indexing.sparse.postings import TILE, Arrays, windows_of
+from lateshard.indexing.sparse.postings import TILE, Arrays, column_tiles, windows_of
 
 _ARRAYS = ("offsets", "slots", "weights", "terms", "buckets", "lists", "chunks", "bounds", "columns")
 OFFSETS, SLOTS, WEIGHTS, TERMS, BUCKETS, LISTS, CHUNKS, BOUNDS, COLUMNS = range(9)
 SHIFT, TOTAL_LENGTH, FILLED, LENGTHS, FIRST, SIZE, SLOT_BYTES, WEIGHT_BYTES, BUCKET_COUNT, WIDTH = range(
     9, 19
 )
+_column_tiles = kernel(column_tiles)
 
 
 class Windows:
@@ -81,7 +82,7 @@ def list_of(window: Any, slot: int) -> tuple[Any, Any, Any]:
 
 @kernel
 def column_address(window: Any, start: int) -> int:
-    return window[COLUMNS] + ~start * ((window[SIZE] + TILE - 1) // TILE * TILE)
+    return window[COLUMNS] + ~start * _column_tiles(window[SIZE]) * (TILE // 2)
 
 
 @kernel
