@@ -4,7 +4,7 @@ import threading
 import unicodedata
 from collections import defaultdict
 from collections.abc import Iterator, Sequence
-from functools import lru_cache
+from functools import cache, lru_cache
 from itertools import chain, count
 from typing import NamedTuple
 
@@ -151,6 +151,12 @@ class Analyzer:
         if not hasattr(self._stemmers, "own"):  # A stemmer has state, so each thread needs one.
             self._stemmers.own = Stemmer.Stemmer(self._algorithm, 0)
         return self._stemmers.own.stemWord(word)
+
+
+@cache
+def analyzer_for(language: str) -> Analyzer:
+    """One for the whole process, so that snapshots and writes share the words that it remembers."""
+    return Analyzer(language)
 
 
 @lru_cache(256)
