@@ -16,7 +16,7 @@ class KeyRanges:
     def __init__(self, shards: Sequence[dict[str, np.ndarray]], document_base: np.ndarray) -> None:
         self._shards = list(shards)  # Keeps alive what the table points into.
         self._documents = int(document_base[-1])
-        rows = [
+        rows: list[list[Any]] = [
             [*(shard[name] for name in _ARRAYS), len(shard["key_offsets"]) - 1, first]
             for shard, first in zip(shards, document_base[:-1].tolist(), strict=True)
         ]

@@ -3,7 +3,7 @@
 import threading
 import unicodedata
 from collections import defaultdict
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain, count
 from typing import NamedTuple
@@ -20,6 +20,7 @@ from lateshard.indexing.sparse.weights import merge_repeats
 
 LANGUAGES = tuple(sorted([*Stemmer.algorithms(), "japanese", "none"]))
 LONGEST_WORD = 64  # Anything longer is neither stemmed nor remembered.
+REMEMBERED = 1 << 17
 
 # Scripts that do not put spaces round each word, with the marks that lengthen or repeat a character.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー〆"
@@ -62,6 +63,21 @@ class _Piece(NamedTuple):
     """Those that count in a query and towards a chunk's length."""
 
 
+class _Memory(dict[str, _Piece]):
+    """Pieces that were analysed before, up to a limit. A hit costs one dictionary look-up."""
+
+    def __init__(self, analyse: Callable[[str], _Piece]) -> None:
+        self._analyse = analyse
+
+    def __missing__(self, text: str) -> _Piece:
+        piece = self._analyse(text)
+        if len(self) >= REMEMBERED:
+            self.clear()
+        if len(text) <= LONGEST_WORD:
+            self[text] = piece
+        return piece
+
+
 class Analyzer:
     """Cuts text into terms. Safe to share between threads."""
 
@@ -72,7 +88,7 @@ class Analyzer:
         self._algorithm = "english" if language == "japanese" else language
         self._stop_words = ENGLISH if self._algorithm in ("english", "porter") else frozenset()
         self._stemmers = threading.local()
-        self._remembered = lru_cache(1 << 16)(self._analyse)
+        self._pieces = _Memory(self._analyse)
 
     def count(self, texts: Sequence[str]) -> Ragged:
         """A row for each text: `terms`, their frequencies as `weights`, and its length as `lengths`."""
@@ -81,7 +97,7 @@ class Analyzer:
         text_offsets = offsets_of([len(text) for text in numbered])
         occurrences = np.fromiter(chain.from_iterable(numbered), np.int64)
 
-        pieces = [self._piece(piece) for piece in numbers]
+        pieces = [self._pieces[piece] for piece in numbers]
         hashes = np.fromiter(chain.from_iterable(piece.terms for piece in pieces), np.uint64)
         distinct = Ragged(offsets_of([len(piece.terms) for piece in pieces]), {"terms": hashes})
         found = distinct.take(occurrences)
@@ -95,7 +111,7 @@ class Analyzer:
 
     def query_terms(self, query: str) -> list[int]:
         """A query's terms, repeats included. Stop words count only when it has nothing else."""
-        pieces = [self._piece(piece) for piece in query.split()]
+        pieces = [self._pieces[piece] for piece in query.split()]
         telling = [term for piece in pieces for term in piece.telling]
         return telling or [term for piece in pieces for term in piece.terms]
 
@@ -118,9 +134,6 @@ class Analyzer:
     def required(self, term: str) -> list[int]:
         """Terms that every text which `holds` this one has."""
         return sorted({term_hash(name) for name, *_ in self._terms(fold(term), identifiers=False)})
-
-    def _piece(self, piece: str) -> _Piece:
-        return self._remembered(piece) if len(piece) <= LONGEST_WORD else self._analyse(piece)
 
     def _analyse(self, piece: str) -> _Piece:
         terms = [(term_hash(name), telling) for name, _, _, telling in self._terms(fold(piece))]

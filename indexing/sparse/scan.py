@@ -8,53 +8,19 @@ from typing import Any
 
 import numpy as np
 
-from lateshard.indexing.native import kernel, pointer, prefetch
+from lateshard.indexing.native import kernel, pointer
 from lateshard.indexing.search.topk import drain, new_heap, offer
 from lateshard.indexing.sparse import table as t
-from lateshard.indexing.sparse.lanes import finish_tile, lowest_bit, nonzero, reaching
-from lateshard.indexing.sparse.postings import COMMON, GROUP, TILE
+from lateshard.indexing.sparse.bounds import add_columns, add_lists, set_aside, survey
+from lateshard.indexing.sparse.lanes import lowest_bit, nonzero, reaching
+from lateshard.indexing.sparse.postings import GROUP, TILE
 from lateshard.indexing.sparse.rescore import fetch_row, link, new_links, score_row, unlink
 
 FULL = 0xFFFF
 ROUNDING = 16  # The most that rounding up adds to a sum for each term.
 MOST_BOUNDED_TERMS = 2048
 POSTINGS_PER_ROW = 256  # Scoring one row takes about as long as adding this many bounds.
-POSTINGS_PER_LIST = 32  # And so does starting on a term.
 MARGIN = 1 + 1e-5  # Covers the rounding of float32 peaks and scores.
-
-
-@kernel
-def _survey(window: Any, slots: np.ndarray, weights: np.ndarray, gains: np.ndarray, costs: np.ndarray) -> Any:
-    """Note the most that each term can add to a score, and its cost in postings. Gives the sums of both."""
-    highest, work = 0.0, 0.0
-    for at in range(len(slots)):
-        gains[at], costs[at] = 0.0, 0.0
-        if slots[at] >= 0:
-            start, count, peak = t.list_of(window, slots[at])
-            gains[at], costs[at] = weights[at] * peak, count if start >= 0 else window[t.SIZE] // COMMON
-            costs[at] += POSTINGS_PER_LIST
-            highest, work = highest + gains[at], work + costs[at]
-    return highest, work + window[t.SIZE] // 16
-
-
-@kernel
-def _set_aside(gains: np.ndarray, costs: np.ndarray, budget: float, rate: float) -> float:
-    """Zero the gains of the terms that add least for their cost, up to a budget. Gives what they add up to.
-
-    A short search for the cut-off, from a first guess at a gain per posting, is quicker than a sort.
-    """
-    affordable, factor = 0.0, 16.0
-    for _ in range(6):
-        total = 0.0
-        for at in range(len(gains)):
-            total += gains[at] * (gains[at] <= rate * costs[at])
-        affordable, rate = (rate, rate * factor) if total <= budget else (affordable, rate / factor)
-        factor = np.sqrt(factor)
-    total = 0.0
-    for at in range(len(gains)):
-        aside = gains[at] * (gains[at] <= affordable * costs[at])
-        total, gains[at] = total + aside, gains[at] - aside
-    return total
 
 
 @kernel
@@ -75,56 +41,6 @@ def _list_allowed(allowed: int, size: int, most: int, found: np.ndarray) -> int:
             found[count] = chunk
             count += 1
     return count
-
-
-@kernel
-def _add_lists(
-    window: Any, slots: np.ndarray, gains: np.ndarray, scale: float, sums: int, columns: np.ndarray
-) -> int:
-    """Add the rare terms' bounds to the sums. List the common terms in `columns`, and count them."""
-    for at in range(len(slots)):
-        if gains[at] > 0:
-            start = t.list_of(window, slots[at])[0]
-            first = window[t.CHUNKS] + 2 * start if start >= 0 else t.column_address(window, start)
-            prefetch(first)
-            prefetch(first + 64)
-            prefetch(window[t.BOUNDS] + start if start >= 0 else first + 128)
-    totals = pointer(sums, np.uint16)
-    for chunk in range((window[t.SIZE] + TILE - 1) // TILE * TILE):
-        totals[chunk] = 0
-    column_count = 0
-    for at in range(len(slots)):
-        if gains[at] == 0:
-            continue
-        start, count, _ = t.list_of(window, slots[at])
-        if start < 0:
-            columns[2 * column_count] = t.column_address(window, start)
-            columns[2 * column_count + 1] = np.int64(gains[at] * scale / 15) + 1
-            column_count += 1
-            continue
-        factor = np.int64(gains[at] * scale * (256 / 255)) + 1
-        chunks = pointer(window[t.CHUNKS] + 2 * start, np.uint16)
-        bounds = pointer(window[t.BOUNDS] + start, np.uint8)
-        for entry in range(count):
-            totals[chunks[entry]] += (bounds[entry] * factor >> 8) + 1
-    return column_count
-
-
-@kernel
-def _add_columns(
-    size: int, sums: int, columns: np.ndarray, count: int, allowed: int, flags: np.ndarray, peaks: np.ndarray
-) -> None:
-    """Add the common terms' bounds, zero the chunks that are not allowed, and note each tile's greatest."""
-    spare = np.int64(flags.ctypes.data)
-    for lane in range(TILE):
-        flags[lane] = 1
-    for first in range(0, size, TILE):
-        wanted = allowed + first if allowed else spare
-        if first + TILE > size:  # The last tile reaches past the mask.
-            for lane in range(TILE):
-                flags[lane] = first + lane < size and pointer(wanted, np.uint8)[lane] != 0
-            wanted = spare
-        peaks[first // TILE] = finish_tile(sums + 2 * first, columns, count, first // 2, wanted)
 
 
 @kernel
@@ -164,8 +80,8 @@ def _nth_greatest(values: Any, places: Any, size: int, nth: int, histogram: np.n
 
 
 @kernel
-def _cut(score: float, aside: float, scale: float) -> int:
-    """The least sum of a chunk that could have this score."""
+def _cut(score: float, aside: float, scale: float) -> Any:
+    """The least sum of a chunk that could have this score, if the terms set aside gave it their all."""
     return np.int64(min(max((score / MARGIN - aside) * scale, 1.0), FULL + 1.0))
 
 
@@ -183,19 +99,21 @@ def best_chunks(
     for tile in range(len(tiles)):
         tiles[tile] = tile
     slots, columns = np.empty(len(terms), np.int64), np.empty(2 * len(terms), np.int64)
-    gains, costs, share = np.empty(len(terms)), np.empty(len(terms)), 0.2
+    gains, costs = np.empty(len(terms)), np.empty(len(terms))
     links, flags, histogram = new_links(len(terms)), np.empty(TILE, np.uint8), np.empty(256, np.int32)
+    share = 0.2  # Of the score to beat, what the terms set aside may add up to.
 
     for number in range(len(table)):
         window, sums = t.window_at(table, number), np.int64(totals.ctypes.data)
         size, allowed = window[t.SIZE], mask + window[t.FIRST] if mask else 0
         t.find_slots(window, terms, slots)
-        highest, work = _survey(window, slots, weights, gains, costs)
+        highest, work = survey(window, slots, weights, gains, costs)
         # BM25's bounds assume the window's own average length. A greater one raises a weight by at most this.
         stretch = max(1.0, average_length * window[t.FILLED] / max(window[t.TOTAL_LENGTH], 1))
         if highest == 0 or highest * stretch * MARGIN < scores[0]:
             continue
 
+        # A few allowed chunks are quicker to score than to bound.
         listed = -1
         if len(terms) > MOST_BOUNDED_TERMS:
             listed = _list_allowed(allowed, size, size, found)
@@ -204,10 +122,10 @@ def best_chunks(
         bounded, scale, aside, leading, scored = listed < 0, 1.0, 0.0, 0, 0
         if bounded:
             if scores[0] > 0:
-                aside = stretch * _set_aside(gains, costs, share * scores[0] / stretch, highest / work)
+                aside = stretch * set_aside(gains, costs, share * scores[0] / stretch, highest / work)
             scale = (FULL - ROUNDING * len(terms)) / highest
-            column_count = _add_lists(window, slots, gains, scale, sums, columns)
-            _add_columns(size, sums, columns, column_count, allowed, flags, peaks)
+            column_count = add_lists(window, slots, gains, scale, sums, columns)
+            add_columns(size, sums, columns, column_count, allowed, flags, peaks)
             scale /= stretch
             leading = _cut(scores[0], aside, scale)
             if scores[0] < 0:
@@ -238,5 +156,5 @@ def best_chunks(
         unlink(slots, links)
         # Setting more aside shortens the scan but leaves more rows to score. Keep the two in balance.
         if aside > 0:
-            share = min(share + 0.08, 0.9) if scored * POSTINGS_PER_ROW < work / 8 else share * 0.8
+            share = min(share + 0.08, 0.9) if scored * POSTINGS_PER_ROW < work / 24 else share * 0.8
     return drain(best, scores)

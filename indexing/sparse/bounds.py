@@ -1,0 +1,96 @@
+"""Adds up a window's stored bounds, giving each chunk a 16-bit sum that its scaled score cannot exceed."""
+
+from typing import Any
+
+import numpy as np
+
+from lateshard.indexing.native import kernel, pointer, prefetch
+from lateshard.indexing.sparse import table as t
+from lateshard.indexing.sparse.lanes import finish_tile
+from lateshard.indexing.sparse.postings import COMMON, TILE
+
+POSTINGS_PER_LIST = 32  # Starting on a term takes about as long as adding this many bounds.
+
+
+@kernel
+def survey(window: Any, slots: np.ndarray, weights: np.ndarray, gains: np.ndarray, costs: np.ndarray) -> Any:
+    """Note the most that each term can add to a score, and its cost in postings. Gives the sums of both."""
+    highest, work = 0.0, 0.0
+    for at in range(len(slots)):
+        gains[at], costs[at] = 0.0, 0.0
+        if slots[at] >= 0:
+            start, count, peak = t.list_of(window, slots[at])
+            gains[at], costs[at] = weights[at] * peak, count if start >= 0 else window[t.SIZE] // COMMON
+            costs[at] += POSTINGS_PER_LIST
+            highest, work = highest + gains[at], work + costs[at]
+    return highest, work + window[t.SIZE] // 16
+
+
+@kernel
+def set_aside(gains: np.ndarray, costs: np.ndarray, budget: float, rate: float) -> float:
+    """Zero the gains of the terms that add least for their cost, up to a budget. Gives what they add up to.
+
+    A short search for the cut-off, from a first guess at a gain per posting, is quicker than a sort.
+    """
+    affordable, factor = 0.0, 16.0
+    for _ in range(6):
+        total = 0.0
+        for at in range(len(gains)):
+            total += gains[at] * (gains[at] <= rate * costs[at])
+        affordable, rate = (rate, rate * factor) if total <= budget else (affordable, rate / factor)
+        factor = np.sqrt(factor)
+    total = 0.0
+    for at in range(len(gains)):
+        aside = gains[at] * (gains[at] <= affordable * costs[at])
+        total, gains[at] = total + aside, gains[at] - aside
+    return total
+
+
+@kernel
+def add_lists(
+    window: Any, slots: np.ndarray, gains: np.ndarray, scale: float, sums: int, columns: np.ndarray
+) -> int:
+    """Add the rare terms' bounds to the sums. List the common terms in `columns`, and count them."""
+    for at in range(len(slots)):
+        if gains[at] > 0:
+            start = t.list_of(window, slots[at])[0]
+            first = window[t.CHUNKS] + 2 * start if start >= 0 else t.column_address(window, start)
+            prefetch(first)
+            prefetch(first + 64)
+            prefetch(window[t.BOUNDS] + start if start >= 0 else first + 128)
+    totals = pointer(sums, np.uint16)
+    for chunk in range((window[t.SIZE] + TILE - 1) // TILE * TILE):
+        totals[chunk] = 0
+    column_count = 0
+    for at in range(len(slots)):
+        if gains[at] == 0:
+            continue
+        start, count, _ = t.list_of(window, slots[at])
+        if start < 0:
+            columns[2 * column_count] = t.column_address(window, start)
+            columns[2 * column_count + 1] = np.int64(gains[at] * scale / 15) + 1
+            column_count += 1
+            continue
+        factor = np.int64(gains[at] * scale * (256 / 255)) + 1
+        chunks = pointer(window[t.CHUNKS] + 2 * start, np.uint16)
+        bounds = pointer(window[t.BOUNDS] + start, np.uint8)
+        for entry in range(count):
+            totals[chunks[entry]] += (bounds[entry] * factor >> 8) + 1
+    return column_count
+
+
+@kernel
+def add_columns(
+    size: int, sums: int, columns: np.ndarray, count: int, allowed: int, flags: np.ndarray, peaks: np.ndarray
+) -> None:
+    """Add the common terms' bounds, zero the chunks that are not allowed, and note each tile's greatest."""
+    spare = np.int64(flags.ctypes.data)
+    for lane in range(TILE):
+        flags[lane] = 1
+    for first in range(0, size, TILE):
+        wanted = allowed + first if allowed else spare
+        if first + TILE > size:  # The last tile reaches past the mask.
+            for lane in range(TILE):
+                flags[lane] = first + lane < size and pointer(wanted, np.uint8)[lane] != 0
+            wanted = spare
+        peaks[first // TILE] = finish_tile(sums + 2 * first, columns, count, first // 2, wanted)
