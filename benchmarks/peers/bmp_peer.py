@@ -10,7 +10,7 @@ from scipy import sparse
 
 from benchmarks.common import time_queries
 
-BLOCK_SIZES = (8, 16, 32)
+BLOCK_SIZES = (8, 16)
 ALPHAS = (1.0, 0.9)
 
 
