@@ -4,6 +4,7 @@ A kernel takes a table of addresses with a row for each shard, so the cost of ca
 the number of shards. Whoever builds a table must keep its arrays alive.
 """
 
+import contextlib
 from collections.abc import Callable, Sequence
 from typing import Any
 
@@ -17,10 +18,9 @@ from numba.extending import intrinsic
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the machine code on disk."""
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
-    try:
+    # Where neither the install nor the user's cache folder can be written, each process compiles.
+    with contextlib.suppress(RuntimeError):
         compiled.enable_caching()
-    except RuntimeError:
-        pass  # Neither the install nor the user's cache folder can be written: compile in each process.
     return compiled
 
 
@@ -58,3 +58,9 @@ def prefetch(_typing: Any, address: Any) -> Any:
         builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), word(0), word(3), word(1)])
 
     return types.void(types.int64), generate
+
+
+@intrinsic
+def keep(_typing: Any, array: Any) -> Any:
+    """Keep an array alive up to this point. numba frees one after its last use, blind to its address."""
+    return types.void(array), lambda *_: None

@@ -1,0 +1,62 @@
+"""Compressed token vectors, as rows for writing and as a shard's arrays for searching.
+
+Codes are a `Ragged` with a row for each chunk, and these columns for each vector:
+
+    centroids  its centroid's number in the codebook
+    scales     what its residual's levels are multiplied by: a bfloat16, held as uint16
+    residuals  uint8 [width * bits / 8]. Each 32 dimensions fill 4 * bits bytes: the level of dimension j is
+               in byte j % (4 * bits), from bit bits * (j // (4 * bits))
+"""
+
+import numpy as np
+
+from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.fixed_point import BLOCK, residual_gain, residual_levels
+from lateshard.indexing.ragged import Ragged
+
+COLUMNS = ("centroids", "scales", "residuals")
+
+
+def _narrowest(numbers: np.ndarray) -> np.ndarray:
+    return numbers.astype(np.uint16 if numbers.max(initial=0) < 1 << 16 else np.uint32)
+
+
+def to_arrays(codes: Ragged) -> dict[str, np.ndarray]:
+    """Add inverted lists: for each centroid that the shard uses, the chunks that hold it."""
+    chunks = np.repeat(np.arange(len(codes)), codes.lengths)
+    pairs = np.sort(codes["centroids"].astype(np.int64) << 32 | chunks)
+    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
+    starts = np.flatnonzero(np.diff(pairs >> 32, prepend=-1))
+    return {
+        **codes.columns,
+        "offsets": codes.offsets,
+        "centroids": _narrowest(codes["centroids"]),
+        "list_centroids": _narrowest(pairs[starts] >> 32),
+        "list_offsets": np.append(starts, len(pairs)).astype(np.uint32),
+        "list_chunks": _narrowest(pairs & 0xFFFFFFFF),
+    }
+
+
+def from_arrays(arrays: dict[str, np.ndarray]) -> Ragged:
+    return Ragged(arrays["offsets"], {name: arrays[name] for name in COLUMNS})
+
+
+def _scales(codes: Ragged) -> np.ndarray:
+    return (codes["scales"].astype(np.uint32) << 16).view(np.float32)
+
+
+def errors(codes: Ragged, bits: int) -> np.ndarray:
+    """About each vector's squared distance from its centroid."""
+    width = codes["residuals"].shape[1] * 8 // bits
+    return np.square(_scales(codes), dtype=np.float64) * residual_gain(width) ** 2 * width
+
+
+def decompress(codes: Ragged, codebook: Codebook) -> np.ndarray:
+    """float32 [vectors, dimensions], in the model's own basis."""
+    count, size = codes["residuals"].shape
+    bits = size * 8 // codebook.width
+    blocks = codes["residuals"].reshape(count, codebook.width // BLOCK, 1, BLOCK * bits // 8)
+    levels = (blocks >> np.arange(0, 8, bits, dtype=np.uint8)[:, None]) & ((1 << bits) - 1)
+    values = residual_levels(bits, codebook.width)[levels.reshape(count, codebook.width)]
+    stored = codebook.vectors(codes["centroids"]) + values * _scales(codes)[:, None]
+    return stored @ codebook.query_basis.T + codebook.mean

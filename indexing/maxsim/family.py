@@ -1,0 +1,91 @@
+"""The shards that share a codebook, and so share each query's work on centroids."""
+
+from typing import NamedTuple
+
+import numpy as np
+
+from lateshard.indexing.maxsim import layout
+from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_gain, residual_levels
+from lateshard.indexing.maxsim.rescoring import rescore, score_chunks
+from lateshard.indexing.maxsim.routing import probe, rank_roughly
+from lateshard.indexing.maxsim.table import Query, Table, new_table
+from lateshard.indexing.native import address_table
+from lateshard.indexing.search.scorer import Scored, best_first
+
+
+class Effort(NamedTuple):
+    """How hard a search looks at first. None of these is a score, so they hold for any model."""
+
+    parent_depth: int = 12
+    """Parents opened for each query vector."""
+    depth: int = 24
+    """Inverted lists read for each query vector."""
+    candidates: int = 160
+    reach: float = 2.0
+    """See `rescoring.score_chunk`."""
+    caution: float = 2.5
+    """See `rescoring.rescore`."""
+
+
+EFFORT = Effort()
+_WIDENINGS = (1, 8, 64)
+_FEW_VECTORS = 4096
+"""Rescoring this many costs less than choosing among them."""
+_SCANNED_VECTORS = 30_000
+"""Rough scores for this many cost less than reading inverted lists."""
+
+
+class Family:
+    def __init__(
+        self, codebook: Codebook, shards: list[tuple[int, dict[str, np.ndarray]]], chunks: int
+    ) -> None:
+        """`shards` has each one's first chunk number and arrays; `chunks` counts the whole snapshot's."""
+        self.codebook = codebook
+        self.arrays = shards
+        self.shards = layout.shard_table(shards)
+        self.gain = residual_gain(codebook.width)
+        bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
+        self._levels = np.resize(residual_levels(bits, codebook.width) + ROW_ZERO, 32).astype(np.uint8)
+        row: list = [codebook.width, codebook.centroids, codebook.scales, len(codebook.parents)]
+        row += [codebook.parents, codebook.parent_scales, bits, self._levels]
+        self.book = address_table([row], len(row))[0]
+
+        self.holds = np.zeros(chunks, bool)
+        for first, arrays in shards:
+            self.holds[first : first + len(arrays["offsets"]) - 1] = np.diff(arrays["offsets"]) > 0
+        self._chunks = int(np.count_nonzero(self.holds))
+        self._mean_length = sum(int(arrays["offsets"][-1]) for _, arrays in shards) / self._chunks
+
+    def score(self, query: Query, chunks: np.ndarray, exact: bool) -> np.ndarray:
+        table = new_table(self.codebook, query)
+        return score_chunks(self.book, self.shards, query, table, chunks, np.inf if exact else EFFORT.reach)
+
+    def top(self, query: Query, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
+        allowed = self.holds if allowed is None else allowed & self.holds
+        population = self._chunks if allowed is self.holds else int(np.count_nonzero(allowed))
+        if exact or population <= 2 * count or population * self._mean_length <= _FEW_VECTORS:
+            chunks = np.flatnonzero(allowed)
+            return best_first(chunks, self.score(query, chunks, exact), count)
+
+        # Where centroids say little about scores, rescoring runs out of candidates before it is sure.
+        for widening in _WIDENINGS:
+            wanted = min(max(EFFORT.candidates, 5 * count) * widening, population)
+            table = new_table(self.codebook, query)
+            candidates = self._candidates(query, table, allowed, population, wanted)
+            ranked = rank_roughly(self.book, self.shards, query, table, candidates, wanted)
+            settings = count, EFFORT.reach, EFFORT.caution
+            chunks, scores, sure = rescore(self.book, self.shards, query, table, *ranked, *settings)
+            if sure or wanted == population:
+                break
+        return chunks, scores
+
+    def _candidates(
+        self, query: Query, table: Table, allowed: np.ndarray, population: int, wanted: int
+    ) -> np.ndarray:
+        # More candidates, or a filter that leaves few chunks, put the best ones further down every list.
+        deeper = self._chunks / population * (wanted / EFFORT.candidates) ** 0.5
+        if wanted == population or population * self._mean_length <= _SCANNED_VECTORS * max(deeper, 1):
+            return np.flatnonzero(allowed)
+        depths = int(EFFORT.parent_depth * deeper), int(EFFORT.depth * deeper)
+        return probe(self.book, self.shards, query, table, allowed, *depths, wanted)

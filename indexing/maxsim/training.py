@@ -1,0 +1,172 @@
+"""Training a codebook in steps that workers can share: measure, plan, train parts, assemble."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+import torch
+
+from lateshard.indexing.maxsim.clustering import best_device, kmeans, kmeans_by_group, nearest
+from lateshard.indexing.maxsim.codebook import MAX_CENTROIDS, NO_TOKEN, Codebook
+from lateshard.indexing.maxsim.fixed_point import from_rows, padded, to_rows
+
+DENSITY = 1 / 3
+"""A token seen n times gets about DENSITY * sqrt(n) centroids."""
+_UNTOKENED_DENSITY = 16
+_CHILDREN = 16
+_MAX_PARENTS = 4096
+
+
+@dataclass(frozen=True)
+class Moments:
+    """What planning needs to know of some vectors, in a size that does not grow with them."""
+
+    count: int
+    mean: np.ndarray
+    second: np.ndarray
+    tokens: np.ndarray
+    token_counts: np.ndarray
+
+
+@dataclass(frozen=True)
+class Plan:
+    mean: np.ndarray
+    basis: np.ndarray
+    query_basis: np.ndarray
+    tokens: np.ndarray
+    """Ascending. Other token ids count as NO_TOKEN."""
+    sizes: np.ndarray
+    untokened_size: int
+
+
+@dataclass(frozen=True)
+class Part:
+    centroids: np.ndarray
+    tokens: np.ndarray
+
+
+def measure(vectors: np.ndarray, token_ids: np.ndarray) -> Moments:
+    some = vectors[:: len(vectors) // 16384 + 1].astype(np.float64)
+    tokens, counts = np.unique(token_ids, return_counts=True)
+    return Moments(len(vectors), some.mean(0), some.T @ some / len(some), tokens, counts)
+
+
+def _bases(mean: np.ndarray, second: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A fixed rotation, which makes components near Gaussian, after a stretch along the mean.
+
+    Where vectors crowd round their mean, queries are long in that direction and centred vectors are short.
+    Shrinking one side and stretching the other keeps every product, and spends the bits where they count.
+    """
+    dimensions, length = len(mean), max(float(np.linalg.norm(mean)), 1e-30)
+    direction = mean / length
+    deviation = max(direction @ second @ direction - length**2, 0.0) ** 0.5
+    shrink = float(np.clip((deviation / length) ** 0.5, 0.1, 1.0))
+    width = padded(dimensions)
+    rotation = np.linalg.qr(np.random.default_rng(0).standard_normal((width, width)))[0][:dimensions]
+    along = np.outer(direction, direction @ rotation)
+    basis, query_basis = rotation + (1 / shrink - 1) * along, rotation + (shrink - 1) * along
+    return basis.astype(np.float32), query_basis.astype(np.float32)
+
+
+def _allot(
+    tokens: np.ndarray, counts: np.ndarray, growth: float, room: int
+) -> tuple[np.ndarray, np.ndarray, int]:
+    """Share at most `room` centroids: which tokens get their own, how many each, and how many the rest."""
+    named = np.flatnonzero(tokens != NO_TOKEN)
+    kept = np.sort(named[np.argsort(-counts[named], kind="stable")[: room // 2]])
+    rest = int(counts.sum() - counts[kept].sum())
+    wanted = np.append(DENSITY * np.sqrt(growth * counts[kept]), _UNTOKENED_DENSITY * (growth * rest) ** 0.5)
+    wanted = np.minimum(wanted, np.append(counts[kept], rest) / 4)
+    sizes = np.maximum(np.rint(wanted), 1)
+    if sizes.sum() > room:
+        sizes = 1 + np.floor(wanted * (room - len(wanted)) / wanted.sum())
+    return tokens[kept], sizes[:-1].astype(np.int64), int(sizes[-1])
+
+
+def plan(sample: Sequence[Moments], growth: float = 1.0) -> Plan:
+    """`growth` is how many times larger the corpus is than the sample."""
+    weights = [moments.count for moments in sample]
+    mean = np.average([moments.mean for moments in sample], axis=0, weights=weights)
+    second = np.average([moments.second for moments in sample], axis=0, weights=weights)
+    tokens, where = np.unique(np.concatenate([moments.tokens for moments in sample]), return_inverse=True)
+    counts = np.bincount(where, np.concatenate([moments.token_counts for moments in sample]))
+    return Plan(
+        mean.astype(np.float32), *_bases(mean, second), *_allot(tokens, counts, growth, MAX_CENTROIDS)
+    )
+
+
+def part_of(plan: Plan, token_ids: np.ndarray, parts: int) -> np.ndarray:
+    """Which of `parts` training jobs each vector belongs to."""
+    return np.where(np.isin(token_ids, plan.tokens), token_ids % parts, 0)
+
+
+def train_part(plan: Plan, vectors: np.ndarray, token_ids: np.ndarray) -> Part:
+    """Centroids for some tokens, given all the sample's vectors of those tokens."""
+    device = best_device()
+    centred = torch.tensor(vectors, dtype=torch.float32, device=device)
+    centred -= torch.tensor(plan.mean, device=device)
+    stored = centred @ torch.tensor(plan.basis, device=device)
+    del centred
+
+    groups, tokens, sizes = np.searchsorted(plan.tokens, token_ids), plan.tokens, plan.sizes
+    untokened = ~np.isin(token_ids, plan.tokens)
+    if untokened.any():
+        # Coarse clusters stand in for the missing token ids.
+        rest = stored[torch.from_numpy(untokened)]
+        coarse = nearest(rest, kmeans(rest, _parent_count(plan.untokened_size)))[:, 0].cpu().numpy()
+        counts = np.bincount(coarse)
+        groups[untokened] = len(tokens) + coarse
+        tokens = np.append(tokens, np.full(len(counts), NO_TOKEN))
+        sizes = np.append(sizes, 1 + counts * (plan.untokened_size - len(counts)) // len(coarse))
+    centroids, centroid_groups = kmeans_by_group(stored, groups, sizes)
+    return Part(centroids.cpu().numpy(), tokens[centroid_groups])
+
+
+def _parent_count(centroids: int) -> int:
+    return min(-(-centroids // _CHILDREN), _MAX_PARENTS)
+
+
+def _train_parents(centroids: np.ndarray) -> dict[str, np.ndarray]:
+    children = torch.from_numpy(centroids)
+    parents = kmeans(children, _parent_count(len(children)))
+    used, parent_of = nearest(children, parents)[:, 0].unique(return_inverse=True)
+    rows, scales = to_rows(parents[used].numpy())
+    return {"parents": rows, "parent_scales": scales, "parent_of": parent_of.numpy().astype(np.uint16)}
+
+
+def assemble(plan: Plan, parts: Sequence[Part]) -> Codebook:
+    centroids = np.concatenate([part.centroids for part in parts])
+    tokens = np.concatenate([part.tokens for part in parts]).astype(np.int64)
+    family = _train_parents(centroids)
+    order = np.argsort(family["parent_of"], kind="stable")  # A search reads a parent's children together.
+    family["parent_of"] = family["parent_of"][order]
+    return Codebook(
+        plan.mean, plan.basis, plan.query_basis, *to_rows(centroids[order]), tokens[order], **family
+    )
+
+
+def train(vectors: np.ndarray, token_ids: np.ndarray, growth: float = 1.0) -> Codebook:
+    """All the steps, here."""
+    planned = plan([measure(vectors, token_ids)], growth)
+    return assemble(planned, [train_part(planned, vectors, token_ids)])
+
+
+def extend(codebook: Codebook, vectors: np.ndarray, token_ids: np.ndarray, room: int) -> Codebook:
+    """Append at most `room` (2 or more) centroids for these vectors. The old ones keep their numbers."""
+    allotment = _allot(*np.unique(token_ids, return_counts=True), 1.0, room)
+    part = train_part(
+        Plan(codebook.mean, codebook.basis, codebook.query_basis, *allotment), vectors, token_ids
+    )
+    rows, scales = to_rows(part.centroids)
+    parents = torch.from_numpy(from_rows(codebook.parents, codebook.parent_scales))
+    parent_of = nearest(torch.from_numpy(part.centroids), parents)[:, 0].numpy().astype(np.uint16)
+    extended = replace(
+        codebook,
+        centroids=np.concatenate([codebook.centroids, rows]),
+        scales=np.concatenate([codebook.scales, scales]),
+        tokens=np.concatenate([codebook.tokens, part.tokens]),
+        parent_of=np.concatenate([codebook.parent_of, parent_of]),
+    )
+    if _parent_count(len(extended)) > 1.5 * len(parents):
+        return replace(extended, **_train_parents(extended.vectors(slice(None))))
+    return extended
