@@ -31,11 +31,13 @@ class Worker:
         self._models: Models | None = None
 
     def models(self, settings: IndexSettings) -> Models:
-        from lateshard.indexing.encoders.models import Models
+        models = self._models
+        if models is None or (models.settings is not settings and models.settings != settings):
+            from lateshard.indexing.encoders.models import Models
 
-        if self._models is None or self._models.settings != settings:
-            self._models = Models(settings, threads=self._threads, trust_remote_code=self._trust_remote_code)
-        return self._models
+            models = Models(settings, threads=self._threads, trust_remote_code=self._trust_remote_code)
+            self._models = models
+        return models
 
 
 class Runner(Protocol):

@@ -1,8 +1,9 @@
 """What an index is built with, and what a user may ask of a build."""
 
+import os
 from typing import Any, Literal
 
-from pydantic import Field
+from pydantic import Field, field_validator
 
 from lateshard.indexing.values import Value
 
@@ -46,6 +47,11 @@ class IndexSettings(Value):
     """The weight of one SPLADE quantisation level; None until the index has sparse vectors."""
     source: SourceOptions = SourceOptions()
 
+    def encodes_like(self, other: "IndexSettings") -> bool:
+        """Whether shards written under one of the two may join an index that has the other."""
+        steps = {self.sparse_step, other.sparse_step} - {None}
+        return len(steps) <= 1 and self.but(source=other.source, sparse_step=other.sparse_step) == other
+
 
 class BuildOptions(Value):
     """Changes to an index's settings. None keeps the index's own value, or else the default."""
@@ -65,3 +71,8 @@ class BuildOptions(Value):
     skip_bad_rows: bool = False
     trust_remote_code: bool = False
     """Applies to this run alone: it is never stored, so an index cannot turn it on."""
+
+    @field_validator("model", "splade_model", mode="before")
+    @classmethod
+    def _path_as_text(cls, name: Any) -> Any:
+        return os.fspath(name) if isinstance(name, os.PathLike) else name

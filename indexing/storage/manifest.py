@@ -22,9 +22,9 @@ class CodebookRef(Value):
     file: FileRef
     centroids: int
     trained_on: int
-    """How many vectors it was trained on."""
+    """How many vectors it was sized for."""
     distortion: float
-    """Their mean squared distance to their centroids: what later vectors are measured against."""
+    """The mean squared distance from a centroid that it expects: what later vectors are measured against."""
 
 
 class ShardRef(Value):
@@ -38,6 +38,8 @@ class ShardRef(Value):
     vectors: int = 0
     codebook: str | None = None
     distortion: float = 0.0
+    built: bool = False
+    """Whether a full build wrote it. Those are cut for workers and partitions, so only `compact` merges them."""
     deleted: FileRef | None = None
     """A bitmap over the documents."""
     deleted_documents: int = 0

@@ -45,6 +45,10 @@ class Write:
     def key(self, name: str) -> str:
         return f"{self.folder}/{name}"
 
+    def unique_key(self, kind: str, folder: str = "") -> str:
+        """A key that no retry or second worker can write to as well."""
+        return self.key(f"{folder}/{uuid.uuid4().hex[:12]}.{kind}".lstrip("/"))
+
     def touch(self) -> None:
         """Tells GC that this write is alive. Writing any file does the same."""
         self.store.write(self.key(HEARTBEAT), b"")

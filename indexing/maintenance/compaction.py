@@ -1,0 +1,140 @@
+"""Merging small shards and dropping deleted rows. Codes and postings are copied, so no score changes."""
+
+import logging
+import math
+from collections.abc import Callable, Sequence
+
+import numpy as np
+
+from lateshard.indexing.errors import ConflictError, LateshardError
+from lateshard.indexing.runner import InProcess, Runner, Worker
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.rows import Rows
+from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS, write_shard
+from lateshard.indexing.storage.commit import begin, commit
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.manifest import Manifest, ShardRef
+from lateshard.indexing.storage.writes import Write
+from lateshard.indexing.values import Value
+from lateshard.indexing.writing import changes
+
+logger = logging.getLogger("lateshard.maintenance")
+
+FAN_IN = 8
+"""Unasked, this many shards of about one size are merged, so each row is copied a few times in all."""
+Group = tuple[ShardRef, ...]
+
+
+class CompactionReport(Value):
+    version: int
+    shards_before: int
+    shards_after: int
+    rows_dropped: int
+
+
+def _fullness(shard: ShardRef) -> float:
+    vectors, chunks = shard.vectors - shard.deleted_vectors, shard.chunks - shard.deleted_chunks
+    return max(vectors / SHARD_VECTORS, chunks / SHARD_CHUNKS)
+
+
+def _pack(shards: Sequence[ShardRef]) -> list[Group]:
+    """Runs of neighbours that each fill a shard at most."""
+    groups: list[list[ShardRef]] = []
+    filled = math.inf
+    for shard in shards:
+        if filled + _fullness(shard) > 1:
+            groups.append([])
+            filled = 0
+        groups[-1].append(shard)
+        filled += _fullness(shard)
+    return [tuple(group) for group in groups if len(group) > 1 or group[0].deleted]
+
+
+def plan_all(manifest: Manifest) -> list[Group]:
+    families: dict[str | None, list[ShardRef]] = {}
+    for shard in manifest.shards:
+        if shard.deleted or _fullness(shard) < 0.5:
+            families.setdefault(shard.codebook, []).append(shard)
+    return [group for family in families.values() for group in _pack(family)]
+
+
+def plan_due(manifest: Manifest) -> list[Group]:
+    """What a run of small writes calls for: full tiers of small shards, and shards that are mostly deleted."""
+    groups: list[Group] = []
+    tiers: dict[tuple[str | None, int], list[ShardRef]] = {}
+    for shard in manifest.shards:
+        if shard.deleted_chunks > max(shard.chunks / 2, 64):
+            groups.append((shard,))
+        elif not shard.built and _fullness(shard) < 1 / FAN_IN:
+            tier = int(math.log(max(shard.chunks - shard.deleted_chunks, FAN_IN), FAN_IN) + 1e-9)
+            tiers.setdefault((shard.codebook, tier), []).append(shard)
+    return groups + [group for tier in tiers.values() if len(tier) >= FAN_IN for group in _pack(tier)]
+
+
+def _merge(_worker: Worker, item: tuple[Write, Manifest]) -> ShardRef:
+    write, manifest = item
+    catalog = Catalog(write.store, manifest)
+    parts = [
+        shard.rows(np.flatnonzero(catalog.live_in(number))) for number, shard in enumerate(catalog.shards)
+    ]
+    return write_shard(write, Rows.concat(parts), manifest.shards[0].codebook, manifest.settings.bits)
+
+
+def compact(
+    log: Log,
+    runner: Runner | None = None,
+    plan: Callable[[Manifest], list[Group]] = plan_all,
+    open: Callable[[Manifest], Catalog] | None = None,
+) -> CompactionReport:
+    write = begin(log) if plan(log.head()) else None
+    base = log.head()
+    groups = plan(base) if write else []
+    published = base
+    if write and groups:
+        items = [(write, changes.with_shards(base, group)) for group in groups]
+        merged = (runner or InProcess()).map(_merge, items, stage="Merging", unit="shards")
+        before = open(base) if open else Catalog(log.store, base)
+        published = commit(
+            log, write, "compact", lambda head: _swap(write, before, head or base, groups, merged)
+        )
+    deleted = [sum(shard.deleted_documents for shard in manifest.shards) for manifest in (base, published)]
+    return CompactionReport(
+        version=published.version,
+        shards_before=len(base.shards),
+        shards_after=len(published.shards),
+        rows_dropped=max(deleted[0] - deleted[1], 0),
+    )
+
+
+def _swap(
+    write: Write, before: Catalog, head: Manifest, groups: Sequence[Group], merged: Sequence[ShardRef]
+) -> Manifest | None:
+    """Put each merged shard where its first input was, with the deletes that have landed on its inputs."""
+    shards = {shard.name: shard for shard in head.shards}
+    for group, shard in zip(groups, merged, strict=True):
+        now = [shards.get(old.name) for old in group]
+        if not all(now) or any(
+            new and new.codebook != old.codebook for new, old in zip(now, group, strict=True)
+        ):
+            continue  # Another writer has replaced an input, and this group's work is void.
+        old, current = (before.at(head.but(shards=tuple(refs))) for refs in (group, now))
+        if (current.live & ~old.live).any():
+            continue  # A rollback has revived a row that the merge left out.
+        single = before.at(head.but(shards=(shard,)))
+        remaining = changes.remove(write, single, np.flatnonzero(~current.live[old.live]))
+        shards[group[0].name] = remaining.shards[0]
+        for other in group[1:]:
+            del shards[other.name]
+    result = changes.with_shards(head, list(shards.values()))
+    return result if result.shards != head.shards else None
+
+
+def compact_if_due(log: Log, open: Callable[[Manifest], Catalog], written: int) -> int:
+    """Follows a write, which has been published as version `written`, and so must not fail. Gives the version."""
+    try:
+        report = compact(log, plan=plan_due, open=open)
+    except LateshardError as error:
+        level = logging.INFO if isinstance(error, ConflictError) else logging.WARNING
+        logger.log(level, "The write was published, but its shards were not merged. %s", error)
+        return written
+    return report.version if report.shards_after != report.shards_before or report.rows_dropped else written

@@ -1,0 +1,40 @@
+"""Hybrid search's ranking. It looks only at scores, so it runs after shards and partitions are merged."""
+
+from collections.abc import Mapping
+from typing import NamedTuple
+
+import numpy as np
+
+from lateshard.indexing.search.options import Mode, SearchOptions
+
+DEFAULT_WEIGHTS: dict[Mode, float] = {"maxsim": 0.45, "splade": 0.1, "bm25": 0.45}
+RRF_OFFSET = 60
+
+
+class Fused(NamedTuple):
+    parts: dict[Mode, np.ndarray]
+    """Each mode's share of each candidate's score."""
+    scores: np.ndarray
+    normalized: np.ndarray
+
+
+def fuse(scores: Mapping[Mode, np.ndarray], ceilings: Mapping[Mode, float], options: SearchOptions) -> Fused:
+    """Fuse every mode's scores for the same candidates, of which there is at least one."""
+    given = DEFAULT_WEIGHTS | (options.weights or {})
+    weights = {mode: given[mode] / sum(given[mode] for mode in scores) for mode in scores}
+    relative = {mode: scores[mode].astype(np.float64) / ceilings[mode] for mode in scores}
+    if options.fusion == "rrf":
+        parts = {mode: weights[mode] * _reciprocal_ranks(scores[mode]) for mode in scores}
+    else:
+        # Dividing by a mode's deviation gives it the say that its weight asks for, whatever its model's scale.
+        say = {mode: weights[mode] / (float(relative[mode].std()) or np.inf) for mode in scores}
+        say = say if any(say.values()) else weights
+        parts = {mode: say[mode] / sum(say.values()) * relative[mode] for mode in scores}
+    normalized = np.sum([weights[mode] * relative[mode].clip(0, 1) for mode in scores], axis=0)
+    return Fused(parts, np.sum(list(parts.values()), axis=0), normalized)
+
+
+def _reciprocal_ranks(scores: np.ndarray) -> np.ndarray:
+    """Equal scores share a rank, and a score of zero is no match."""
+    ranks = np.sort(-scores).searchsorted(-scores) + 1
+    return (scores != 0) / (RRF_OFFSET + ranks)

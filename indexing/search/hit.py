@@ -1,0 +1,83 @@
+"""What a search gives back."""
+
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(slots=True)
+class Contribution:
+    """One query token's or term's part of a hit's score."""
+
+    mode: str
+    term: str
+    score: float
+    match: str | None = None
+    """The token or word of the hit that it matched. None for a SPLADE term that the hit does not spell out."""
+    field: str | None = None
+    """Whether `start` and `end` count in the document's "text" or its "title". None where there is no span."""
+    start: int | None = None
+    end: int | None = None
+    similarity: float | None = None
+    """MaxSim only. It equals `score`, except in hybrid search."""
+    expansion: bool = False
+    """Whether the model added this to the query or to the hit: a mask token, or a SPLADE expansion term."""
+
+
+@dataclass(slots=True)
+class HeatMap:
+    query_tokens: list[str]
+    tokens: list[str]
+    similarities: list[list[float]]
+    """A row for each query token."""
+
+
+@dataclass(slots=True)
+class Hit:
+    """A document and its best chunk: `document_text[start:end] == text`."""
+
+    id: str
+    text: str
+    start: int
+    end: int
+    title: str
+    metadata: dict[str, Any]
+    score: float
+    normalized_score: float
+    """From 0 to 1, whatever the other hits are."""
+    explanation: list[Contribution] | None = None
+    """These add up to `score`."""
+    heat_map: HeatMap | None = None
+
+    def to_json(self) -> dict[str, Any]:
+        value = {name: getattr(self, name) for name in _ALWAYS}
+        if self.explanation is not None:
+            value["explanation"] = [asdict(part) for part in self.explanation]
+        if self.heat_map is not None:
+            value["heat_map"] = {name: getattr(self.heat_map, name) for name in HeatMap.__slots__}
+        return value
+
+    @staticmethod
+    def from_json(value: dict[str, Any]) -> "Hit":
+        parts, heat_map = value.get("explanation"), value.get("heat_map")
+        return Hit(
+            **{name: value[name] for name in _ALWAYS},
+            explanation=None if parts is None else [Contribution(**part) for part in parts],
+            heat_map=heat_map and HeatMap(**heat_map),
+        )
+
+
+_ALWAYS = ("id", "score", "normalized_score", "text", "start", "end", "title", "metadata")
+
+
+class Hits(list[Hit]):
+    """A list that also says which version answered, and in which mode."""
+
+    __slots__ = ("mode", "version")
+
+    def __init__(self, hits: list[Hit], version: int, mode: str) -> None:
+        self[:] = hits
+        self.version = version
+        self.mode = mode
+
+    def to_json(self) -> dict[str, Any]:
+        return {"version": self.version, "mode": self.mode, "hits": [hit.to_json() for hit in self]}

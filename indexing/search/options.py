@@ -1,0 +1,38 @@
+"""What a search may be asked. The CLI, the Python API and the HTTP routes all fill in this one model."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import Field, field_validator
+
+from lateshard.indexing.values import Value
+
+MAX_K = 10_000
+MAX_QUERY_CHARACTERS = 16_384
+MAX_MUST_TERMS = 32
+
+Mode = Literal["maxsim", "splade", "bm25"]
+MODES: tuple[Mode, ...] = ("maxsim", "splade", "bm25")
+"""Best first."""
+
+
+class SearchOptions(Value):
+    k: int = Field(default=10, ge=1, le=MAX_K)
+    mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = None
+    """By default, the best that the index has."""
+    filter: dict[str, Any] | str | None = None
+    must: tuple[Annotated[str, Field(max_length=256)], ...] = Field(default=(), max_length=MAX_MUST_TERMS)
+    """Words or identifiers that a hit's chunk or title must hold exactly."""
+    per: Literal["document", "chunk"] = "document"
+    exact: bool = False
+    """Score every stored chunk, with no pruning."""
+    explain: bool = False
+    heat_map: bool = False
+    """With MaxSim, give each hit the similarity of every query token to every one of its tokens."""
+    weights: dict[Mode, Annotated[float, Field(ge=0, le=1e6)]] | None = None
+    """For hybrid search. A mode that is not named keeps its default weight."""
+    fusion: Literal["weighted", "rrf"] = "weighted"
+
+    @field_validator("must", mode="before")
+    @classmethod
+    def _one_or_many(cls, terms: Any) -> Any:
+        return (terms,) if isinstance(terms, str) else () if terms is None else terms

@@ -1,0 +1,113 @@
+"""From what a user gives to an encoded query, which any partition of the index can answer."""
+
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.maxsim.own import as_matrix
+from lateshard.indexing.search.options import MAX_QUERY_CHARACTERS, MODES, Mode, SearchOptions
+from lateshard.indexing.storage.manifest import Manifest
+
+if TYPE_CHECKING:
+    from lateshard.indexing.encoders.models import Models
+
+MAX_QUERY_VECTORS = 1024
+_MISSING = {
+    "maxsim": "This index has no MaxSim model. Rebuild it with --model, or pass your own `vectors`",
+    "splade": "This index has no SPLADE model. Rebuild it with --splade, or pass your own `sparse` vector",
+    "bm25": "BM25 needs the query's text. Pass `query`",
+}
+
+
+@dataclass(slots=True)
+class Query:
+    mode: str
+    modes: tuple[Mode, ...]
+    """The one mode, or those that hybrid search fuses."""
+    text: str | None = None
+    vectors: np.ndarray | None = None
+    sparse: tuple[Any, Any] | None = None
+    """Terms and weights."""
+
+
+def check_text(text: object) -> None:
+    if not isinstance(text, str):
+        raise InputError(f"A query is a string, not a {type(text).__name__}. Pass a matrix as `vectors=`.")
+    if len(text) > MAX_QUERY_CHARACTERS:
+        raise InputError(f"The query is over the limit of {MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
+    if not text or text.isspace():
+        raise InputError("The query is empty. Give some words to search for.")
+
+
+def plan_query(
+    manifest: Manifest,
+    options: SearchOptions,
+    text: str | None,
+    vectors: Any = None,
+    sparse: Mapping[int, float] | None = None,
+) -> Query:
+    """Check the input and choose the modes. `encode` then fills in what the models must supply."""
+    settings, own = manifest.settings, []
+    query = Query("", (), text)
+    if text is not None:
+        check_text(text)
+    if vectors is not None:
+        query.vectors = as_matrix(vectors, "The query")
+        if len(query.vectors) > MAX_QUERY_VECTORS:
+            raise InputError(f"The query has over {MAX_QUERY_VECTORS:,} vectors, which is the limit.")
+        _require(settings.model or manifest.codebooks or not manifest.shards, "token vectors")
+        own.append("maxsim")
+    if sparse is not None:
+        if not isinstance(sparse, Mapping):
+            raise InputError("`sparse` maps term ids to weights, as in {17: 1.2}.")
+        _require(settings.splade or settings.sparse_step or not manifest.shards, "sparse vectors")
+        query.sparse = [*sparse], [*sparse.values()]
+        own.append("splade")
+
+    encodable = {"maxsim": settings.model, "splade": settings.splade, "bm25": True} if text else {}
+    usable = [mode for mode in MODES if mode in own or encodable.get(mode)]
+    if not usable:
+        raise InputError("There is nothing to search for. Give a query, `vectors` or `sparse`.")
+    query.mode = options.mode or ("hybrid" if len(own) > 1 else (own or usable)[0])
+    if query.mode == "hybrid":
+        weights = options.weights or {}
+        wanted = [mode for mode in MODES if weights.get(mode, mode in usable)]
+        if not wanted:
+            raise InputError("Every hybrid weight is zero. Give at least one mode a weight above zero.")
+    elif options.weights is not None or options.fusion != "weighted":
+        raise InputError(
+            "Weights and fusion apply to hybrid search. Choose the mode hybrid, or leave them out."
+        )
+    else:
+        wanted = [mode for mode in MODES if mode == query.mode]
+    for mode in wanted:
+        if mode not in usable:
+            raise InputError(
+                f"{_MISSING[mode if text else 'bm25']}, or choose another mode: {', '.join(usable)}."
+            )
+    query.modes = tuple(wanted)
+    return query
+
+
+def _require(present: object, what: str) -> None:
+    if not present:
+        raise InputError(f"This index holds no {what}. Upsert documents with them, or search by text.")
+
+
+def encode(queries: Sequence[Query], models: "Models") -> None:
+    """Fill in the queries' vectors, a batch for each model."""
+    dense = [query for query in queries if "maxsim" in query.modes and query.vectors is None]
+    if dense and models.maxsim:
+        for query, vectors in zip(dense, models.maxsim.encode_queries(_texts(dense)), strict=True):
+            query.vectors = vectors
+    sparse = [query for query in queries if "splade" in query.modes and query.sparse is None]
+    if sparse and models.splade:
+        for query, weights in zip(sparse, models.splade.encode_queries(_texts(sparse)), strict=True):
+            query.sparse = weights
+
+
+def _texts(queries: Sequence[Query]) -> list[str]:
+    return [query.text or "" for query in queries]

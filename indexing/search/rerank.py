@@ -1,0 +1,49 @@
+"""Ordering texts that are in no index, by uncompressed MaxSim."""
+
+from collections.abc import Sequence
+from typing import TYPE_CHECKING
+
+import numpy as np
+
+from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.ragged import offsets_of
+from lateshard.indexing.search.hit import Hit
+from lateshard.indexing.search.query import check_text
+
+if TYPE_CHECKING:
+    from lateshard.indexing.encoders.models import Models
+
+
+def rerank_texts(models: "Models", query: str, texts: Sequence[str], k: int | None = None) -> list[Hit]:
+    """A hit for each text, best first. Its id is the text's position, and a long text counts its best chunk."""
+    check_text(query)
+    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
+        raise InputError("The texts to rerank must be a list of strings.")
+    if k is not None and k < 1:
+        raise InputError(f"k must be 1 or more, not {k}.")
+    if models.maxsim is None:
+        raise InputError("Reranking texts needs a MaxSim model, and there is none. Name one.")
+
+    query_vectors = models.maxsim.encode_query(query)
+    spans = [found or [(0, 0)] for found in models.chunk_many([""] * len(texts), texts)]
+    passages = [
+        Passage("", text[start:end]) for text, own in zip(texts, spans, strict=True) for start, end in own
+    ]
+    scores = np.empty(len(passages), np.float32)
+    for batch in models.maxsim.encode_documents(passages):
+        similarities = query_vectors @ batch.vectors.cpu().numpy().T
+        scores[batch.rows] = np.maximum.reduceat(similarities, offsets_of(batch.lengths)[:-1], axis=1).sum(
+            axis=0
+        )
+
+    ceiling = float(np.linalg.norm(query_vectors, axis=1).sum())
+    hits, first = [], 0
+    for place, (text, own) in enumerate(zip(texts, spans, strict=True)):
+        best = int(scores[first : first + len(own)].argmax())
+        (start, end), score = own[best], float(scores[first + best])
+        hits.append(
+            Hit(str(place), text[start:end], start, end, "", {}, score, min(max(score / ceiling, 0), 1))
+        )
+        first += len(own)
+    return sorted(hits, key=lambda hit: -hit.score)[:k]

@@ -1,0 +1,102 @@
+"""One version, ready for queries. Each way of searching opens its files when first used."""
+
+from bisect import bisect_right
+from functools import cached_property
+from typing import TYPE_CHECKING
+
+import numpy as np
+import pyarrow as pa
+
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.reader import ChunkFields
+
+if TYPE_CHECKING:
+    from lateshard.indexing.maxsim.family import Family
+    from lateshard.indexing.search.filters import FilterIndex
+    from lateshard.indexing.sparse.analysis import Analyzer
+    from lateshard.indexing.sparse.bm25 import Bm25Index
+    from lateshard.indexing.sparse.splade import SpladeIndex
+
+
+class Snapshot:
+    """It never changes, so threads may share it."""
+
+    def __init__(self, catalog: Catalog) -> None:
+        self.catalog = catalog
+        self.manifest = catalog.manifest
+        self.version = catalog.manifest.version
+        self.one_chunk_each = catalog.chunk_base[-1] == catalog.document_base[-1]
+        self._chunk_base: list[int] = catalog.chunk_base.tolist()
+
+    def load(self) -> None:
+        """Fetch, verify and map every file now. After this, GC cannot take one away."""
+        for part in ("keys", "text"):
+            self.catalog.parts(part)
+        for name in ("owners", "live", "filters", "bm25", "splade", "maxsim"):
+            getattr(self, name)
+
+    @cached_property
+    def owners(self) -> np.ndarray:
+        """Each chunk's document."""
+        counts = [np.diff(keys["chunk_offsets"]) for keys in self.catalog.parts("keys") if keys]
+        documents = np.arange(self.catalog.document_base[-1], dtype=np.uint32)
+        return np.repeat(documents, np.concatenate([np.zeros(0, np.int64), *counts]))
+
+    def chunk_mask(self, documents: np.ndarray) -> np.ndarray:
+        """From a bool for each document to one for each chunk."""
+        return documents if self.one_chunk_each else documents.take(self.owners)
+
+    @cached_property
+    def live(self) -> np.ndarray | None:
+        """A bool for each chunk, or None where nothing is deleted."""
+        has_deletes = any(shard.deleted for shard in self.manifest.shards)
+        return self.chunk_mask(self.catalog.live) if has_deletes else None
+
+    def chunk(self, chunk: int) -> ChunkFields:
+        number = bisect_right(self._chunk_base, chunk) - 1
+        return self.catalog.shards[number].chunk(chunk - self._chunk_base[number])
+
+    @cached_property
+    def maxsim(self) -> "list[Family]":
+        from lateshard.indexing.maxsim.family import Family
+
+        groups: dict[str, list] = {}
+        for ref, first, arrays in zip(
+            self.manifest.shards, self._chunk_base, self.catalog.parts("maxsim"), strict=False
+        ):
+            if ref.codebook:
+                groups.setdefault(ref.codebook, []).append((first, arrays))
+        return [
+            Family(self.catalog.codebook(name), group, self._chunk_base[-1]) for name, group in groups.items()
+        ]
+
+    @cached_property
+    def splade(self) -> "SpladeIndex":
+        from lateshard.indexing.sparse.splade import SpladeIndex
+
+        step = self.manifest.settings.sparse_step or 1.0
+        return SpladeIndex(self.catalog.parts("splade"), self.catalog.chunk_base, step)
+
+    @cached_property
+    def analyzer(self) -> "Analyzer":
+        from lateshard.indexing.sparse.analysis import analyzer_for
+
+        return analyzer_for(self.manifest.settings.language)
+
+    @cached_property
+    def bm25(self) -> "Bm25Index":
+        from lateshard.indexing.sparse.bm25 import Bm25Index
+
+        return Bm25Index(self.catalog.parts("bm25"), self.catalog.chunk_base, self.live, self.analyzer)
+
+    @cached_property
+    def filters(self) -> "FilterIndex":
+        from lateshard.indexing.search.filters import FilterIndex
+
+        catalog = self.catalog
+        parts = [arrays for arrays in catalog.parts("filters") if arrays is not None]
+
+        def all_ids() -> pa.ChunkedArray:
+            return pa.chunked_array([shard.ids for shard in catalog.shards], pa.large_string())
+
+        return FilterIndex(parts, catalog.document_base, catalog.locate, all_ids)

@@ -1,0 +1,139 @@
+"""Which documents one version holds, and where.
+
+Documents and chunks are numbered across the version: shard after shard, deleted ones included.
+"""
+
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+
+from lateshard.indexing.corpus.document import Document, encode_text, id_keys
+from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.ragged import offsets_of
+from lateshard.indexing.shards.reader import Arrays, Shard
+from lateshard.indexing.shards.rows import SCHEMA
+from lateshard.indexing.storage.arrays import unpack
+from lateshard.indexing.storage.cache import Cache
+from lateshard.indexing.storage.manifest import FileRef, Manifest
+from lateshard.indexing.storage.store import Store
+
+ABSENT = -1
+
+
+class Catalog:
+    def __init__(self, store: Store, manifest: Manifest, previous: "Catalog | None" = None) -> None:
+        """Opens nothing yet. Whatever `previous` has open and this version still needs is shared."""
+        self.store = store
+        self.manifest = manifest
+        self._cache: Cache = previous._cache if previous else Cache(store)
+        known = {shard.files["keys"]: shard for shard in previous.shards} if previous else {}
+        self.shards: list[Shard] = [
+            known.get(ref.files["keys"]) or Shard(self._cache, ref.files) for ref in manifest.shards
+        ]
+        files = {ref.file for ref in manifest.codebooks.values()}
+        opened = previous._codebooks.copy() if previous else {}
+        self._codebooks: dict[FileRef, Codebook] = {file: opened[file] for file in files & opened.keys()}
+        self._live: dict[int, np.ndarray] = {}
+        self.document_base = offsets_of([ref.documents for ref in manifest.shards])
+        self.chunk_base = offsets_of([ref.chunks for ref in manifest.shards])
+
+    def at(self, manifest: Manifest) -> "Catalog":
+        return self if manifest is self.manifest else Catalog(self.store, manifest, self)
+
+    def parts(self, name: str) -> list[Arrays | None]:
+        """One file of every shard, or None where a shard has none. Remote ones are fetched together."""
+        self._cache.paths([s.files[name] for s in self.shards if name in s.files and name not in s.loaded])
+        return [shard.part(name) if name in shard.files else None for shard in self.shards]
+
+    def codebook(self, name: str) -> Codebook:
+        file = self.manifest.codebooks[name].file
+        if file not in self._codebooks:
+            self._codebooks.setdefault(file, Codebook(**unpack(self._cache.path(file))))
+        return self._codebooks[file]
+
+    def live_in(self, number: int) -> np.ndarray:
+        """A bool for each document of one shard."""
+        if number not in self._live:
+            ref = self.manifest.shards[number]
+            live = np.ones(ref.documents, bool)
+            if ref.deleted:
+                live = (
+                    np.unpackbits(unpack(self._cache.path(ref.deleted))["deleted"], count=ref.documents) == 0
+                )
+            self._live[number] = live
+        return self._live[number]
+
+    @cached_property
+    def live(self) -> np.ndarray:
+        return np.concatenate([np.zeros(0, bool), *map(self.live_in, range(len(self.shards)))])
+
+    def by_shard(
+        self, numbers: np.ndarray, base: np.ndarray | None = None
+    ) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each shard that has some of these documents: its number, their positions, and their rows.
+
+        With `chunk_base` as the base, it does the same for chunks.
+        """
+        base = self.document_base if base is None else base
+        order = np.argsort(numbers, kind="stable")
+        bounds = numbers[order].searchsorted(base)
+        for number in np.flatnonzero(np.diff(bounds)).tolist():
+            positions = order[bounds[number] : bounds[number + 1]]
+            yield number, positions, numbers[positions] - base[number]
+
+    def locate(
+        self, ids: Sequence[str] | pa.Array | pa.ChunkedArray, keys: np.ndarray | None = None
+    ) -> np.ndarray:
+        """The number of each id's live document, or ABSENT."""
+        if isinstance(ids, pa.Array | pa.ChunkedArray):
+            keys = id_keys(ids.to_pylist()) if keys is None else keys
+        else:
+            keys, ids = id_keys(ids), pa.array([encode_text(id) for id in ids], pa.large_binary())
+        order = np.argsort(keys)
+        keys, ids = keys[order], ids.take(order).cast(pa.large_binary())
+        found = np.full(len(keys), ABSENT)
+        for number, shard in enumerate(self.shards if len(keys) and self.parts("keys") else []):
+            positions, rows = shard.find(keys, ids)
+            if len(rows):
+                live = self.live_in(number)[rows]
+                found[order[positions[live]]] = self.document_base[number] + rows[live]
+        return found
+
+    def with_keys(self, low: int, high: int) -> np.ndarray:
+        """The live documents whose keys lie from `low` to `high`, both included."""
+        self.parts("keys")
+        found = [np.zeros(0, np.int64)]
+        for number, shard in enumerate(self.shards):
+            if len(rows := shard.with_keys(low, high)):
+                found.append(self.document_base[number] + rows[self.live_in(number)[rows]])
+        return np.concatenate(found)
+
+    def column(self, name: str, documents: np.ndarray) -> np.ndarray:
+        """The key, digest, origin or stamp of some documents; zero for ABSENT."""
+        values = np.zeros(len(documents), np.uint64)
+        for number, positions, rows in self.by_shard(documents):
+            values[positions] = self.shards[number].part("keys")[name][rows]
+        return values
+
+    def chunks_of(self, documents: np.ndarray) -> np.ndarray:
+        parts = [
+            self.chunk_base[at] + self.shards[at].chunks_of(rows) for at, _, rows in self.by_shard(documents)
+        ]
+        return np.concatenate([np.zeros(0, np.int64), *parts])
+
+    def ids(self, documents: np.ndarray) -> pa.ChunkedArray:
+        """In the order of the documents' numbers."""
+        parts = [self.shards[number].ids.take(rows) for number, _, rows in self.by_shard(documents)]
+        return pa.chunked_array(parts, pa.large_string())
+
+    def table(self, documents: np.ndarray) -> pa.Table:
+        """In the order of the documents' numbers."""
+        parts = [self.shards[number].table(rows) for number, _, rows in self.by_shard(documents)]
+        return pa.concat_tables([SCHEMA.empty_table(), *parts])
+
+    def get(self, id: str) -> Document | None:
+        for number, _, rows in self.by_shard(self.locate([id])):
+            return self.shards[number].document(rows[0])
+        return None

@@ -1,0 +1,117 @@
+"""Reading a shard. Each of its files is verified and mapped when first needed."""
+
+from functools import cached_property
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+
+from lateshard.indexing.corpus.document import Document, decode_metadata, decode_text, from_table
+from lateshard.indexing.maxsim import codes
+from lateshard.indexing.ragged import Ragged, spread
+from lateshard.indexing.shards.rows import SCHEMA, Rows
+from lateshard.indexing.sparse.postings import rows_of
+from lateshard.indexing.storage.arrays import unpack
+from lateshard.indexing.storage.cache import Cache
+from lateshard.indexing.storage.manifest import FileRef
+
+Arrays = dict[str, np.ndarray]
+ChunkFields = tuple[str, str, int, int, str, dict]
+"""A chunk's document id, text, start, end, title and metadata."""
+
+
+class Shard:
+    """The part that never changes, and so serves every version that holds it. It knows nothing of deletes."""
+
+    def __init__(self, cache: Cache, files: dict[str, FileRef]) -> None:
+        self._cache = cache
+        self.files = files
+        self.loaded: dict[str, Arrays] = {}
+
+    def part(self, name: str) -> Arrays:
+        if name not in self.loaded:
+            # Kernels hold addresses, so threads that race here must end up with the same mapping.
+            self.loaded.setdefault(name, unpack(self._cache.path(self.files[name])))
+        return self.loaded[name]
+
+    @cached_property
+    def ids(self) -> pa.Array:
+        return _strings(self.part("keys"), "id", pa.large_string())
+
+    def with_keys(self, low: int, high: int) -> np.ndarray:
+        """The rows whose keys lie from `low` to `high`, both included."""
+        keys = self.part("keys")
+        first = keys["sorted_keys"].searchsorted(np.uint64(low))
+        return keys["sorted_rows"][first : keys["sorted_keys"].searchsorted(np.uint64(high), "right")]
+
+    def find(self, keys: np.ndarray, ids: pa.Array) -> tuple[np.ndarray, np.ndarray]:
+        """Which of some ids, in order of their keys, are here: their positions, and their rows."""
+        own = self.part("keys")["sorted_keys"]
+        first, last = keys.searchsorted(own[0]), keys.searchsorted(own[-1], "right")
+        starts = own.searchsorted(keys[first:last])
+        counts = own.searchsorted(keys[first:last], "right") - starts
+        if not counts.any():
+            return starts[:0], starts[:0]
+        positions = np.repeat(np.arange(first, last), counts)
+        rows = self.part("keys")["sorted_rows"][spread(starts, counts)].astype(np.int64)
+        same = np.asarray(pc.equal(self.ids.take(rows).view(pa.large_binary()), ids.take(positions)))
+        return positions[same], rows[same]
+
+    def table(self, rows: np.ndarray) -> pa.Table:
+        keys, text = self.part("keys"), self.part("text")
+        columns = {name: keys[name][rows] for name in ("key", "digest", "origin", "stamp")}
+        columns |= {name: _strings(text, name, pa.large_binary()).take(rows) for name in _TEXT_FIELDS}
+        return pa.table({**columns, "id": self.ids.take(rows)}, schema=SCHEMA)
+
+    def document(self, row: int) -> Document:
+        return from_table(self.table(np.array([row])))[0]
+
+    def chunks_of(self, rows: np.ndarray) -> np.ndarray:
+        return Ragged(self.part("keys")["chunk_offsets"], {}).positions(rows)
+
+    def codes(self, chunks: np.ndarray) -> Ragged | None:
+        return codes.from_arrays(self.part("maxsim")).take(chunks) if "maxsim" in self.files else None
+
+    def postings(self, part: str, chunks: np.ndarray) -> Ragged | None:
+        return rows_of(self.part(part), chunks) if part in self.files else None
+
+    def rows(self, rows: np.ndarray) -> Rows:
+        """Some documents, exactly as they were written."""
+        spans, chunks = self.part("text")["spans"], self.chunks_of(rows)
+        all_spans = Ragged(self.part("keys")["chunk_offsets"], {"starts": spans[::2], "ends": spans[1::2]})
+        bm25 = rows_of(self.part("bm25"), chunks)
+        return Rows(
+            self.table(rows), all_spans.take(rows), bm25, self.codes(chunks), self.postings("splade", chunks)
+        )
+
+    @cached_property
+    def _views(self) -> tuple[memoryview, ...]:
+        """Python reads single numbers from a memoryview several times faster than from an array."""
+        keys, text = self.part("keys"), self.part("text")
+        names = ["owners", "spans", "byte_spans", "text", "title", "title_offsets", "metadata", "metadata_offsets"]
+        return tuple(
+            array.data for array in [keys["id"], keys["id_offsets"], *(text[name] for name in names)]
+        )
+
+    def chunk(self, chunk: int) -> ChunkFields:
+        ids, id_ends, owners, spans, in_bytes, text, titles, title_ends, metadata, metadata_ends = self._views
+        row, at = owners[chunk], 2 * chunk
+        first, last = metadata_ends[row], metadata_ends[row + 1]
+        return (
+            str(ids[id_ends[row] : id_ends[row + 1]], "utf-8"),
+            decode_text(text[in_bytes[at] : in_bytes[at + 1]]),
+            spans[at],
+            spans[at + 1],
+            decode_text(titles[title_ends[row] : title_ends[row + 1]]),
+            decode_metadata(metadata[first:last]) if last - first > len("{}") else {},
+        )
+
+
+_TEXT_FIELDS = ("title", "text", "metadata")
+
+
+def _strings(arrays: Arrays, name: str, kind: pa.DataType) -> pa.Array:
+    offsets = arrays[f"{name}_offsets"]
+    return pa.Array.from_buffers(
+        kind, len(offsets) - 1, [None, pa.py_buffer(offsets), pa.py_buffer(arrays[name])]
+    )

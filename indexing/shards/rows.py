@@ -1,0 +1,67 @@
+"""A shard's contents in memory: what every writer makes, and what compaction moves."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+from enum import IntEnum
+
+import numpy as np
+import pyarrow as pa
+from xxhash import xxh3_64_intdigest
+
+from lateshard.indexing.corpus import document
+from lateshard.indexing.ragged import Ragged
+
+SCHEMA = document.SCHEMA.append(pa.field("origin", pa.uint8())).append(pa.field("stamp", pa.uint64()))
+"""A stamp stands for one writing of one document. Compaction and retraining keep it, and so can be told from
+a new write. Zero means that the row is not written yet."""
+
+
+class Origin(IntEnum):
+    SOURCE = 0
+    UPSERT = 1
+    OWN_VECTORS = 2
+    """Upserted with the user's vectors, so it cannot be encoded again."""
+
+
+def with_origin(documents: pa.Table, origin: Origin | np.ndarray) -> pa.Table:
+    """From a table of new documents to one in `SCHEMA`."""
+    added = np.full(len(documents), origin, np.uint8), np.zeros(len(documents), np.uint64)
+    return pa.Table.from_arrays([*documents.columns, *added], schema=SCHEMA)
+
+
+def stamps(documents: pa.Table, write_id: str) -> np.ndarray:
+    kept, keys = documents["stamp"].to_numpy(), documents["key"].to_numpy()
+    return np.where(kept != 0, kept, keys ^ np.uint64(xxh3_64_intdigest(write_id.encode())))
+
+
+@dataclass(frozen=True)
+class Rows:
+    documents: pa.Table
+    spans: Ragged
+    """For each document, its chunks' `starts` and `ends`, in code points. The rest have a row for each chunk."""
+    bm25: Ragged
+    codes: Ragged | None
+    splade: Ragged | None
+
+    @staticmethod
+    def concat(parts: Sequence["Rows"]) -> "Rows":
+        chunks = [len(part.bm25) for part in parts]
+        return Rows(
+            pa.concat_tables([part.documents for part in parts]),
+            Ragged.concat([part.spans for part in parts]),
+            Ragged.concat([part.bm25 for part in parts]),
+            _concat_present([part.codes for part in parts], chunks),
+            _concat_present([part.splade for part in parts], chunks),
+        )
+
+
+def _concat_present(parts: Sequence[Ragged | None], sizes: Sequence[int]) -> Ragged | None:
+    """Where a part is missing, its rows are empty."""
+    present = next((part for part in parts if part is not None), None)
+    if present is None:
+        return None
+    nothing = {name: values[:0] for name, values in present.columns.items()}
+    filled = [
+        part or Ragged(np.zeros(size + 1, np.int64), nothing) for part, size in zip(parts, sizes, strict=True)
+    ]
+    return Ragged.concat(filled)

@@ -1,0 +1,158 @@
+"""From documents to rows: chunk, keep the codes of chunks that have not changed, and encode the rest."""
+
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass, field
+from typing import TYPE_CHECKING, Any
+
+import numpy as np
+import pyarrow as pa
+
+from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.corpus.document import decode_text
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.ragged import Ragged, offsets_of
+from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.rows import Rows
+from lateshard.indexing.sparse.analysis import analyzer_for
+from lateshard.indexing.sparse.weights import choose_step, quantise
+
+if TYPE_CHECKING:
+    from lateshard.indexing.encoders.maxsim import TokenBatch
+
+FRESH = -1
+
+
+@dataclass
+class Batch:
+    """Chunked documents that will share a codebook."""
+
+    documents: pa.Table
+    spans: Ragged
+    passages: list[Passage]
+    old_chunks: np.ndarray
+    """For each chunk, an equal one in the version being changed, or FRESH."""
+    codebook: str | None
+    """The codebook of those old chunks, if there are any."""
+
+    @property
+    def fresh(self) -> list[Passage]:
+        return [self.passages[chunk] for chunk in np.flatnonzero(self.old_chunks == FRESH)]
+
+
+def spans_of(spans: Sequence[Sequence[tuple[int, int]]]) -> Ragged:
+    flat = np.array([span for own in spans for span in own], np.uint32).reshape(-1, 2)
+    return Ragged(offsets_of([len(own) for own in spans]), {"starts": flat[:, 0], "ends": flat[:, 1]})
+
+
+def chunk(models: Models, documents: pa.Table, base: Catalog | None) -> list[Batch]:
+    """A document that keeps some of its chunks stays with their codebook, so there may be several batches."""
+    titles, texts = ([*map(decode_text, documents[name].to_pylist())] for name in ("title", "text"))
+    spans = models.chunk_many(titles, texts)
+    passages = [
+        [Passage(title, text[start:end]) for start, end in own]
+        for title, text, own in zip(titles, texts, spans, strict=True)
+    ]
+    old_chunks = [[FRESH] * len(own) for own in spans]
+    codebooks: list[str | None] = [None] * len(documents)
+    for position, codebook, known in _old_passages(base, documents) if base else []:
+        old_chunks[position] = [known.get(passage, FRESH) for passage in passages[position]]
+        codebooks[position] = codebook if max(old_chunks[position]) != FRESH else None
+
+    batches = []
+    for codebook in dict.fromkeys(codebooks):
+        rows = [row for row, own in enumerate(codebooks) if own == codebook]
+        flat = [passage for row in rows for passage in passages[row]]
+        old = np.array([number for row in rows for number in old_chunks[row]])
+        batches.append(
+            Batch(documents.take(rows), spans_of([spans[row] for row in rows]), flat, old, codebook)
+        )
+    return batches
+
+
+def _old_passages(base: Catalog, documents: pa.Table) -> Iterator[tuple[int, str | None, dict[Passage, int]]]:
+    for number, positions, rows in base.by_shard(base.locate(documents["id"], documents["key"].to_numpy())):
+        shard, first = base.shards[number], int(base.chunk_base[number])
+        offsets = shard.part("keys")["chunk_offsets"]
+        for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
+            chunks = {first + at: shard.chunk(at) for at in range(offsets[row], offsets[row + 1])}
+            known = {Passage(title, text): at for at, (_, text, _, _, title, _) in chunks.items()}
+            yield position, base.manifest.shards[number].codebook, known
+
+
+@dataclass
+class Encoder:
+    """Encodes batches, and counts what it has done."""
+
+    models: Models
+    advance: Callable[[int], None] = field(default=lambda passages: None)
+    """Told how many passages one of the models has just finished."""
+    tokens: int = 0
+    unknown: int = 0
+
+    def vectors(self, passages: Sequence[Passage]) -> Ragged:
+        """Uncompressed: half-precision `vectors`, and `token_ids`."""
+
+        def columns(batch: "TokenBatch") -> dict[str, np.ndarray]:
+            return {"vectors": batch.vectors.half().cpu().numpy(), "token_ids": batch.token_ids.cpu().numpy()}
+
+        return self._encode(passages, columns)
+
+    def rows(
+        self, batch: Batch, base: Catalog | None, codebook: Codebook | None, sample: Ragged | None
+    ) -> Rows:
+        """`sample` has the vectors of the batch's first fresh chunks, if they were encoded for training."""
+        settings, fresh = self.models.settings, batch.fresh
+        codes = splade = None
+        if codebook is not None:
+            parts = list(self._codes(fresh, codebook, sample)) if fresh else []
+            codes = _with_old(parts, batch, base, lambda shard, chunks: shard.codes(chunks))
+        if self.models.splade:
+            parts = [self.models.splade.encode_documents(fresh, self.advance)] if fresh else []
+            parts = [quantise(part, settings.sparse_step or choose_step(None)) for part in parts]
+            splade = _with_old(parts, batch, base, lambda shard, chunks: shard.postings("splade", chunks))
+        bm25 = analyzer_for(settings.language).count([passage.joined for passage in batch.passages])
+        return Rows(batch.documents, batch.spans, bm25, codes, splade)
+
+    def _codes(
+        self, passages: Sequence[Passage], codebook: Codebook, sample: Ragged | None
+    ) -> Iterator[Ragged]:
+        from lateshard.indexing.maxsim.compressor import Compressor
+
+        compressor = Compressor(codebook, self.models.settings.bits)
+        if sample:
+            yield compressor.compress_rows(sample)
+        if rest := passages[len(sample or ()) :]:
+            yield self._encode(rest, lambda batch: compressor.compress(batch.vectors, batch.token_ids))
+
+    def _encode(self, passages: Sequence[Passage], columns: Callable[["TokenBatch"], dict]) -> Ragged:
+        rows, parts = [], []
+        for batch in self.models.maxsim.encode_documents(passages) if self.models.maxsim else []:
+            rows.append(batch.rows)
+            parts.append(Ragged(offsets_of(batch.lengths), columns(batch)))
+            self.tokens += batch.tokens
+            self.unknown += batch.unknown
+            self.advance(len(batch.rows))
+        return Ragged.concat(parts).take(np.argsort(np.concatenate(rows)))
+
+
+def _with_old(parts: list[Ragged], batch: Batch, base: Catalog | None, read: Callable[..., Any]) -> Ragged:
+    """A row for each of a batch's chunks, from `parts` for the fresh ones and from old shards for the rest."""
+    places = [np.flatnonzero(batch.old_chunks == FRESH)]
+    if base is not None:
+        for number, positions, chunks in base.by_shard(batch.old_chunks, base.chunk_base):
+            parts.append(read(base.shards[number], chunks))
+            places.append(positions)
+    joined = Ragged.concat(parts)
+    return joined if len(places) == 1 else joined.take(np.argsort(np.concatenate(places)))
+
+
+def unknown_warning(settings: IndexSettings, tokens: int, unknown: int) -> tuple[str, ...]:
+    if settings.model is None or unknown <= 0.05 * tokens:
+        return ()
+    return (
+        f"{unknown / tokens:.0%} of the tokens are unknown to {settings.model.name}, so it cannot tell those words "
+        "apart. For Japanese, build with --model answerdotai/JaColBERTv2.5; for many languages, with --model "
+        "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2. --mode bm25 is not affected.",
+    )

@@ -1,0 +1,122 @@
+"""Upserts and deletes that run in the caller's process."""
+
+from collections.abc import Callable, Iterable, Mapping
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.corpus.staging import cut
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.maintenance.compaction import compact_if_due
+from lateshard.indexing.runner import Worker
+from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.shards.writer import SHARD_VECTORS
+from lateshard.indexing.storage.commit import attempts, begin, commit, too_busy
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.manifest import Manifest, ShardRef
+from lateshard.indexing.storage.writes import Write
+from lateshard.indexing.writing import changes, codebooks, piece
+from lateshard.indexing.writing.batch import Encoder, chunk, unknown_warning
+from lateshard.indexing.writing.comparison import compare
+from lateshard.indexing.writing.own_vectors import write_own
+from lateshard.indexing.writing.records import Records, read_records
+from lateshard.indexing.writing.report import Report
+
+Opener = Callable[[Manifest], Catalog]
+"""Gives a version's catalog, sharing the files that the caller has open."""
+
+
+def create(log: Log, settings: Callable[[], IndexSettings]) -> Manifest:
+    """`settings` may load a model, so it is called only once the place is known to be free."""
+
+    def resolve(head: Manifest | None) -> Manifest:
+        if head is not None:
+            raise InputError(f"{log.store.url} is an index already. Open it, or choose another path.")
+        return Manifest(settings=settings())
+
+    return commit(log, begin(log), "create", resolve)
+
+
+def delete(log: Log, open: Opener, ids: Iterable[str | int]) -> Report:
+    if isinstance(ids, str):
+        raise InputError(f"Give a list of ids, such as [{ids!r:.200}].")
+    wanted = list(dict.fromkeys(map(str, ids)))
+    log.head()
+    write, report = begin(log), Report()
+
+    def resolve(head: Manifest | None) -> Manifest | None:
+        nonlocal report
+        catalog = open(head or log.head())
+        held = catalog.locate(wanted)
+        report = Report(deleted=int(np.count_nonzero(held != ABSENT)))
+        return changes.remove(write, catalog, held) if report.deleted else None
+
+    version = commit(log, write, "delete", resolve, lambda: report.counts()).version
+    return report.but(version=compact_if_due(log, open, version))
+
+
+def upsert(log: Log, open: Opener, worker: Worker, records: Iterable[Mapping[str, Any] | Document]) -> Report:
+    given = read_records(records, log.head().settings.source)
+    for _ in attempts():
+        try:
+            return _try_upsert(log, open, worker, given)
+        except changes.Stale:
+            continue
+    raise too_busy(log.store)
+
+
+def _try_upsert(log: Log, open: Opener, worker: Worker, given: Records) -> Report:
+    write = begin(log)
+    base, documents, report = open(log.head()), given.documents, given.report
+    needed = compare(base, documents).needs_writing
+    has_own = np.array([each is not None for each in given.own], bool)
+
+    new = changes.with_shards(base.manifest, [])
+    if (needed & has_own).any():
+        own = [
+            each for each, is_needed in zip(given.own, needed, strict=True) if each is not None and is_needed
+        ]
+        new = write_own(write, base, documents.filter(needed & has_own), own)
+        report = report.but(chunks_encoded=len(own))
+    if (needed & ~has_own).any():
+        encoder = Encoder(worker.models(base.manifest.settings))
+        written, encoded = _write_text(write, base, encoder, documents.filter(needed & ~has_own))
+        new = changes.add(new, written, {})
+        warnings = unknown_warning(encoder.models.settings, encoder.tokens, encoder.unknown)
+        report = report.but(chunks_encoded=report.chunks_encoded + encoded, warnings=warnings)
+
+    def resolve(head: Manifest | None) -> Manifest | None:
+        nonlocal report
+        catalog = open(head or log.head())
+        now, manifest = compare(catalog, documents), catalog.manifest
+        if (now.needs_writing & ~needed).any() or not manifest.settings.encodes_like(new.settings):
+            raise changes.Stale
+        if new.codebooks and manifest.codebooks != base.manifest.codebooks:
+            raise changes.Stale
+        report = report.but(**now.counts())
+        if not needed.any():
+            return None
+        return changes.add(changes.remove(write, catalog, now.held[needed]), new, base.manifest.codebooks)
+
+    version = commit(log, write, "upsert", resolve, lambda: report.counts()).version
+    return report.but(version=compact_if_due(log, open, version))
+
+
+def _write_text(write: Write, base: Catalog, encoder: Encoder, documents: pa.Table) -> tuple[Manifest, int]:
+    """The new shards with their codebooks, and how many chunks were encoded."""
+    pieces = cut(documents.sort_by("key"), SHARD_VECTORS)
+    shards: list[ShardRef] = []
+    chosen, encoded = None, 0
+    for table in pieces:
+        batches = chunk(encoder.models, table, base)
+        sampled = None if chosen else piece.sample(encoder, batches, codebooks.SAMPLE_VECTORS)
+        if sampled:
+            chosen = codebooks.choose(write, base, sampled.vectors, sampled.expected * len(pieces))
+        shards += piece.write_batches(
+            write, base, encoder, batches, chosen, sampled.vectors if sampled else None
+        )
+        encoded += sum(len(batch.fresh) for batch in batches)
+    return changes.with_shards(codebooks.with_codebook(base.manifest, chosen), shards), encoded

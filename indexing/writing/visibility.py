@@ -1,0 +1,33 @@
+"""Making sure that a worker sees the driver's store and sources, before it is given any work."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from lateshard.indexing.corpus.files import locate, without_secrets
+from lateshard.indexing.corpus.sources import Split
+from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.storage.writes import HEARTBEAT, Write
+
+_REMEDY = "Put it on object storage, or on a disk that every node mounts at the same path."
+
+
+@dataclass(frozen=True)
+class Visibility:
+    write: Write
+    paths: tuple[str, ...]
+
+    @staticmethod
+    def of(write: Write, splits: Sequence[Split]) -> "Visibility":
+        """A few of the paths tell as much as all."""
+        return Visibility(
+            write, tuple({split.paths[0] for split in splits[:: len(splits) // 8 + 1] if split.paths})
+        )
+
+    def check(self) -> None:
+        # The write's folder is new, so a look-alike index on the worker's own disk cannot pass for it.
+        if not self.write.store.exists(self.write.key(HEARTBEAT)):
+            raise ClusterError(f"A worker cannot see the index at {self.write.store.url}. {_REMEDY}")
+        for path in self.paths:
+            filesystem, inner = locate(path)
+            if not filesystem.exists(inner):
+                raise ClusterError(f"A worker cannot see the source {without_secrets(path)}. {_REMEDY}")
