@@ -1,6 +1,68 @@
-"""Late-interaction and learned-sparse search."""
+"""Late-interaction and learned-sparse search. docs/python.md describes these names."""
+
+from importlib import import_module
+from typing import TYPE_CHECKING, Any
 
 from lateshard.indexing import telemetry
 
+if TYPE_CHECKING:
+    from lateshard.api.building import build, sync
+    from lateshard.api.index import Index
+    from lateshard.api.opening import create, open, rerank
+    from lateshard.indexing.corpus.document import Document
+    from lateshard.indexing.errors import (
+        CheckError,
+        ClusterError,
+        ConflictError,
+        DamagedError,
+        InputError,
+        LateshardError,
+        ModelError,
+        NotFoundError,
+        StoreError,
+    )
+    from lateshard.indexing.search.hit import Hit, Hits
+    from lateshard.indexing.writing.report import Report
+
 # Every other module is imported through this one, in drivers, workers and replicas alike.
 telemetry.switch_off()
+
+__all__ = [
+    "CheckError",
+    "ClusterError",
+    "ConflictError",
+    "DamagedError",
+    "Document",
+    "Hit",
+    "Hits",
+    "Index",
+    "InputError",
+    "LateshardError",
+    "ModelError",
+    "NotFoundError",
+    "Report",
+    "StoreError",
+    "build",
+    "create",
+    "open",
+    "rerank",
+    "sync",
+]
+
+_HOMES = {
+    "api.building": ["build", "sync"],
+    "api.index": ["Index"],
+    "api.opening": ["create", "open", "rerank"],
+    "indexing.corpus.document": ["Document"],
+    "indexing.errors": [name for name in __all__ if name.endswith("Error")],
+    "indexing.search.hit": ["Hit", "Hits"],
+    "indexing.writing.report": ["Report"],
+}
+
+
+def __getattr__(name: str) -> Any:
+    """Each name loads when first used, so that `lateshard --help` waits for no heavy library."""
+    for module, names in _HOMES.items():
+        if name in names:
+            return getattr(import_module(f"lateshard.{module}"), name)
+    raise AttributeError(f"module 'lateshard' has no attribute {name!r}")

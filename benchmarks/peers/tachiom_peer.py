@@ -1,0 +1,56 @@
+"""Tachiom over a grid of settings. Arguments: the vectors' file, and where to keep its index."""
+
+import itertools
+import json
+import sys
+import time
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+from tachiom import Tachiom
+
+from benchmarks.common import recall, time_queries
+
+GRID = {
+    "k_centroids": [2, 3, 4, 6, 8, 12],
+    "ef_search": [1.0, 2.0],  # times k_centroids
+    "k_docs_to_score": [20, 30, 40, 50, 75, 120],
+}
+
+
+def main(vectors_path: str, index_path: str, target: str) -> None:
+    vectors, token_ids, offsets, queries, best = np.load(vectors_path).values()
+    saved, timing = Path(index_path), Path(index_path + ".seconds")
+    if not timing.exists():
+        started = time.process_time()
+        arrays = vectors.astype(np.float16), token_ids.astype(np.uint32), np.diff(offsets).astype(np.int32)
+        index = Tachiom.build_from_arrays(*arrays, pq_sample_size=250_000)
+        seconds = time.process_time() - started
+        index.save(str(saved))
+        timing.write_text(str(seconds))
+    index, truth = Tachiom.load(str(saved)), best[:, :10].tolist()
+
+    def run(settings: dict, passes: int) -> dict:
+        answers, seconds = time_queries(partial(index.search, k=10, **settings), queries, passes)
+        found = [documents.tolist() for _, documents in answers]
+        return {"settings": settings, "recall": recall(found, truth), "seconds": seconds}
+
+    # Scoring more documents only takes longer, so each sweep of that setting ends where it reaches the target.
+    reached = []
+    for centroids, factor in itertools.product(GRID["k_centroids"], GRID["ef_search"]):
+        for documents in GRID["k_docs_to_score"]:
+            settings = {"k_centroids": centroids, "ef_search": int(centroids * factor)}
+            result = run({**settings, "k_docs_to_score": documents}, 1)
+            print(result, file=sys.stderr)
+            if result["recall"] >= float(target):
+                reached.append(result)
+                break
+    quickest = sorted(reached, key=lambda result: result["seconds"])[:3]
+    tuned = min((run(result["settings"], 3) for result in quickest), key=lambda result: result["seconds"])
+    built = {"build_seconds": float(timing.read_text()), "bytes": saved.stat().st_size}
+    print(json.dumps({"tuned": tuned, "default": run({}, 1), **built}))
+
+
+if __name__ == "__main__":
+    main(*sys.argv[1:])

@@ -1,0 +1,3 @@
+from lateshard.cli.main import main
+
+main()

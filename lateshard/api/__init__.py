@@ -1,0 +1,1 @@
+"""The Python interface. Its names are imported from `lateshard` itself."""

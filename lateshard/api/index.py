@@ -1,0 +1,228 @@
+"""An open index."""
+
+import logging
+import threading
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from functools import lru_cache
+from typing import TYPE_CHECKING, Any, TypeVar
+
+import numpy as np
+
+from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.errors import DamagedError, InputError, NotFoundError
+from lateshard.indexing.runner import Worker
+from lateshard.indexing.search.hit import Hits
+from lateshard.indexing.search.options import MAX_K, SearchOptions
+from lateshard.indexing.search.query import encode, plan_query
+from lateshard.indexing.search.search import Search, rank
+from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.storage.log import Log, VersionInfo
+from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.summary import live_documents, summarize
+from lateshard.indexing.writing.report import Report
+
+if TYPE_CHECKING:
+    from lateshard.indexing.maintenance.compaction import CompactionReport
+    from lateshard.indexing.maintenance.gc import GcReport
+    from lateshard.indexing.maintenance.verify import VerifyReport
+
+logger = logging.getLogger("lateshard")
+
+T = TypeVar("T")
+
+
+class Index:
+    """Reads one version at a time. Its own writes show at once, and those of others after `refresh`.
+
+    Threads may share it.
+    """
+
+    report: Report | None = None
+    """What the `build` or `sync` that returned this index did."""
+
+    def __init__(self, log: Log, version: int | None = None, trust_remote_code: bool = False) -> None:
+        self._log = log
+        self._pinned = version is not None
+        self._worker = Worker(trust_remote_code=trust_remote_code)
+        self._moving = threading.Lock()
+        self._snapshot = Snapshot(Catalog(log.store, log.head() if version is None else log.at(version)))
+
+    def __repr__(self) -> str:
+        return f"<Index {self._log.store.url}, version {self.version}, {len(self):,} documents>"
+
+    def __len__(self) -> int:
+        return live_documents(self._snapshot.manifest)
+
+    def __bool__(self) -> bool:
+        return True
+
+    @property
+    def version(self) -> int:
+        return self._snapshot.version
+
+    def info(self) -> dict[str, Any]:
+        return summarize(self._snapshot.manifest)
+
+    def refresh(self) -> bool:
+        """Move to the newest version, unless opened at a given one. Says whether that was another."""
+        with self._moving:
+            head = self._snapshot.manifest if self._pinned else self._log.head()
+            moved = head is not self._snapshot.manifest and head != self._snapshot.manifest
+            if moved:
+                self._snapshot = Snapshot(self._catalog_of(head))
+            return moved
+
+    def search(
+        self,
+        query: str | None = None,
+        k: int = 10,
+        *,
+        vectors: Any = None,
+        sparse: Mapping[int, float] | None = None,
+        **options: Any,
+    ) -> Hits:
+        """The best `k` hits for a text, or for your own token `vectors` or `sparse` weights.
+
+        The options are `mode`, `filter`, `must`, `per`, `exact`, `explain`, `heat_map`, `weights` and `fusion`.
+        """
+        chosen = _options(k, options)
+        return self._read(
+            lambda snapshot: self._prepare(snapshot, chosen, query, vectors, sparse).run(
+                self._models(snapshot)
+            )
+        )
+
+    def search_many(self, queries: Sequence[str], k: int = 10, **options: Any) -> list[Hits]:
+        """As `search`, all on one version, with the queries encoded in batches."""
+        if isinstance(queries, str):
+            raise InputError("Give a list of queries, or call `search` with this one.")
+        chosen = _options(k, options)
+
+        def run(snapshot: Snapshot) -> list[Hits]:
+            planned, models = (
+                [plan_query(snapshot.manifest, chosen, text) for text in queries],
+                self._models(snapshot),
+            )
+            encode(planned, models)
+            return [Search(snapshot, query, chosen).run(models) for query in planned]
+
+        return self._read(run)
+
+    def rerank(
+        self,
+        query: str | None,
+        ids: Sequence[str],
+        k: int | None = None,
+        *,
+        vectors: Any = None,
+        sparse: Mapping[int, float] | None = None,
+        **options: Any,
+    ) -> Hits:
+        """Order some of the index's documents for a query, from what is stored. Only the query is encoded."""
+        if isinstance(ids, str) or len(ids) > MAX_K:
+            raise InputError(f"Give a list of at most {MAX_K:,} ids.")
+        if options.keys() & {"filter", "must"}:
+            raise InputError("`rerank` scores every id that it is given. Use `search` to filter.")
+        chosen, wanted = _options(MAX_K if k is None else k, options), [str(id) for id in ids]
+
+        def run(snapshot: Snapshot) -> Hits:
+            documents = snapshot.catalog.locate(wanted)
+            if (documents == ABSENT).any():
+                unknown = wanted[int(np.argmin(documents))]
+                raise NotFoundError(f"The index has no document with the id {unknown!r:.200}. Leave it out.")
+            search = self._prepare(snapshot, chosen, query, vectors, sparse)
+            candidates = search.score(snapshot.catalog.chunks_of(np.unique(documents)))
+            return search.hits(rank(candidates, search.query, chosen), self._models(snapshot))
+
+        return self._read(run)
+
+    def get(self, id: str) -> Document | None:
+        return self._read(lambda snapshot: snapshot.catalog.get(str(id)))
+
+    def upsert(self, documents: Iterable[Mapping[str, Any] | Document]) -> Report:
+        """Add documents, or replace those with the same ids, as one new version."""
+        from lateshard.indexing.writing import direct
+
+        report = self._write(lambda: direct.upsert(self._log, self._catalog_of, self._worker, documents))
+        for warning in report.warnings:
+            logger.warning(warning)
+        return report
+
+    def delete(self, ids: Iterable[str]) -> Report:
+        """An id that the index lacks is no error."""
+        from lateshard.indexing.writing import direct
+
+        return self._write(lambda: direct.delete(self._log, self._catalog_of, ids))
+
+    def compact(self) -> "CompactionReport":
+        """Merge small shards and drop deleted rows. Nothing is encoded, and no score changes."""
+        from lateshard.indexing.maintenance.compaction import compact
+
+        return self._write(lambda: compact(self._log, open=self._catalog_of))
+
+    def rollback(self, version: int) -> int:
+        """Publish an earlier version's contents as a new version, and give its number."""
+        from lateshard.indexing.maintenance.rollback import rollback
+
+        return self._write(lambda: rollback(self._log, version).version)
+
+    def gc(self, retain_days: float = 7, grace_hours: float = 24, dry_run: bool = False) -> "GcReport":
+        """Delete versions replaced over `retain_days` ago, and the files of writes idle for `grace_hours`."""
+        from lateshard.indexing.maintenance.gc import collect
+
+        return self._write(
+            lambda: collect(self._log, retain_days * 86400, grace_hours * 3600, dry_run=dry_run)
+        )
+
+    def verify(self) -> "VerifyReport":
+        """Check every file of every retained version."""
+        from lateshard.indexing.maintenance.verify import verify
+
+        return verify(self._log, all_versions=True)
+
+    def versions(self, limit: int | None = None) -> list[VersionInfo]:
+        return self._log.versions(limit)
+
+    def _catalog_of(self, manifest: Manifest) -> Catalog:
+        return self._snapshot.catalog.at(manifest)
+
+    def _models(self, snapshot: Snapshot) -> Any:
+        return self._worker.models(snapshot.manifest.settings)
+
+    def _prepare(self, snapshot: Snapshot, options: SearchOptions, *given: Any) -> Search:
+        query = plan_query(snapshot.manifest, options, *given)
+        if query.text is not None:
+            encode([query], self._models(snapshot))
+        return Search(snapshot, query, options)
+
+    def _read(self, read: Callable[[Snapshot], T]) -> T:
+        snapshot = self._snapshot
+        try:
+            return read(snapshot)
+        except DamagedError:
+            # Files open when first needed, and GC may have taken an old version's by then.
+            if snapshot.version >= self._log.required_tip().oldest:
+                raise
+            if self._pinned:
+                self._log.at(snapshot.version)
+            self.refresh()
+            return read(self._snapshot)
+
+    def _write(self, write: Callable[[], T]) -> T:
+        if self._pinned:
+            raise InputError(
+                f"This index is open at version {self.version}. To write, open it with no version."
+            )
+        result = write()
+        self.refresh()
+        return result
+
+
+def _options(k: int, options: dict[str, Any]) -> SearchOptions:
+    return SearchOptions.of(k=k, **options) if options or type(k) is not int else _plain_options(k)
+
+
+@lru_cache(maxsize=64)
+def _plain_options(k: int) -> SearchOptions:
+    return SearchOptions.of(k=k)

@@ -1,0 +1,52 @@
+"""Entry points that run in this process, with no Ray or Prefect."""
+
+import os
+from collections.abc import Sequence
+from functools import lru_cache
+from typing import Any
+
+from lateshard.api.index import Index
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.encoders.resolve import resolve_settings
+from lateshard.indexing.search.hit import Hit
+from lateshard.indexing.search.rerank import rerank_texts
+from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.store import Store
+
+Location = str | os.PathLike[str]
+
+
+def open(index: Location, *, version: int | None = None, trust_remote_code: bool = False) -> Index:
+    """Open an index at a path or URL, at its newest version or a retained one."""
+    return Index(Log(Store(index)), version, trust_remote_code)
+
+
+def create(index: Location, model: Location | None = DEFAULT_MODEL, **settings: Any) -> Index:
+    """Make an empty index to `upsert` into. With `model=None`, documents may bring their own vectors.
+
+    The other settings are those of `build`.
+    """
+    from lateshard.indexing.writing import direct
+
+    options, log = BuildOptions.of(model=model or "none", **settings), Log(Store(index))
+    direct.create(log, lambda: resolve_settings(options, None))
+    return Index(log, trust_remote_code=options.trust_remote_code)
+
+
+def rerank(
+    query: str,
+    texts: Sequence[str],
+    k: int | None = None,
+    *,
+    model: Location = DEFAULT_MODEL,
+    trust_remote_code: bool = False,
+) -> list[Hit]:
+    """Order texts for a query by MaxSim, with no index. A hit's `id` is its text's position, as a string."""
+    return rerank_texts(_models(os.fspath(model), trust_remote_code), query, texts, k)
+
+
+@lru_cache(maxsize=2)
+def _models(name: str, trust_remote_code: bool) -> Models:
+    settings = resolve_settings(BuildOptions(model=name, trust_remote_code=trust_remote_code), None)
+    return Models(settings, trust_remote_code=trust_remote_code)

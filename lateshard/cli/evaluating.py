@@ -1,0 +1,3 @@
+"""The command that measures quality and speed."""
+
+COMMANDS: list = []

@@ -1,0 +1,41 @@
+"""Arguments and options that several commands take."""
+
+from typing import Annotated, Any
+
+from typer import Argument, Context, Option
+
+Index = Annotated[str, Argument(metavar="INDEX", help="A folder, or a URL such as s3://bucket/docs.")]
+Sources = Annotated[
+    list[str],
+    Argument(
+        metavar="SOURCE...", help="JSON Lines, JSON, Parquet, CSV or TSV files, folders of text, or globs."
+    ),
+]
+Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
+Version = Annotated[int | None, Option(help="Read this retained version, and not the newest.")]
+Trust = Annotated[bool, Option("--trust-remote-code", help="Let a model run the code that it ships.")]
+
+IdField = Annotated[str | None, Option(help="The field that holds ids. By default, found by name.")]
+TextField = Annotated[str | None, Option(help="The field that holds text. By default, found by name.")]
+TitleField = Annotated[str | None, Option(help="The field that holds titles. By default, found by name.")]
+Encoding = Annotated[str | None, Option(help="The sources' encoding, if not UTF-8, such as shift_jis.")]
+SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="List broken rows and go on. Removes nothing.")]
+
+Prune = Annotated[bool, Option("--prune", help="Also remove upserted documents that the source lacks.")]
+DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and change nothing.")]
+MaxDeleted = Annotated[
+    float | None, Option(help="Stop if over this share of the documents would go.  [default: 0.2]")
+]
+Force = Annotated[bool, Option("--force", help="Publish even if a check fails.")]
+
+RayAddress = Annotated[str | None, Option(help="A Ray cluster. By default, a private one on this machine.")]
+Workers = Annotated[
+    int | None, Option(help="How many Ray actors. By default, one for each GPU, or else CPU.")
+]
+Gpus = Annotated[float | None, Option(help="GPUs for each actor: a whole number, or a share of one.")]
+
+
+def given(context: Context, *leave_out: str) -> dict[str, Any]:
+    """A command's options as the Python API's keyword arguments, without those that were not set."""
+    apart = {"index", "sources", "as_json", *leave_out}
+    return {name: value for name, value in context.params.items() if name not in apart and value is not None}

@@ -1,0 +1,82 @@
+"""Commands that read an index."""
+
+import json
+from typing import Annotated
+
+from typer import Argument, Context, Option
+
+import lateshard
+from lateshard.cli import flags
+from lateshard.cli.output import print_fields, print_json
+from lateshard.indexing.errors import InputError, NotFoundError
+
+
+def search(
+    context: Context,
+    index: flags.Index,
+    query: Annotated[str, Argument(metavar="QUERY")],
+    k: Annotated[int, Option("-k", "--k", help="How many hits.")] = 10,
+    mode: Annotated[
+        str | None, Option(help="maxsim, splade, bm25 or hybrid. By default, the first that the index has.")
+    ] = None,
+    filter: Annotated[str | None, Option(metavar="JSON", help='Such as {"year": {"$gte": 2024}}.')] = None,
+    must: Annotated[
+        list[str] | None,
+        Option(metavar="TERM", help="A word or identifier that a hit must hold. Repeatable."),
+    ] = None,
+    per: Annotated[str, Option(help="A hit for each document, or for each chunk.")] = "document",
+    exact: Annotated[bool, Option("--exact", help="Score every stored chunk, with no pruning.")] = False,
+    explain: Annotated[bool, Option("--explain", help="Show what each query token or term matched.")] = False,
+    weights: Annotated[str | None, Option(help="For hybrid search, such as maxsim=0.7,bm25=0.3.")] = None,
+    fusion: Annotated[str | None, Option(help="For hybrid search: weighted (the default) or rrf.")] = None,
+    version: flags.Version = None,
+    trust_remote_code: flags.Trust = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Search an index."""
+    options = flags.given(context, "version", "trust_remote_code") | {"weights": _weights(weights)}
+    hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
+    if as_json:
+        return print_json(hits.to_json())
+    from lateshard.cli.hits import show
+
+    return show(hits)
+
+
+def info(index: flags.Index, version: flags.Version = None, as_json: flags.Json = False) -> None:
+    """Show an index's version, counts, settings and sizes."""
+    from lateshard.indexing.storage.log import Log
+    from lateshard.indexing.storage.store import Store
+    from lateshard.indexing.storage.summary import summarize
+
+    log = Log(Store(index))
+    print_fields(summarize(log.head() if version is None else log.at(version)), as_json)
+
+
+def get(
+    index: flags.Index,
+    id: Annotated[str, Argument(metavar="ID")],
+    version: flags.Version = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Show a stored document."""
+    from dataclasses import asdict
+
+    document = lateshard.open(index, version=version).get(id)
+    if document is None:
+        raise NotFoundError(f"The index has no document with the id {id!r}.")
+    print_fields(asdict(document), as_json)
+
+
+def _weights(text: str | None) -> dict[str, float] | None:
+    if text is None:
+        return None
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text)
+        return {mode.strip(): float(weight) for mode, weight in (pair.split("=") for pair in text.split(","))}
+    except ValueError:
+        raise InputError(f"Cannot read the weights {text!r}. Write them as maxsim=0.7,bm25=0.3.") from None
+
+
+COMMANDS = [search, info, get]

@@ -1,0 +1,3 @@
+"""The command that runs flows on a schedule."""
+
+COMMANDS: list = []

@@ -1,0 +1,125 @@
+"""Commands that change an index's documents."""
+
+from typing import TYPE_CHECKING, Annotated, Any
+
+from typer import Argument, Context, Option
+
+import lateshard
+from lateshard.cli import flags
+from lateshard.cli.output import print_json, say, warn
+
+if TYPE_CHECKING:
+    from lateshard.indexing.writing.report import Report
+
+
+def build(
+    context: Context,
+    index: flags.Index,
+    sources: flags.Sources,
+    model: Annotated[
+        str | None,
+        Option(help="The MaxSim model: a hub name, a folder, or none.  [default: colbert-ir/colbertv2.0]"),
+    ] = None,
+    splade: Annotated[bool | None, Option("--splade/--no-splade", help="Also encode with SPLADE.")] = None,
+    splade_model: Annotated[str | None, Option(help="The SPLADE model. Implies --splade.")] = None,
+    bits: Annotated[int | None, Option(help="Bits a dimension: 1, 2 or 4.  [default: 2]")] = None,
+    chunk_tokens: Annotated[
+        int | None, Option(help="Tokens a chunk. By default, the model's own length.")
+    ] = None,
+    overlap: Annotated[int | None, Option(help="Tokens that neighbouring chunks share.")] = None,
+    language: Annotated[str | None, Option(help="For BM25's stemming.  [default: english]")] = None,
+    id_field: flags.IdField = None,
+    text_field: flags.TextField = None,
+    title_field: flags.TitleField = None,
+    encoding: flags.Encoding = None,
+    skip_bad_rows: flags.SkipBadRows = False,
+    prune: flags.Prune = False,
+    dry_run: flags.DryRun = False,
+    max_deleted: flags.MaxDeleted = None,
+    force: flags.Force = False,
+    ray_address: flags.RayAddress = None,
+    workers: flags.Workers = None,
+    gpus_per_worker: flags.Gpus = None,
+    trust_remote_code: flags.Trust = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Build an index, or rebuild one. A rebuild keeps the index's settings unless flags change them."""
+    _run("build", index, sources, context, as_json)
+
+
+def sync(
+    context: Context,
+    index: flags.Index,
+    sources: flags.Sources,
+    id_field: flags.IdField = None,
+    text_field: flags.TextField = None,
+    title_field: flags.TitleField = None,
+    encoding: flags.Encoding = None,
+    skip_bad_rows: flags.SkipBadRows = False,
+    prune: flags.Prune = False,
+    dry_run: flags.DryRun = False,
+    max_deleted: flags.MaxDeleted = None,
+    force: flags.Force = False,
+    ray_address: flags.RayAddress = None,
+    workers: flags.Workers = None,
+    gpus_per_worker: flags.Gpus = None,
+    trust_remote_code: flags.Trust = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Follow the sources: encode what changed, and remove what vanished."""
+    _run("sync", index, sources, context, as_json)
+
+
+def upsert(
+    context: Context,
+    index: flags.Index,
+    sources: flags.Sources,
+    id_field: flags.IdField = None,
+    text_field: flags.TextField = None,
+    title_field: flags.TitleField = None,
+    encoding: flags.Encoding = None,
+    skip_bad_rows: flags.SkipBadRows = False,
+    force: flags.Force = False,
+    ray_address: flags.RayAddress = None,
+    workers: flags.Workers = None,
+    gpus_per_worker: flags.Gpus = None,
+    trust_remote_code: flags.Trust = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Add or replace the sources' documents. Removes nothing."""
+    _run("upsert", index, sources, context, as_json)
+
+
+def delete(
+    index: flags.Index, ids: Annotated[list[str], Argument(metavar="ID...")], as_json: flags.Json = False
+) -> None:
+    """Remove documents by id. An unknown id is no error."""
+    print_report(lateshard.open(index).delete(ids), as_json)
+
+
+def _run(operation: Any, index: str, sources: list[str], context: Context, as_json: bool) -> None:
+    from lateshard.api import building
+
+    print_report(building.run(*building.prepare(operation, index, sources, flags.given(context))), as_json)
+
+
+def print_report(report: "Report", as_json: bool) -> None:
+    if report.skipped_ids:
+        warn(f"Skipped rows with no text, such as: {', '.join(report.skipped_ids)}")
+    if report.duplicate_ids:
+        warn(f"Some ids occur twice, and the last row of each was kept: {', '.join(report.duplicate_ids)}")
+    for line in (*report.bad_rows, *report.warnings):
+        warn(line)
+    if as_json:
+        return print_json(report.model_dump())
+    names = ("added", "updated", "deleted", "unchanged", "skipped")
+    counts = ", ".join(f"{getattr(report, name):,} {name}" for name in names)
+    if report.dry_run:
+        return say(f"Dry run against version {report.version}: {counts}. Nothing was changed.")
+    resumed = (
+        f", {report.shards_reused:,} shards taken from an interrupted run" if report.shards_reused else ""
+    )
+    return say(f"Version {report.version}: {counts}; {report.chunks_encoded:,} chunks encoded{resumed}.")
+
+
+COMMANDS = [build, sync, upsert, delete]
