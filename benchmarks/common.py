@@ -31,6 +31,15 @@ def judgments(collection: Path) -> dict[str, dict[str, int]]:
     return grades
 
 
+def ndcg(collection: Path, run: dict[str, list[str]]) -> float:
+    """nDCG@10 of each query's ids, best first. A judged query with no hits counts as zero."""
+    import ir_measures
+
+    scored = {query: {id: -float(place) for place, id in enumerate(ids)} for query, ids in run.items()}
+    measure, grades = ir_measures.nDCG @ 10, judgments(collection)
+    return sum(result.value for result in ir_measures.iter_calc([measure], grades, scored)) / len(grades)
+
+
 def time_queries(search: Callable[[Any], Any], queries: Sequence[Any], passes: int = 3) -> tuple[list, float]:
     """The answers from a warm-up pass, and the mean seconds a query in the quickest of some more passes."""
     answers = [search(query) for query in queries]
