@@ -31,6 +31,12 @@ class GcReport(Value):
     dry_run: bool
 
 
+def check_periods(retain_seconds: float, grace_seconds: float) -> None:
+    for name, seconds in {"retention": retain_seconds, "grace": grace_seconds}.items():
+        if not seconds >= 0:
+            raise InputError(f"The {name} period is {seconds} seconds. It must be zero or more.")
+
+
 def collect(
     log: Log,
     retain_seconds: float = RETAIN_SECONDS,
@@ -42,9 +48,7 @@ def collect(
     A write is revoked once it has been idle for `grace_seconds`. A version is retained for the longer of the
     two periods after it was superseded, since a reader or a young write may be using it.
     """
-    for name, seconds in {"retention": retain_seconds, "grace": grace_seconds}.items():
-        if not seconds >= 0:
-            raise InputError(f"The {name} period is {seconds} seconds. It must be zero or more.")
+    check_periods(retain_seconds, grace_seconds)
     store = log.store
     log.required_tip()  # A folder that is no index is not even listed.
     now = log.clock()

@@ -35,7 +35,7 @@ Step = Callable[[str, Callable[[], Any]], Any]
 """Runs one named stage. A flow makes each a Prefect task."""
 
 
-def _directly(_name: str, stage: Callable[[], Any]) -> Any:
+def directly(_name: str, stage: Callable[[], Any]) -> Any:
     return stage()
 
 
@@ -59,7 +59,7 @@ class Job:
             self.discard()
             raise
 
-    def run(self, runner: Runner, step: Step = _directly) -> Report:
+    def run(self, runner: Runner, step: Step = directly) -> Report:
         self._runner, self._step = runner, step
         try:
             self._base = self._first = Catalog(self.log.store, self.log.head_or_none() or _NO_INDEX)

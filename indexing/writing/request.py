@@ -1,8 +1,9 @@
 """What a build, sync, bulk upsert or retraining is asked to do."""
 
-from typing import Literal
+import os
+from typing import Any, Literal, Self
 
-from pydantic import Field
+from pydantic import Field, field_validator, model_validator
 
 from lateshard.indexing.settings import BuildOptions
 from lateshard.indexing.values import Value
@@ -18,6 +19,24 @@ class Gate(Value):
     """The share of the documents that a run may remove."""
     force: bool = False
     """Publish even if a check fails."""
+    queries: str | None = None
+    qrels: str | None = None
+    """Files of queries and of their judgments, by which the new version is compared with the current one."""
+    margin: float = Field(default=0.01, ge=0, le=1)
+    """How far nDCG@10 may fall."""
+
+    @field_validator("queries", "qrels", mode="before")
+    @classmethod
+    def _same_for_every_worker(cls, path: Any) -> Any:
+        if not isinstance(path, str | os.PathLike):
+            return path
+        return os.fspath(path) if "://" in os.fspath(path) else os.path.abspath(os.path.expanduser(path))
+
+    @model_validator(mode="after")
+    def _both_or_neither(self) -> Self:
+        if (self.queries is None) != (self.qrels is None):
+            raise ValueError("To check nDCG@10 before publishing, give both --queries and --qrels.")
+        return self
 
 
 class Request(Value):
