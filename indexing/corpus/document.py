@@ -1,5 +1,6 @@
 """A document, and the Arrow table in which documents travel between stages."""
 
+import re
 from collections.abc import Container, Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from typing import Any
@@ -29,6 +30,8 @@ SCHEMA = pa.schema(
     ]
 )
 
+_SURROGATE = re.compile("[\ud800-\udfff]")
+
 EncodedRow = tuple[int, bytes, int, bytes, bytes, bytes]
 """One document, in the order of `SCHEMA`."""
 
@@ -47,6 +50,11 @@ def encode_text(text: str) -> bytes:
 
 def decode_text(data: bytes | memoryview) -> str:
     return str(data, "utf-8", "surrogatepass")
+
+
+def encodable(text: str) -> str:
+    """The same length, with no lone surrogates."""
+    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)
 
 
 def decode_metadata(data: bytes | memoryview) -> dict[str, Any]:

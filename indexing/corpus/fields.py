@@ -3,7 +3,7 @@
 import numbers
 import re
 import reprlib
-from collections.abc import Callable, Iterable, Mapping
+from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
 from dataclasses import dataclass
 from decimal import Decimal
@@ -56,6 +56,12 @@ class Field:
                 return folded[_fold(name)]
         return None
 
+    def require(self, present: Collection[Any]) -> str:
+        name = self.find(present)
+        if name is None:
+            raise self.missing(present)
+        return name
+
     def missing(self, present: Iterable[Any]) -> MissingField:
         found = ", ".join([reprlib.repr(name) for name in present][:30]) or "none"
         remedy = f"Name the right one with {self.flag}" if self.flag else "Rename the right one"
@@ -90,9 +96,9 @@ class DocumentFields:
         if text_name is None and needs_text:
             raise self.text.missing(names)
 
-        id = _as_id(row[id_name])
-        text = _as_text(row[text_name], "text", id) if text_name else ""
-        title = _as_text(row[title_name], "title", id) if title_name else ""
+        id = as_id(row[id_name])
+        text = as_text(row[text_name], "text", id) if text_name else ""
+        title = as_text(row[title_name], "title", id) if title_name else ""
         for name in (id_name, text_name, title_name):
             if name:
                 row.pop(name, None)
@@ -102,9 +108,7 @@ class DocumentFields:
         return id, text, title, metadata
 
     def _layout(self, names: tuple[Any, ...]) -> tuple[str, str | None, str | None, str | None]:
-        id_name = self.id.find(names)
-        if id_name is None:
-            raise self.id.missing(names)
+        id_name = self.id.require(names)
         text_name = self.text.find(names)
         title_name = self.title.find(name for name in names if name != text_name)
         if len(self._layouts) >= _MAX_LAYOUTS:
@@ -120,13 +124,13 @@ def _field(role: str, chosen: str | None, usual: tuple[str, ...]) -> Field:
     return Field(role, (chosen,) if chosen else usual, f"--{role}-field")
 
 
-def _as_id(value: Any) -> str:
+def as_id(value: Any) -> str:
     if isinstance(value, str) and value.strip():
         return str(value)
     if isinstance(value, int | UUID | numbers.Integral) and not isinstance(value, bool):
         return str(value)
     if isinstance(value, bytes):
-        return _as_id(_as_text(value, "id", value))
+        return as_id(as_text(value, "id", value))
     if value is None or isinstance(value, str) or (isinstance(value, float) and value != value):
         raise InputError("the id is empty; give every row an id")
     # pandas writes whole numbers as 7.0. From 2^53 on, a float no longer says which one was meant.
@@ -137,7 +141,7 @@ def _as_id(value: Any) -> str:
     raise InputError(f"the id {reprlib.repr(value)} is neither text nor an exact integer; write it as text")
 
 
-def _as_text(value: Any, role: str, id: str | bytes) -> str:
+def as_text(value: Any, role: str, id: str | bytes) -> str:
     if isinstance(value, str):
         return value
     if value is None or (isinstance(value, float) and value != value):

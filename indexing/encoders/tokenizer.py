@@ -1,6 +1,5 @@
 """Text to token ids, for chunking and for every back end."""
 
-import re
 from array import array
 from collections.abc import Sequence
 from itertools import chain
@@ -9,6 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lateshard.indexing.corpus.chunking import LONGEST_TOKEN, Passage, shorten_title
+from lateshard.indexing.corpus.document import encodable
 from lateshard.indexing.encoders.config import Framing
 from lateshard.indexing.encoders.vocabularies import Vocabulary
 from lateshard.indexing.errors import InputError
@@ -18,7 +18,6 @@ MEMORY_BYTES = 32 << 20
 
 _ENTRY_BYTES = 160
 _ID_BYTES = 4
-_SURROGATE = re.compile("[\ud800-\udfff]")
 
 
 class TokenSpan(NamedTuple):
@@ -86,7 +85,7 @@ class Tokenizer:
         names = self.names(self._inputs([passage.joined])[0])
         prompt, unstripped = self.framing.prompt, f"{title} {text}"
         shift = len(unstripped) - len(unstripped.lstrip()) - len(prompt)
-        found = self._vocabulary.spans(_encodable(prompt + passage.joined))
+        found = self._vocabulary.spans(encodable(prompt + passage.joined))
         offsets = [(0, 0)] * len(self.framing.head) + found + [(0, 0)] * len(self.framing.tail)
 
         def locate(name: str, start: int, end: int) -> TokenSpan:
@@ -119,7 +118,7 @@ class Tokenizer:
         new = list(set(chain.from_iterable(split)).difference(known))
         for start in range(0, len(new), 2048):
             parts = new[start : start + 2048]
-            packed = list(map(_pack, self._vocabulary.encode(list(map(_encodable, parts)))))
+            packed = list(map(_pack, self._vocabulary.encode(list(map(encodable, parts)))))
             known.update(zip(parts, packed, strict=True))
             self._known_bytes += sum(map(len, parts)) + sum(map(len, packed)) + _ENTRY_BYTES * len(parts)
         return [b"".join(map(known.__getitem__, parts)) for parts in split]
@@ -127,8 +126,3 @@ class Tokenizer:
 
 def _pack(ids: list[int]) -> bytes:
     return array("i", ids).tobytes()
-
-
-def _encodable(text: str) -> str:
-    """The same length, with no lone surrogates."""
-    return text if text.isascii() else _SURROGATE.sub("\ufffd", text)

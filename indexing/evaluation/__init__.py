@@ -1,0 +1,1 @@
+"""Measuring quality and speed on a user's own queries."""

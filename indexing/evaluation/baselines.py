@@ -1,0 +1,135 @@
+"""What to compare an index with: one vector for each chunk, and a cross-encoder over BM25's best.
+
+This module imports sentence-transformers, which takes seconds. Import it only where it is needed.
+"""
+
+import os
+from time import perf_counter
+from typing import Any, Protocol
+
+import numpy as np
+import torch
+from sentence_transformers import CrossEncoder, SentenceTransformer
+
+from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.corpus.document import encodable
+from lateshard.indexing.encoders.quiet import quiet
+from lateshard.indexing.encoders.revisions import explained
+from lateshard.indexing.errors import ModelError
+from lateshard.indexing.evaluation.metrics import Ranking
+from lateshard.indexing.evaluation.searching import DEEPER, Answer, K
+from lateshard.indexing.evaluation.sparsity import live_chunks
+from lateshard.indexing.progress import Progress
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.query import plan_query
+from lateshard.indexing.search.search import Search
+from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.storage.summary import summarize
+
+RERANKED = 100
+_BLOCK = 512
+
+
+class Baseline(Protocol):
+    def prepare(self, progress: Progress) -> int:
+        """Build what it searches, and give that one's bytes."""
+        ...
+
+    def answer(self, text: str) -> Answer: ...
+
+
+def load_baseline(name: str, snapshot: Snapshot, trust_remote_code: bool) -> Baseline:
+    kind, _, model = name.partition(":")
+
+    def load(loader: Any) -> Any:
+        source = os.path.expanduser(model)
+        source, _, revision = (source, "", "") if os.path.isdir(source) else source.partition("@")
+        with quiet(), explained(model):
+            return loader(source, revision=revision or None, trust_remote_code=trust_remote_code)
+
+    if kind == "dense":
+        return Dense(snapshot, load(SentenceTransformer))
+    encoder = load(CrossEncoder)
+    # A head that the checkpoint lacks is filled in at random, and so differs between two loads.
+    is_trained = all(map(torch.equal, encoder.parameters(), load(CrossEncoder).parameters()))
+    if not is_trained or encoder.num_labels != 1:
+        raise ModelError(
+            f"{model!r} is not a cross-encoder with a trained head that gives one score. "
+            "Name one such as cross-encoder/ms-marco-MiniLM-L6-v2."
+        )
+    return Reranker(snapshot, encoder)
+
+
+class Dense:
+    """Exhaustive search over fp32 vectors. A document scores as its best chunk."""
+
+    def __init__(self, snapshot: Snapshot, model: SentenceTransformer) -> None:
+        self._snapshot = snapshot
+        self._model = model
+        self._chunks = live_chunks(snapshot)
+        self._documents, self._firsts = np.unique(snapshot.owners[self._chunks], return_index=True)
+        self._vectors = np.zeros((0, 0), np.float32)
+
+    def prepare(self, progress: Progress) -> int:
+        blocks = []
+        with progress.stage("dense", len(self._chunks), "chunks") as advance:
+            for first in range(0, len(self._chunks), _BLOCK):
+                texts = _texts(self._snapshot, self._chunks[first : first + _BLOCK])
+                blocks.append(self._encode(self._model.encode_document, texts))
+                advance(len(texts))
+        self._vectors = np.concatenate(blocks)
+        return self._vectors.nbytes
+
+    def answer(self, text: str) -> Answer:
+        started = perf_counter()
+        query = self._encode(self._model.encode_query, [encodable(text)])
+        encoded = perf_counter()
+        if self._model.similarity_fn_name in ("cosine", "dot"):
+            similarities = self._vectors @ query[0]
+        else:
+            similarities = self._model.similarity(query, self._vectors)[0].numpy()
+        scores = np.maximum.reduceat(similarities, self._firsts)
+        _best(scores, K)
+        finished = perf_counter()
+        best = _best(scores, DEEPER[-1])
+        return Answer(Ranking(self._documents[best], scores[best]), encoded - started, finished - encoded)
+
+    def _encode(self, encode: Any, texts: list[str]) -> np.ndarray:
+        is_cosine = self._model.similarity_fn_name == "cosine"
+        return encode(texts, normalize_embeddings=is_cosine, show_progress_bar=False).astype(np.float32)
+
+
+class Reranker:
+    """Scores the chunk by which BM25 found each of its best documents. The model's time counts as encoding."""
+
+    def __init__(self, snapshot: Snapshot, model: CrossEncoder) -> None:
+        self._snapshot = snapshot
+        self._model = model
+        self._options = SearchOptions(k=RERANKED, mode="bm25")
+
+    def prepare(self, progress: Progress) -> int:
+        return summarize(self._snapshot.manifest)["bytes"]["bm25"]
+
+    def answer(self, text: str) -> Answer:
+        snapshot, started = self._snapshot, perf_counter()
+        query = plan_query(snapshot.manifest, self._options, text)
+        chunks = Search(snapshot, query, self._options).collect().chunks
+        pairs = [(encodable(text), passage) for passage in _texts(snapshot, chunks)]
+        found = perf_counter()
+        scores = np.zeros(0, np.float32)
+        if pairs:
+            # Logits, because a sigmoid rounds the best scores to the same 1.0.
+            scores = self._model.predict(pairs, activation_fn=torch.nn.Identity(), show_progress_bar=False)
+        best = np.argsort(-scores, kind="stable")
+        ranking = Ranking(snapshot.owners[chunks[best]], scores[best])
+        return Answer(ranking, perf_counter() - found, found - started)
+
+
+def _texts(snapshot: Snapshot, chunks: np.ndarray) -> list[str]:
+    fields = map(snapshot.chunk, chunks.tolist())
+    return [encodable(Passage(title, text).joined) for _, text, _, _, title, _ in fields]
+
+
+def _best(scores: np.ndarray, count: int) -> np.ndarray:
+    some = np.argpartition(-scores, min(count, len(scores)) - 1)[:count]
+    return some[np.lexsort((some, -scores[some]))]

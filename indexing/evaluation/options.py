@@ -1,0 +1,52 @@
+"""What an evaluation may be asked. The CLI, the Python API and the flow all fill in this one model."""
+
+import os
+from typing import Any, Literal, Self
+
+from pydantic import Field, field_validator, model_validator
+
+from lateshard.indexing.values import Value
+
+BASELINE_KINDS = ("dense", "cross-encoder")
+
+
+class EvalOptions(Value):
+    queries: str
+    qrels: str | None = None
+    """Without judgments, pruned search is compared with exact search."""
+    modes: tuple[Literal["maxsim", "splade", "bm25", "hybrid"], ...] = ()
+    """By default, all that the index has."""
+    baselines: tuple[str, ...] = ()
+    group_by: str | None = None
+    limit: int | None = Field(default=None, ge=1)
+    exact: bool = False
+    report: str | None = None
+    runs: str | None = None
+    encoding: str | None = None
+    version: int | None = None
+    trust_remote_code: bool = False
+
+    @field_validator("queries", "qrels", "report", "runs", mode="before")
+    @classmethod
+    def _path_as_text(cls, path: Any) -> Any:
+        return os.fspath(path) if isinstance(path, os.PathLike) else path
+
+    @field_validator("modes", "baselines", mode="before")
+    @classmethod
+    def _one_or_many(cls, names: Any) -> Any:
+        return (names,) if isinstance(names, str) else names
+
+    @field_validator("baselines")
+    @classmethod
+    def _known_kinds(cls, names: tuple[str, ...]) -> tuple[str, ...]:
+        for name in names:
+            kind, _, model = name.partition(":")
+            if kind not in BASELINE_KINDS or not model:
+                raise ValueError(f"{name!r} is not a baseline. Write dense:MODEL or cross-encoder:MODEL")
+        return names
+
+    @model_validator(mode="after")
+    def _judged_if_needed(self) -> Self:
+        if self.qrels is None and (self.baselines or self.exact):
+            raise ValueError("Baselines and --exact are measured against judgments. Give some with --qrels.")
+        return self

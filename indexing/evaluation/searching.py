@@ -1,0 +1,88 @@
+"""Running queries through an index's own modes, as a user's search does."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from time import perf_counter
+
+import numpy as np
+
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.evaluation.metrics import Ranking
+from lateshard.indexing.evaluation.queries import Topic
+from lateshard.indexing.search.options import Mode, SearchOptions
+from lateshard.indexing.search.query import Query, encode, plan_query
+from lateshard.indexing.search.search import Search, rank
+from lateshard.indexing.search.snapshot import Snapshot
+
+K = 10
+DEEPER = (100, 1000)
+
+
+@dataclass
+class Encoded:
+    """A query for every mode at once, and the seconds that each model took."""
+
+    query: Query
+    seconds: dict[Mode, float] = field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Answer:
+    ranking: Ranking
+    encode_seconds: float
+    search_seconds: float
+
+
+def modes_of(snapshot: Snapshot, mode: str | None) -> tuple[Mode, ...]:
+    """The one mode, or those that hybrid search fuses. Raises if the index cannot answer text that way."""
+    return plan_query(snapshot.manifest, SearchOptions.of(mode=mode), "any").modes
+
+
+def encode_topic(snapshot: Snapshot, models: Models, topic: Topic, modes: Sequence[Mode]) -> Encoded:
+    try:
+        encoded = Encoded(plan_query(snapshot.manifest, SearchOptions(), topic.text))
+        for mode in modes:
+            encoded.query.modes, started = (mode,), perf_counter()
+            encode([encoded.query], models)
+            encoded.seconds[mode] = 0.0 if mode == "bm25" else perf_counter() - started
+    except InputError as error:
+        raise InputError(f"Query {topic.id!r:.200}: {error}") from None
+    return encoded
+
+
+class Searcher:
+    """One mode of one snapshot."""
+
+    def __init__(self, snapshot: Snapshot, models: Models, mode: str | None, exact: bool = False) -> None:
+        self._snapshot = snapshot
+        self._models = models
+        self._options = SearchOptions.of(k=K, mode=mode, exact=exact)
+
+    def answer(self, encoded: Encoded) -> Answer:
+        """The top 10, timed up to finished hits with their text."""
+        started = perf_counter()
+        search = self._search(encoded, self._options)
+        hits = search.run(self._models)
+        seconds = perf_counter() - started
+        documents = self._snapshot.catalog.locate([hit.id for hit in hits])
+        ranking = Ranking(documents, np.array([hit.score for hit in hits], np.float32))
+        return Answer(ranking, sum(encoded.seconds[mode] for mode in search.query.modes), seconds)
+
+    def deepen(self, encoded: Encoded, ranking: Ranking) -> Ranking:
+        """Append what searches for 100 and 1,000 hits add. They prune less, so their own top 10 may differ."""
+        for k in DEEPER:
+            search = self._search(encoded, self._options.but(k=k))
+            ranked = rank(search.collect(), search.query, search.options)
+            documents = self._snapshot.owners[np.array(ranked.chunks, np.int64)]
+            new = ~np.isin(documents, ranking.documents)
+            ranking = Ranking(
+                np.concatenate([ranking.documents, documents[new]])[:k],
+                np.concatenate([ranking.scores, np.array(ranked.scores, np.float32)[new]])[:k],
+            )
+        return ranking
+
+    def _search(self, encoded: Encoded, options: SearchOptions) -> Search:
+        query = plan_query(self._snapshot.manifest, options, encoded.query.text)
+        query.vectors, query.sparse = encoded.query.vectors, encoded.query.sparse
+        return Search(self._snapshot, query, options)
