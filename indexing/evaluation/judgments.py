@@ -29,6 +29,8 @@ def read_judgments(location: Location, encoding: str | None = None) -> dict[str,
     for place, row in _rows(file, encoding):
         try:
             for query, document, grade in _judgments(row):
+                if file.format in ("csv", "tsv"):
+                    document = document.strip()  # As a corpus's ids are in these formats.
                 if judgments.setdefault(query, {}).setdefault(document, grade) != grade:
                     raise InputError(
                         f"query {query!r:.200} already has another grade for {document!r:.200}; keep one"
