@@ -1,23 +1,24 @@
 """What the flows share: a pool of Ray workers, a Prefect task for each stage, and an artifact for each run."""
 
+import logging
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from typing import Any
 
+import httpx
 from prefect import task
 from prefect.artifacts import create_table_artifact
 from prefect.cache_policies import NO_CACHE
+from prefect.states import Cancelled
 
 from lateshard.flows.placement import Placement
+from lateshard.flows.stopping import Cancellable, CancelledError, interruptible, stop_if_cancelled
+from lateshard.indexing.errors import ConflictError
 from lateshard.indexing.progress import Display, Silent
-from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing.job import Job
-from lateshard.indexing.writing.report import Report
-from lateshard.indexing.writing.request import Request
-from lateshard.indexing.writing.visibility import Visibility
 from lateshard.workers.cluster import connect
 from lateshard.workers.pool import Pool
+
+logger = logging.getLogger("lateshard.flows")
 
 
 def as_task(name: str, stage: Callable[[], Any]) -> Any:
@@ -25,10 +26,11 @@ def as_task(name: str, stage: Callable[[], Any]) -> Any:
     results = []
 
     # Prefect walks whatever a task returns, and a stage's result can be large.
-    @task(name=name, cache_policy=NO_CACHE, persist_result=False)
+    @task(name=name, cache_policy=NO_CACHE, persist_result=False, retries=0)
     def run() -> None:
         results.append(stage())
 
+    stop_if_cancelled()
     run()
     return results[0]
 
@@ -37,39 +39,41 @@ def as_task(name: str, stage: Callable[[], Any]) -> Any:
 def pool(
     placement: Placement, trust_remote_code: bool, probe: Callable[[], None] | None = None
 ) -> Iterator[Pool]:
-    progress = Display() if placement.progress else Silent()
+    progress = Cancellable(Display() if placement.progress else Silent())
     with (
+        interruptible(),
         connect(placement.ray_address),
         Pool(placement.workers, placement.gpus_per_worker, trust_remote_code, progress, probe) as workers,
     ):
         yield workers
 
 
-def leave_artifact(operation: str, values: dict[str, Any]) -> None:
-    rows = [
-        {"name": name, "value": ascii(value) if isinstance(value, str) else value}
-        for name, value in values.items()
-    ]
-    create_table_artifact(
-        rows, key=f"lateshard-{operation}", description=f"Counts and checks of a {operation}"
-    )
+def recorded(operation: str, work: Callable[[], Any], facts: Callable[[], dict[str, Any]]) -> Any:
+    """What a flow returns: the result of its work. However that ends, the facts go into an artifact.
 
-
-def run_job(request: Request, placement: Placement) -> Report:
-    job = Job(Log(Store(request.index)), request)
-    outcome = "failed"
+    A run that another writer overtook, or that was cancelled, has done no wrong and ends as cancelled.
+    Its caller still gets the error.
+    """
+    outcome = "interrupted"
     try:
-        with pool(
-            placement, request.options.trust_remote_code, Visibility.of(job.write, job.splits).check
-        ) as workers:
-            job.run(workers, as_task)
+        result = work()
         outcome = "succeeded"
-    except BaseException:
-        job.discard()
+        return result
+    except (CancelledError, ConflictError) as error:
+        outcome = "cancelled"
+        return Cancelled(message=str(error), data=error)
+    except Exception:
+        outcome = "failed"
         raise
     finally:
-        counts = job.report.model_dump(
-            exclude={"checks", "skipped_ids", "duplicate_ids", "bad_rows", "warnings"}
+        leave_artifact(operation, {"outcome": outcome, **facts()})
+
+
+def leave_artifact(operation: str, values: dict[str, Any]) -> None:
+    rows = [{"name": name, "value": value} for name, value in values.items()]
+    try:
+        create_table_artifact(
+            rows, key=f"lateshard-{operation}", description=f"Counts and checks of the {operation} run"
         )
-        leave_artifact(request.operation, {"outcome": outcome, **counts, **job.report.checks})
-    return job.report
+    except httpx.HTTPError as error:  # This must not hide how the run ended.
+        logger.warning("The Prefect server did not take the run's artifact (%s).", type(error).__name__)

@@ -6,6 +6,7 @@ import asyncio
 import gc
 import os
 import socket
+import sys
 from collections.abc import Callable
 from pathlib import Path
 
@@ -29,7 +30,7 @@ def prepare_database(home: Path) -> None:
         finished.touch()
 
 
-def serve(announce: Callable[[str], None]) -> None:
+def serve(announce: Callable[[str], None], schedules: bool) -> None:
     import uvicorn
     from prefect.server.api.server import create_app
 
@@ -42,7 +43,7 @@ def serve(announce: Callable[[str], None]) -> None:
             announce(f"http://127.0.0.1:{listener.getsockname()[1]}/api")
             await super().main_loop()
 
-    app = create_app(ephemeral=True)
+    app = create_app(ephemeral=not schedules)
     Server(uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=2)).run([listener])
 
 
@@ -50,7 +51,7 @@ def main() -> None:
     gc.disable()  # start-up makes many objects and little garbage
     with tied_to_parent() as announce:
         prepare_database(Path(os.environ["PREFECT_HOME"]))
-        serve(announce)
+        serve(announce, schedules="--schedules" in sys.argv)
 
 
 if __name__ == "__main__":

@@ -7,6 +7,7 @@ import os
 import re
 import secrets
 from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from importlib import import_module
 from importlib.metadata import version
@@ -18,22 +19,36 @@ from lateshard.workers.child import Child, environment
 
 REACH_SECONDS = 10
 DRAIN_SECONDS = 10
+# A run needs these next, so they load while the embedded server starts.
+LOADED_MEANWHILE = ("prefect.main", "prefect.flow_engine", "prefect.task_engine", "prefect.artifacts")
 PREFECT_LOGGERS = ("prefect", "prefect._internal", "EventsWorker", "APILogWorker")
 
-# What one run has no use for. The recorder of task runs stays on.
+IDLE_SERVICES = (
+    "CANCELLATION_CLEANUP",
+    "CLEANUP_RECONCILER",
+    "EVENT_PERSISTER",
+    "FOREMAN",
+    "LATE_RUNS",
+    "PAUSE_EXPIRATIONS",
+    "REPOSSESSOR",
+    "TRIGGERS",
+)
+# What lateshard has no use for. The recorder of task runs stays on, and so does the scheduler.
 SERVER_SETTINGS = {
     "PREFECT_SERVER_DATABASE_MIGRATE_ON_START": "false",
     "PREFECT_SERVER_REGISTER_BLOCKS_ON_START": "false",
-    "PREFECT_SERVER_SERVICES_EVENT_PERSISTER_ENABLED": "false",
-    "PREFECT_SERVER_SERVICES_TRIGGERS_ENABLED": "false",
+    **{f"PREFECT_SERVER_SERVICES_{service}_ENABLED": "false" for service in IDLE_SERVICES},
     "PREFECT_SERVER_UI_ENABLED": "false",
     "PREFECT_SERVER_DATABASE_TIMEOUT": "60",  # another run may be writing
 }
 
 
 @contextmanager
-def prefect_session() -> Iterator[None]:
-    """Call flows inside this block. A server that Prefect's settings name is used as it is."""
+def prefect_session(*, schedules: bool = False) -> Iterator[None]:
+    """Call flows inside this block. A server that Prefect's settings name is used as it is.
+
+    With `schedules`, an embedded server also plans the runs of deployments.
+    """
     from prefect.context import FlowRunContext, TaskRunContext
     from prefect.settings import get_current_settings
 
@@ -41,9 +56,10 @@ def prefect_session() -> Iterator[None]:
         yield
     elif url := get_current_settings().api.url:
         _require_server(url)
-        yield
+        with silence():
+            yield
     else:
-        with _embedded_server():
+        with _embedded_server(schedules):
             yield
 
 
@@ -75,7 +91,7 @@ def _require_server(url: str) -> None:
 
 
 @contextmanager
-def _embedded_server() -> Iterator[None]:
+def _embedded_server(schedules: bool) -> Iterator[None]:
     home = embedded_home()
     try:
         home.mkdir(mode=0o700, parents=True, exist_ok=True)
@@ -85,11 +101,11 @@ def _embedded_server() -> Iterator[None]:
     # The user's own Prefect settings could point this server at their database.
     variables = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
     variables |= SERVER_SETTINGS | {"PREFECT_HOME": str(home), "PREFECT_SERVER_API_AUTH_STRING": password}
-    with Child("Prefect's embedded server", "lateshard.flows.server", [], variables, home) as server:
-        # These load while the server starts. The first sets up Prefect's logging, which must precede ours.
-        import_module("prefect.main")
-        import_module("prefect.flow_engine")
-        with _silence(), _client_of(server.wait_until_ready(), password, home):
+    arguments = ["--schedules"] if schedules else []
+    with Child("Prefect's embedded server", "lateshard.flows.server", arguments, variables, home) as server:
+        for module in LOADED_MEANWHILE:
+            import_module(module)
+        with silence(), _client_of(server.wait_until_ready(), password, home):
             yield
 
 
@@ -113,13 +129,16 @@ def _client_of(url: str, password: str, home: Path) -> Iterator[None]:
             yield
         finally:
             # Prefect sends these in the background, and would otherwise try at exit, with the server gone.
-            APILogWorker.drain_all(DRAIN_SECONDS)
-            EventsWorker.drain_all(DRAIN_SECONDS)
+            # In a thread with a running event loop, such as a notebook's, `drain_all` would not wait.
+            with ThreadPoolExecutor(1) as thread:
+                for sender in (APILogWorker, EventsWorker):
+                    thread.submit(sender.drain_all, DRAIN_SECONDS)
 
 
 @contextmanager
-def _silence() -> Iterator[None]:
+def silence() -> Iterator[None]:
     """Keep Prefect's records off the console. Those of runs still reach its database."""
+    import_module("prefect.main")  # This sets up Prefect's logging, which would undo ours.
     loggers = [logging.getLogger(name) for name in PREFECT_LOGGERS]
     before = [(logger, logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:

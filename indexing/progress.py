@@ -12,6 +12,8 @@ from typing import Protocol, TextIO
 Advance = Callable[[int], None]
 
 SECONDS_BETWEEN_LINES = 10.0
+BRIEF_SECONDS = 0.5
+"""A stage that ends sooner leaves no line: its rate would mean nothing."""
 
 
 class Progress(Protocol):
@@ -60,6 +62,7 @@ class Display:
             # A total may be an estimate, and a finished stage shows a full bar.
             final = summary(done, done, unit, self._clock() - started)
             bar.update(task, total=1, completed=1, summary=final)
+            bar.live.transient = self._clock() - started < BRIEF_SECONDS
 
     @contextmanager
     def _lines(self, name: str, total: int, unit: str) -> Iterator[Advance]:
@@ -79,17 +82,26 @@ class Display:
                 write(total)
 
         yield advance
-        write(done)
+        if self._clock() - started >= BRIEF_SECONDS:
+            write(done)
 
 
 def summary(done: int, total: int, unit: str, seconds: float) -> str:
-    """For example "5/20 files, 0.5/s, 0:00:30 left", and at the end "20 files, 0.5/s, in 0:00:40"."""
-    finished = done >= total
-    count = f"{done:,}" if finished else f"{done:,}/{total:,}"
-    amount = f"{count} {unit}".rstrip()
+    """For example "5/20 files, 0.5/s, 0:00:30 left", and at the end "20 files, 0.5/s, in 0:00:40".
+
+    Steps that have no unit get no rate, and a lone step gets no count.
+    """
+    elapsed = timedelta(seconds=round(seconds))
+    if done >= total and (not unit or done <= 1):
+        return f"done in {elapsed}"
+    count = f"{done:,}" if done >= total else f"{done:,}/{total:,}"
+    parts = [f"{count} {unit}".rstrip()]
     if done <= 0 or seconds <= 0:
-        return amount
+        return parts[0]
     rate = done / seconds
-    if finished:
-        return f"{amount}, {rate:,.1f}/s, in {timedelta(seconds=round(seconds))}"
-    return f"{amount}, {rate:,.1f}/s, {timedelta(seconds=round((total - done) / rate))} left"
+    if unit:
+        parts.append(f"{rate:,.0f}/s" if rate >= 1000 else f"{rate:,.1f}/s")
+    parts.append(
+        f"in {elapsed}" if done >= total else f"{timedelta(seconds=round((total - done) / rate))} left"
+    )
+    return ", ".join(parts)

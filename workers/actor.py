@@ -6,6 +6,7 @@ threads are set, and arrays are ordinary writable ones that do not point into Ra
 
 from __future__ import annotations
 
+import gc
 import logging
 import os
 import socket
@@ -27,6 +28,8 @@ THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
 )
+# Importing torch and transformers makes a million lasting objects, which Python's default of 700 keeps rescanning.
+YOUNG_OBJECTS = 100_000
 
 
 @dataclass
@@ -58,6 +61,7 @@ class Actor:
     def __init__(self, threads: int, has_gpu: bool, trust_remote_code: bool) -> None:
         from threadpoolctl import threadpool_limits  # sets a variable on import, so not in the driver
 
+        gc.set_threshold(YOUNG_OBJECTS)
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         threadpool_limits(threads)  # for the libraries that Ray has loaded already
         if not has_gpu:

@@ -26,7 +26,10 @@ STOP_SECONDS = 30
 
 
 class Child:
-    """The parent's side. Starts `python -m module` without waiting for it."""
+    """The parent's side. Starts `python -m module` without waiting for it.
+
+    Unless it is `quiet`, the child writes to the parent's stderr.
+    """
 
     def __init__(
         self,
@@ -35,6 +38,7 @@ class Child:
         arguments: Sequence[str],
         environment: Mapping[str, str],
         folder: Path | None = None,
+        quiet: bool = True,
     ) -> None:
         self._name = name
         self._line = ""
@@ -43,7 +47,7 @@ class Child:
             [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log,
+            stderr=self._log if quiet else None,
             env=environment,
             cwd=folder,
             bufsize=0,
@@ -54,6 +58,10 @@ class Child:
         """The line that the child announces."""
         self._line = self._line or self._read_line()
         return self._line
+
+    def wait_until_stopped(self) -> None:
+        while self._process.poll() is None:
+            time.sleep(0.2)
 
     def _read_line(self) -> str:
         replies = cast(IO[bytes], self._process.stdout)

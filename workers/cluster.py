@@ -103,7 +103,7 @@ class _Connection:
         address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
         self._exit.callback(ray.shutdown)
         try:
-            with environment({"RAY_ADDRESS": address}):
+            with environment({"RAY_ADDRESS": address}), _own_sigterm_handler():
                 ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
         except Exception as error:
             raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
@@ -161,6 +161,17 @@ def _forget_token() -> None:
 
 
 @contextmanager
+def _own_sigterm_handler() -> Iterator[None]:
+    """`ray.init` installs a handler that exits. That is better than none, but must not replace the caller's."""
+    before = signal.getsignal(signal.SIGTERM)
+    try:
+        yield
+    finally:
+        if callable(before) and threading.current_thread() is threading.main_thread():
+            signal.signal(signal.SIGTERM, before)
+
+
+@contextmanager
 def _driver_settings() -> Iterator[None]:
     """Ray reads its switches from the environment on import, which may be long past, so set them directly."""
     from ray._private import ray_constants, worker
@@ -178,6 +189,9 @@ def _driver_settings() -> Iterator[None]:
             undo.callback(setattr, module, name, getattr(module, name))
             setattr(module, name, value)
         on_terminate = signal.getsignal(signal.SIGTERM)
-        if on_terminate is not None and threading.current_thread() is threading.main_thread():
+        if (
+            isinstance(on_terminate, signal.Handlers)
+            and threading.current_thread() is threading.main_thread()
+        ):
             undo.callback(signal.signal, signal.SIGTERM, on_terminate)  # `ray.init` installs its own
         yield

@@ -3,30 +3,40 @@
 import logging
 import os
 from collections.abc import Sequence
-from typing import TYPE_CHECKING, Any, Literal
+from typing import TYPE_CHECKING, Any, TypeVar
 
+from lateshard.flows import inputs
+from lateshard.flows.inputs import Location, Operation
 from lateshard.flows.placement import Placement
 from lateshard.flows.session import prefect_session
-from lateshard.indexing.errors import InputError
+from lateshard.flows.stopping import interruptible
 from lateshard.indexing.progress import Display, Silent
 from lateshard.indexing.runner import InProcess, Worker
-from lateshard.indexing.settings import BuildOptions, SourceOptions
+from lateshard.indexing.settings import BuildOptions
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.values import Value
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
 from lateshard.workers.cluster import connect
 
 if TYPE_CHECKING:
     from lateshard.api.index import Index
+    from lateshard.indexing.maintenance.maintain import MaintenanceReport
+    from lateshard.indexing.writing.job import Job
 
 logger = logging.getLogger("lateshard")
 
-Location = str | os.PathLike[str]
-Operation = Literal["build", "sync", "upsert"]
+V = TypeVar("V", bound=Value)
 
 SMALL_UPSERT_BYTES = 2 << 20
 """Source files up to this size are upserted in process, unless workers are asked for."""
+
+
+class _Upkeep(Value):
+    retain_days: float = 7
+    grace_hours: float = 24
+    trust_remote_code: bool = False
 
 
 def build(index: Location, *sources: Location | Sequence[Location], **settings: Any) -> "Index":
@@ -44,55 +54,75 @@ def sync(index: Location, *sources: Location | Sequence[Location], **settings: A
     return _opened(*prepare("sync", index, sources, settings))
 
 
+def maintain(index: Location, **settings: Any) -> "MaintenanceReport":
+    """Retrain if drift calls for it, compact, and collect. The settings are `lateshard maintain`'s flags."""
+    parameters = prepare_maintenance(index, settings)
+    with interruptible(), prefect_session():
+        from lateshard.flows import upkeep
+
+        return upkeep.maintain(**parameters)
+
+
 def prepare(
     operation: Operation,
     index: Location,
     sources: Sequence[Location | Sequence[Location]],
     settings: dict[str, Any],
 ) -> tuple[Request, Placement]:
-    """Sort a caller's settings into their models, and make paths mean the same to every worker."""
+    """Sort a caller's settings into their models."""
     paths = [path for each in sources for path in ([each] if isinstance(each, str | os.PathLike) else each)]
-    if not paths or not all(isinstance(path, str | os.PathLike) for path in paths):
-        raise InputError(
-            "Give at least one source, as a path, glob or URL. To add records, use `index.upsert`."
-        )
     settings = dict(settings)
-    placement, gate = (
-        kind.of(**{name: settings.pop(name) for name in kind.model_fields if name in settings})
-        for kind in (Placement, Gate)
-    )
-    options = BuildOptions.of(**settings)
-    fixed = options.model_dump(exclude_none=True).keys() - {*SourceOptions.model_fields, "trust_remote_code"}
-    if fixed and operation != "build":
-        raise InputError(f"Changing {', '.join(sorted(fixed))} takes a rebuild. Use `build`.")
-    request = Request(
-        operation=operation,
-        index=Store(index).url,
-        sources=tuple(map(_absolute, paths)),
-        options=options.but(model=_model_path(options.model), splade_model=_model_path(options.splade_model)),
-        gate=gate,
-    )
-    return request, placement
+    placement, gate = _take(Placement, settings), _take(Gate, settings)
+    return inputs.make_request(operation, index, paths, BuildOptions.of(**settings), gate), placement
+
+
+def prepare_maintenance(index: Location, settings: dict[str, Any]) -> dict[str, Any]:
+    """The parameters of the `maintain` flow. A wrong one fails here, before Prefect starts."""
+    from lateshard.indexing.maintenance.gc import DAY, check_periods
+
+    settings = dict(settings)
+    placement, upkeep = _take(Placement, settings), _Upkeep.of(**settings)
+    check_periods(upkeep.retain_days * DAY, upkeep.grace_hours * 3600)
+    store = Store(index)
+    inputs.require_shared(store.url)
+    Log(store).head()
+    return {"index": store.url, **upkeep.model_dump(), "placement": placement}
 
 
 def run(request: Request, placement: Placement) -> Report:
     from lateshard.indexing.writing.job import Job
 
-    # A wrong path fails here, before the seconds that Ray and Prefect take to start.
-    job = Job(Log(Store(request.index)), request)
-    small = sum(split.size for split in job.splits) <= SMALL_UPSERT_BYTES
-    if request.operation == "upsert" and small and placement == Placement(progress=placement.progress):
-        worker = Worker(trust_remote_code=request.options.trust_remote_code)
-        return job.run(InProcess(worker, Display() if placement.progress else Silent()))
-    job.discard()
+    with interruptible():
+        # A wrong path fails here, before the seconds that Ray and Prefect take to start.
+        job = Job(Log(Store(request.index)), request)
+        try:
+            return _in_process(job, placement) if _is_small(job, placement) else _on_ray(job, placement)
+        except BaseException:
+            job.discard()
+            raise
 
+
+def _is_small(job: "Job", placement: Placement) -> bool:
+    if job.request.operation != "upsert" or placement != Placement(progress=placement.progress):
+        return False
+    return sum(split.size for split in job.splits) <= SMALL_UPSERT_BYTES
+
+
+def _in_process(job: "Job", placement: Placement) -> Report:
+    worker = Worker(trust_remote_code=job.request.options.trust_remote_code)
+    return job.run(InProcess(worker, Display() if placement.progress else Silent()))
+
+
+def _on_ray(job: "Job", placement: Placement) -> Report:
+    inputs.require_shared(*inputs.locations(job.request))
     with connect(placement.ray_address, wait=False), prefect_session():
-        from lateshard.flows import documents
+        from lateshard.flows.documents import run_as_flow
 
-        flow = {"build": documents.rebuild, "sync": documents.sync, "upsert": documents.upsert}[
-            request.operation
-        ]
-        return flow(request.index, list(request.sources), request.options, request.gate, placement)
+        return run_as_flow(job, placement)
+
+
+def _take(kind: type[V], settings: dict[str, Any]) -> V:
+    return kind.of(**{name: settings.pop(name) for name in kind.model_fields if name in settings})
 
 
 def _opened(request: Request, placement: Placement) -> "Index":
@@ -100,19 +130,7 @@ def _opened(request: Request, placement: Placement) -> "Index":
 
     report = run(request, placement)
     for warning in report.warnings:
-        logger.warning(warning)
+        logger.warning("%s", warning)
     index = Index(Log(Store(request.index)), trust_remote_code=request.options.trust_remote_code)
     index.report = report
     return index
-
-
-def _absolute(source: Location) -> str:
-    path = os.fspath(source)
-    return path if "://" in path else os.path.abspath(os.path.expanduser(path))
-
-
-def _model_path(name: str | None) -> str | None:
-    prefix, path = (
-        ("tokens:", name.removeprefix("tokens:")) if name and name.startswith("tokens:") else ("", name)
-    )
-    return prefix + _absolute(path) if path and os.path.isdir(os.path.expanduser(path)) else name

@@ -15,6 +15,17 @@ Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Version = Annotated[int | None, Option(help="Read this retained version, and not the newest.")]
 Trust = Annotated[bool, Option("--trust-remote-code", help="Let a model run the code that it ships.")]
 
+Model = Annotated[
+    str | None,
+    Option(help="The MaxSim model: a hub name, a folder, or none.  [default: colbert-ir/colbertv2.0]"),
+]
+Splade = Annotated[bool | None, Option("--splade/--no-splade", help="Also encode with SPLADE.")]
+SpladeModel = Annotated[str | None, Option(help="The SPLADE model. Implies --splade.")]
+Bits = Annotated[int | None, Option(help="Bits a dimension: 1, 2 or 4.  [default: 2]")]
+ChunkTokens = Annotated[int | None, Option(help="Tokens a chunk. By default, the model's own length.")]
+Overlap = Annotated[int | None, Option(help="Tokens that neighbouring chunks share.")]
+Language = Annotated[str | None, Option(help="For BM25's stemming.  [default: english]")]
+
 IdField = Annotated[str | None, Option(help="The field that holds ids. By default, found by name.")]
 TextField = Annotated[str | None, Option(help="The field that holds text. By default, found by name.")]
 TitleField = Annotated[str | None, Option(help="The field that holds titles. By default, found by name.")]
@@ -26,7 +37,20 @@ DryRun = Annotated[bool, Option("--dry-run", help="Print what would be done, and
 MaxDeleted = Annotated[
     float | None, Option(help="Stop if over this share of the documents would go.  [default: 0.2]")
 ]
+Queries = Annotated[
+    str | None,
+    Option(metavar="FILE", help="Check nDCG@10 on these queries before publishing. Needs --qrels."),
+]
+Qrels = Annotated[str | None, Option(metavar="FILE", help="The judgments of --queries.")]
+Margin = Annotated[float | None, Option(help="How far nDCG@10 may fall.  [default: 0.01]")]
 Force = Annotated[bool, Option("--force", help="Publish even if a check fails.")]
+
+RetainDays = Annotated[
+    float | None, Option(help="Keep a version this long after the next replaced it.  [default: 7]")
+]
+GraceHours = Annotated[
+    float | None, Option(help="Take a write for abandoned once it is idle this long.  [default: 24]")
+]
 
 RayAddress = Annotated[str | None, Option(help="A Ray cluster. By default, a private one on this machine.")]
 Workers = Annotated[

@@ -2,11 +2,11 @@
 
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context, Option
+from typer import Argument, Context
 
 import lateshard
 from lateshard.cli import flags
-from lateshard.cli.output import print_json, say, warn
+from lateshard.cli.output import print_fields, print_json, say, warn
 
 if TYPE_CHECKING:
     from lateshard.indexing.writing.report import Report
@@ -16,18 +16,13 @@ def build(
     context: Context,
     index: flags.Index,
     sources: flags.Sources,
-    model: Annotated[
-        str | None,
-        Option(help="The MaxSim model: a hub name, a folder, or none.  [default: colbert-ir/colbertv2.0]"),
-    ] = None,
-    splade: Annotated[bool | None, Option("--splade/--no-splade", help="Also encode with SPLADE.")] = None,
-    splade_model: Annotated[str | None, Option(help="The SPLADE model. Implies --splade.")] = None,
-    bits: Annotated[int | None, Option(help="Bits a dimension: 1, 2 or 4.  [default: 2]")] = None,
-    chunk_tokens: Annotated[
-        int | None, Option(help="Tokens a chunk. By default, the model's own length.")
-    ] = None,
-    overlap: Annotated[int | None, Option(help="Tokens that neighbouring chunks share.")] = None,
-    language: Annotated[str | None, Option(help="For BM25's stemming.  [default: english]")] = None,
+    model: flags.Model = None,
+    splade: flags.Splade = None,
+    splade_model: flags.SpladeModel = None,
+    bits: flags.Bits = None,
+    chunk_tokens: flags.ChunkTokens = None,
+    overlap: flags.Overlap = None,
+    language: flags.Language = None,
     id_field: flags.IdField = None,
     text_field: flags.TextField = None,
     title_field: flags.TitleField = None,
@@ -36,6 +31,9 @@ def build(
     prune: flags.Prune = False,
     dry_run: flags.DryRun = False,
     max_deleted: flags.MaxDeleted = None,
+    queries: flags.Queries = None,
+    qrels: flags.Qrels = None,
+    margin: flags.Margin = None,
     force: flags.Force = False,
     ray_address: flags.RayAddress = None,
     workers: flags.Workers = None,
@@ -59,6 +57,9 @@ def sync(
     prune: flags.Prune = False,
     dry_run: flags.DryRun = False,
     max_deleted: flags.MaxDeleted = None,
+    queries: flags.Queries = None,
+    qrels: flags.Qrels = None,
+    margin: flags.Margin = None,
     force: flags.Force = False,
     ray_address: flags.RayAddress = None,
     workers: flags.Workers = None,
@@ -97,6 +98,23 @@ def delete(
     print_report(lateshard.open(index).delete(ids), as_json)
 
 
+def maintain(
+    context: Context,
+    index: flags.Index,
+    retain_days: flags.RetainDays = None,
+    grace_hours: flags.GraceHours = None,
+    ray_address: flags.RayAddress = None,
+    workers: flags.Workers = None,
+    gpus_per_worker: flags.Gpus = None,
+    trust_remote_code: flags.Trust = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Retrain the codebook if drift calls for it, merge small shards, and delete old versions."""
+    from lateshard.api import building
+
+    print_fields(building.maintain(index, **flags.given(context)).model_dump(), as_json)
+
+
 def _run(operation: Any, index: str, sources: list[str], context: Context, as_json: bool) -> None:
     from lateshard.api import building
 
@@ -122,4 +140,4 @@ def print_report(report: "Report", as_json: bool) -> None:
     return say(f"Version {report.version}: {counts}; {report.chunks_encoded:,} chunks encoded{resumed}.")
 
 
-COMMANDS = [build, sync, upsert, delete]
+COMMANDS = [build, sync, upsert, delete, maintain]

@@ -32,7 +32,20 @@ def test_a_terminal_gets_a_bar(capsys):
 
 def test_in_process_counts_units_or_items():
     stream = io.StringIO()
-    runner = InProcess(progress=Display(stream, clock=lambda: 0))
-    runner.map(lambda worker, item: worker.advance(item), [3, 4], stage="A", total=7, unit="rows")
-    runner.map(lambda worker, item: worker.advance(item), [3, 4], stage="B")
-    assert stream.getvalue() == "A: 7 rows\nB: 2\n"
+    now = [0]
+
+    def work(worker, item):
+        now[0] += item
+        worker.advance(item)
+
+    runner = InProcess(progress=Display(stream, clock=lambda: now[0]))
+    runner.map(work, [3, 4], stage="A", total=7, unit="rows")
+    runner.map(work, [11, 4], stage="B")
+    runner.map(work, [2], stage="C", unit="parts")
+    runner.map(work, [0], stage="Instant")
+    assert stream.getvalue().splitlines() == [
+        "A: 7 rows, 1.0/s, in 0:00:07",
+        "B: 1/2, 0:00:11 left",
+        "B: done in 0:00:15",
+        "C: done in 0:00:02",
+    ]

@@ -1,0 +1,176 @@
+"""Puts a flow on a cron deployment, and serves that deployment's runs, one at a time.
+
+Prefect's own runner would work through every run that was missed, and print a traceback for each failure.
+"""
+
+from __future__ import annotations
+
+import json
+import os
+import re
+import time
+import uuid
+from collections.abc import Callable
+from contextlib import suppress
+from datetime import UTC, datetime
+from typing import Any
+from zoneinfo import ZoneInfo, ZoneInfoNotFoundError
+
+import httpx
+from prefect import states
+from prefect.client.orchestration import get_client
+from prefect.client.schemas.objects import FlowRun
+from prefect.client.schemas.responses import SetStateStatus
+from prefect.exceptions import ObjectNotFound
+from prefect.schedules import Cron
+from prefect.settings import get_current_settings
+from prefect.types.entrypoint import EntrypointType
+from xxhash import xxh32_hexdigest
+
+from lateshard.flows.inputs import public
+from lateshard.flows.scheduled_run import FLOWS
+from lateshard.flows.session import prefect_session
+from lateshard.indexing.errors import ClusterError, InputError
+from lateshard.indexing.values import Value
+from lateshard.workers.child import Child
+
+POLL_SECONDS = 2.0
+OUTAGE_SECONDS = 900.0
+"""How long the server may be out of reach before the schedule gives up."""
+
+Tell = Callable[[str], None]
+
+
+def serve(operation: str, parameters: dict[str, Any], cron: str, timezone: str, tell: Tell) -> None:
+    """Never returns: Ctrl-C ends it, and pauses the deployment."""
+    next_time(cron, timezone)
+    named_server = get_current_settings().api.url
+    with prefect_session(schedules=True), get_client(sync_client=True) as client:
+        deployment = _Deployment(client, operation, tell)
+        try:
+            name = deployment.apply(parameters, cron, timezone)
+            where = (
+                f"the Prefect server at {public(named_server)}" if named_server else "a local Prefect server"
+            )
+            tell(f"Serving {name} on {where}. Ctrl-C stops it.")
+            tell(f"The first run is at {next_time(cron, timezone):%Y-%m-%d %H:%M:%S} ({timezone}).")
+            deployment.serve()
+        finally:
+            deployment.pause()
+
+
+def next_time(cron: str, timezone: str) -> datetime:
+    """Also refuses what the server would accept and never run, such as the 31st of February."""
+    from prefect._vendor.croniter import croniter  # the parser that the server uses
+
+    try:
+        now = datetime.now(ZoneInfo(timezone))
+    except (ZoneInfoNotFoundError, ValueError, OSError):
+        raise InputError(f"{timezone!r} is no time zone. Give a name such as UTC or Asia/Tokyo.") from None
+    try:
+        Cron(cron, timezone=timezone)
+        return croniter(cron, now).get_next(datetime)
+    except ValueError:
+        raise InputError(
+            f"{cron!r} is no cron expression, or names a day that never comes. Give the minute, hour, day, "
+            "month and weekday, in quotes: '30 2 * * *' is every night at 02:30."
+        ) from None
+
+
+class _Deployment:
+    def __init__(self, client: Any, operation: str, tell: Tell) -> None:
+        self._client = client
+        self._operation = operation
+        self._tell = tell
+        self._id: uuid.UUID | None = None
+        self._version = uuid.uuid4().hex[:12]  # tells this process's deployment from a successor's
+
+    def apply(self, parameters: dict[str, Any], cron: str, timezone: str) -> str:
+        """An operation on an index has one deployment, which a later schedule takes over."""
+        flow, index = FLOWS[self._operation], parameters["index"]
+        label = re.sub(r"[^\w-]", "-", index.rpartition("/")[2])
+        name = f"{label}-{xxh32_hexdigest(os.fsencode(index))}"
+        self._id = flow.to_deployment(
+            name,
+            schedule=Cron(cron, timezone=timezone),
+            parameters={
+                key: value.model_dump(mode="json", exclude_defaults=True)
+                if isinstance(value, Value)
+                else value
+                for key, value in parameters.items()
+            },
+            paused=False,
+            version=self._version,
+            entrypoint_type=EntrypointType.MODULE_PATH,
+        ).apply()
+        return f"{flow.name}/{name}"
+
+    def pause(self) -> None:
+        """So that the server plans no runs while nobody serves them."""
+        with suppress(httpx.HTTPError, ObjectNotFound):
+            if self._id and self._client.read_deployment(self._id).version == self._version:
+                self._client.pause_deployment(self._id)
+
+    def serve(self) -> None:
+        lost_at = None
+        while True:
+            try:
+                while run := self._claim():
+                    self._execute(run)
+                lost_at = None
+            except httpx.HTTPError as error:
+                if lost_at is None:
+                    lost_at = time.monotonic()
+                    self._tell("The Prefect server does not answer. Trying again.")
+                if time.monotonic() - lost_at > OUTAGE_SECONDS:
+                    raise ClusterError(
+                        f"The Prefect server has not answered for {OUTAGE_SECONDS / 60:g} minutes. "
+                        "Check it, and start the schedule again."
+                    ) from error
+            time.sleep(POLL_SECONDS)
+
+    def _claim(self) -> FlowRun | None:
+        """A run that is due, now ours. One run does the work of all that were missed before it."""
+        due = self._client.get_scheduled_flow_runs_for_deployments([self._id], datetime.now(UTC))
+        due.sort(key=lambda run: run.next_scheduled_start_time)
+        missed = [run for run in due if run.auto_scheduled][:-1]
+        for run in missed:
+            skipped = states.Cancelled(
+                name="Skipped", message="A later run came due before this one could start."
+            )
+            self._client.set_flow_run_state(run.id, skipped)
+        if missed:
+            self._tell(f"Skipped {len(missed)} missed run{'s' * (len(missed) > 1)}.")
+        for run in due:
+            # The server lets one process through, if several serve this deployment.
+            if run not in missed and self._propose(run, states.Pending()):
+                return run
+        return None
+
+    def _execute(self, run: FlowRun) -> None:
+        """In a process of its own, so that nothing a run leaks or breaks can reach the next."""
+        self._tell(f"Run {run.name} started.")
+        variables = os.environ | get_current_settings().to_environment_variables(exclude_unset=True)
+        arguments = [self._operation, str(run.id)]
+        try:
+            with Child(
+                "The run", "lateshard.flows.scheduled_run", arguments, variables, quiet=False
+            ) as child:
+                child.wait_until_stopped()
+                outcome = json.loads(child.wait_until_ready())
+        except ClusterError:
+            outcome = "crashed: its process was killed. The next run reuses its finished shards."
+            self._propose(run, states.Crashed(message="Its process was killed."))
+        except KeyboardInterrupt:
+            with suppress(httpx.HTTPError, ObjectNotFound):
+                if not self._client.read_flow_run(run.id).state.is_completed():
+                    stopped = states.Cancelled(message="The schedule was stopped.")
+                    self._client.set_flow_run_state(run.id, stopped, force=True)
+            raise
+        self._tell(f"Run {run.name} {outcome}")
+
+    def _propose(self, run: FlowRun, state: states.State) -> bool:
+        try:
+            return self._client.set_flow_run_state(run.id, state).status == SetStateStatus.ACCEPT
+        except ObjectNotFound:
+            return False
