@@ -1,0 +1,119 @@
+"""The application's life on a Ray cluster, as the command that started it sees it."""
+
+import logging
+import time
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+
+import ray
+from ray import serve
+from ray.exceptions import RayError
+from ray.serve.context import _get_global_client
+
+from lateshard.indexing.errors import ClusterError, LateshardError
+from lateshard.serving.addresses import is_loopback
+from lateshard.serving.application import bind, cpus_of
+from lateshard.serving.board import Board
+from lateshard.serving.links import RayShelf
+from lateshard.serving.replicas import Plan
+from lateshard.workers.capacity import survey
+
+logger = logging.getLogger("lateshard.serving")
+
+APPLICATION = "lateshard"
+
+
+@contextmanager
+def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
+    """Serve is shut down afterwards, unless the cluster has other applications."""
+    logging.getLogger("ray.serve").setLevel(logging.ERROR)
+    running = _get_global_client(raise_if_no_controller_running=False)
+    if running:
+        _check_joinable(running.http_config, host, port)
+    _check_room(plan)
+    try:
+        if plan.socket_path:
+            serve.start(proxy_location="Disabled")
+        elif not running:
+            location = "HeadOnly" if is_loopback(host) else "EveryNode"
+            serve.start(proxy_location=location, http_options={"host": host, "port": port})
+        target = serve.RunTarget(bind(plan), APPLICATION, None if plan.socket_path else "/")
+        serve.run_many(
+            [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
+        )
+        yield Watcher(Board(RayShelf(plan.server)))
+    finally:
+        with suppress(RayError, ConnectionError):  # The cluster may be what was lost.
+            if running or serve.status().applications.keys() - {APPLICATION}:
+                serve.delete(APPLICATION)
+            else:
+                serve.shutdown()
+            RayShelf(plan.server).clear()
+
+
+class Watcher:
+    def __init__(self, board: Board) -> None:
+        self._board = board
+        self._told: dict[str, int] = {}
+
+    def wait_until_ready(self) -> None:
+        while True:
+            if failure := self._board.notes().get("failure"):
+                raise LateshardError(failure["failure"])
+            if self._status() == "RUNNING":
+                return
+            time.sleep(0.2)
+
+    def watch(self) -> None:
+        """Pass on the replicas' warnings, for as long as the application exists."""
+        while ray.is_initialized():
+            notes = self._board.notes()
+            told, self._told = self._told, {}
+            for replica, note in notes.items():
+                for number, text in note.get("warnings", []):
+                    if number > told.get(replica, 0):
+                        logger.warning("Replica %s: %s", replica, text)
+                    self._told[replica] = number
+            self._status()
+            time.sleep(1)
+
+    def _status(self) -> str:
+        try:
+            application = serve.status().applications.get(APPLICATION)
+        except (RayError, ConnectionError) as error:
+            raise ClusterError(f"The Ray cluster was lost: {error}") from None
+        if application is None:
+            raise ClusterError("The application was removed from the Ray cluster. Start the server again.")
+        if application.status == "DEPLOY_FAILED":
+            reasons = [each.message.strip() for each in application.deployments.values() if each.message]
+            last_line = (reasons or [application.message])[0].rpartition("\n")[2]
+            raise ClusterError(f"The replicas could not start: {last_line}")
+        return application.status
+
+
+def _check_joinable(http: "serve.HTTPOptions", host: str, port: int) -> None:
+    applications = serve.status().applications
+    if APPLICATION in applications:
+        raise ClusterError(
+            "This Ray cluster runs a lateshard server already. Stop that one, or if its command was killed, "
+            f"remove it with `ray.serve.delete({APPLICATION!r})`."
+        )
+    if (http.host, http.port) != (host, port):
+        raise ClusterError(
+            f"Ray Serve runs on this cluster already, at {http.host}, port {http.port}. "
+            "Pass those as --host and --port."
+        )
+
+
+def _check_room(plan: Plan) -> None:
+    """Serve would wait for ever for a replica that has no place."""
+    options, capacity = plan.options, survey()
+    deployments = 1 + (options.partitions if options.partitions > 1 else 0)
+    wanted = {"cpus": cpus_of(plan) * options.replicas * deployments, "gpus": options.gpus * options.replicas}
+    for resource, amount in wanted.items():
+        free = sum(getattr(room, resource) for room in capacity.free)
+        if amount > free and not capacity.autoscales:
+            raise ClusterError(
+                f"The replicas need {amount:g} {resource[:3].upper()}s, and the Ray cluster has {free:g} free. "
+                f"Lower --replicas, --partitions or --{resource}, or add nodes."
+            )

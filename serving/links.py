@@ -1,0 +1,83 @@
+"""How replicas reach each other through Ray."""
+
+import time
+from collections.abc import Mapping, Sequence
+from typing import Any
+
+from ray.exceptions import RayActorError, RayError
+from ray.experimental import internal_kv
+from ray.serve.exceptions import RayServeException
+from ray.serve.handle import DeploymentHandle
+
+from lateshard.indexing.errors import ClusterError, LateshardError
+from lateshard.serving.partition import Version
+
+LOAD_SECONDS = 3600
+"""A partition may have to fetch many gigabytes."""
+_LOST = (RayError, RayServeException, TimeoutError)
+
+
+class RayShelf:
+    """In the key-value store of Ray's head, which costs no process of its own."""
+
+    def __init__(self, server: str) -> None:
+        self._prefix = f"{server}/"
+
+    def put(self, key: str, value: bytes) -> None:
+        internal_kv._internal_kv_put(self._prefix + key, value, namespace="lateshard")
+
+    def remove(self, key: str) -> None:
+        internal_kv._internal_kv_del(self._prefix + key, namespace="lateshard")
+
+    def clear(self) -> None:
+        internal_kv._internal_kv_del(self._prefix, del_by_prefix=True, namespace="lateshard")
+
+    def items(self) -> dict[str, bytes]:
+        keys = internal_kv._internal_kv_list(self._prefix, namespace="lateshard")
+        values = {key.decode(): internal_kv._internal_kv_get(key, namespace="lateshard") for key in keys}
+        return {key.removeprefix(self._prefix): value for key, value in values.items() if value}
+
+
+class RayPartitions:
+    def __init__(self, handles: Sequence[DeploymentHandle]) -> None:
+        self.count = len(handles)
+        self._handles = handles
+
+    def ask(self, method: str, arguments: Mapping[int, tuple], seconds: float) -> list[Any]:
+        deadline = time.monotonic() + seconds
+        calls = {number: self._handles[number].call.remote(method, *own) for number, own in arguments.items()}
+
+        def answer(number: int) -> Any:
+            while True:
+                try:
+                    return _unwrap(calls[number].result(timeout_s=max(deadline - time.monotonic(), 0.01)))
+                except _LOST as error:
+                    if not isinstance(error, RayActorError) or time.monotonic() > deadline:
+                        for call in calls.values():
+                            call.cancel()
+                        raise _lost(number, error) from None
+                # The replica died with the call. Every call only reads, so another may repeat it.
+                calls[number] = self._handles[number].call.remote(method, *arguments[number])
+
+        return [answer(number) for number in calls]
+
+    def load(self, version: Version) -> list[frozenset[int]]:
+        # This call waits for each partition's first replica to start, which a broadcast would not.
+        fields = self.ask("load", dict.fromkeys(range(self.count), (version,)), LOAD_SECONDS)
+        for call in [handle.broadcast("call", "hold", version) for handle in self._handles]:
+            for answer in call.results(timeout_s=LOAD_SECONDS, return_exceptions=True):
+                _unwrap(answer)
+        return fields
+
+
+def _unwrap(answer: Any) -> Any:
+    if isinstance(answer, LateshardError):
+        raise answer
+    return answer
+
+
+def _lost(number: int, error: Exception) -> ClusterError:
+    return ClusterError(
+        f"Partition {number} did not answer ({type(error).__name__}), and a search without it would be "
+        "partial. Try again once Ray has replaced its replica."
+    )

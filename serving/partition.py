@@ -1,0 +1,141 @@
+"""One partition: its share of each index's shards, at the versions that it is asked for."""
+
+import threading
+from collections.abc import Sequence
+from typing import NamedTuple
+
+import numpy as np
+from xxhash import xxh3_64_intdigest
+
+from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.ragged import offsets_of
+from lateshard.indexing.runner import Worker
+from lateshard.indexing.search.hit import Hits
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.query import Query
+from lateshard.indexing.search.search import Candidates, Ranked, Search
+from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sparse.bm25 import Statistics
+from lateshard.indexing.storage import pages
+from lateshard.indexing.storage.manifest import FileRef, ShardRef
+from lateshard.indexing.storage.store import Store
+from lateshard.serving.views import warm_snapshot
+
+KEPT_VERSIONS = 4
+"""Replicas move to a new version at different moments, and running queries stay on theirs."""
+SLACK = 1.1
+"""How far over an even share a partition may be filled."""
+
+
+class Version(NamedTuple):
+    """An index that is removed and made again repeats its numbers, but never its bodies."""
+
+    index: str
+    body: FileRef
+
+
+class Question(NamedTuple):
+    """A search, with what it needs to know of the whole index."""
+
+    query: Query
+    options: SearchOptions
+    statistics: Statistics | None
+    fields: frozenset[int] | None
+
+
+def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
+    """Each shard's partition: the first with room, in an order that depends on the shard's name alone.
+
+    So a shard stays where it is from version to version, unless the balance needs it elsewhere.
+    """
+    sizes = [sum(file.size for file in shard.files.values()) for shard in shards]
+    room = SLACK * sum(sizes) / partitions
+    loads, places = [0] * partitions, [0] * len(shards)
+    for at in sorted(range(len(shards)), key=lambda at: -sizes[at]):
+        name = shards[at].name.encode()
+        liked = sorted(range(partitions), key=lambda number: xxh3_64_intdigest(name, number))
+        fitting = [number for number in liked if loads[number] + sizes[at] <= room]
+        places[at] = fitting[0] if fitting else min(liked, key=loads.__getitem__)
+        loads[places[at]] += sizes[at]
+    return places
+
+
+class _Share(NamedTuple):
+    contents: pages.Contents
+    snapshot: Snapshot
+    first_chunks: np.ndarray
+    """Where each of these shards starts in the whole version."""
+    first_documents: np.ndarray
+
+
+class Partition:
+    """Chunks and documents come and go by their numbers in the whole version, on which ties are broken."""
+
+    def __init__(self, stores: Sequence[Store], number: int, count: int, trust_remote_code: bool) -> None:
+        self._stores = {store.name: store for store in stores}
+        self._number = number
+        self._count = count
+        self._workers = {name: Worker(trust_remote_code=trust_remote_code) for name in self._stores}
+        self._loading = {name: threading.Lock() for name in self._stores}
+        self._shares: dict[str, dict[FileRef, _Share]] = {name: {} for name in self._stores}
+
+    def load(self, version: Version) -> frozenset[int]:
+        """Get ready to answer, and give the fields that filters may name."""
+        return self._share(version).snapshot.filters.fields
+
+    def hold(self, version: Version) -> None:
+        self._share(version)
+
+    def statistics(self, version: Version, text: str) -> Statistics:
+        return self._share(version).snapshot.bm25.statistics(text)
+
+    def collect(self, version: Version, question: Question) -> Candidates:
+        share = self._share(version)
+        catalog, found = share.snapshot.catalog, Search(share.snapshot, *question).collect()
+        found.chunks = _renumber(found.chunks, catalog.chunk_base, share.first_chunks)
+        if question.options.per == "chunk":
+            found.groups = found.chunks
+        else:
+            found.groups = _renumber(found.groups, catalog.document_base, share.first_documents)
+        return found
+
+    def hits(self, version: Version, question: Question, ranked: Ranked) -> Hits:
+        share = self._share(version)
+        snapshot = share.snapshot
+        chunks = _renumber(np.array(ranked.chunks), share.first_chunks, snapshot.catalog.chunk_base)
+        models = self._workers[version.index].models(snapshot.manifest.settings)
+        return Search(snapshot, *question).hits(ranked._replace(chunks=chunks.tolist()), models)
+
+    def get(self, version: Version, id: str) -> Document | None:
+        return self._share(version).snapshot.catalog.get(id)
+
+    def _share(self, version: Version) -> _Share:
+        name, body = version
+        if share := self._shares[name].get(body):
+            return share
+        with self._loading[name]:
+            shares = self._shares[name]
+            if body not in shares:
+                kept = [*shares.items()][1 - KEPT_VERSIONS :]
+                loaded = self._load(version, kept[-1][1] if kept else None)
+                shares = self._shares[name] = dict([*kept, (body, loaded)])
+            return shares[body]
+
+    def _load(self, version: Version, last: _Share | None) -> _Share:
+        store = self._stores[version.index]
+        contents = pages.load(store, version.body, last.contents if last else None)
+        shards = contents.manifest.shards
+        own = np.flatnonzero(np.array(place(shards, self._count)) == self._number)
+        manifest = contents.manifest.but(shards=tuple(shards[at] for at in own))
+        return _Share(
+            contents,
+            warm_snapshot(Catalog(store, manifest, last.snapshot.catalog if last else None)),
+            offsets_of([shard.chunks for shard in shards])[own],
+            offsets_of([shard.documents for shard in shards])[own],
+        )
+
+
+def _renumber(numbers: np.ndarray, old_starts: np.ndarray, new_starts: np.ndarray) -> np.ndarray:
+    shards = old_starts.searchsorted(numbers, "right") - 1
+    return numbers - old_starts[shards] + new_starts[shards]

@@ -1,0 +1,78 @@
+"""Answering from partitions: every one of them at one version, or else an error."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+
+from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.search.hit import Hit, Hits
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.query import Query
+from lateshard.indexing.search.search import Ranked, merge, rank
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.manifest import FileRef
+from lateshard.serving.partition import Question, Version, place
+
+ANSWER_SECONDS = 30
+CHECK_SECONDS = 5
+
+
+class Partitions(Protocol):
+    """Calls `Partition`'s methods, on several partitions at once. One that does not answer is an error."""
+
+    count: int
+
+    def ask(self, method: str, arguments: Mapping[int, tuple], seconds: float) -> list[Any]:
+        """One replica of each partition named. The answers come in the same order."""
+
+    def load(self, version: Version) -> list[frozenset[int]]:
+        """Every replica of every partition."""
+
+
+class PartitionedView:
+    """This process holds the models and the manifest. It opens a shard's files only to write."""
+
+    def __init__(self, catalog: Catalog, models: Models, body: FileRef, partitions: Partitions) -> None:
+        self.catalog = catalog
+        self.models = models
+        self._partitions = partitions
+        self._version = Version(catalog.store.name, body)
+        self._places = np.array(place(catalog.manifest.shards, partitions.count), np.int64)
+        self._holders: list[int] = np.unique(self._places).tolist() or [0]
+        self._fields = frozenset[int]().union(*partitions.load(self._version))
+
+    def search(self, query: Query, options: SearchOptions) -> Hits:
+        statistics = sum(self._ask_all("statistics", query.text)) if "bm25" in query.modes else None
+        question = Question(query, options, statistics, None if options.filter is None else self._fields)  # type: ignore[arg-type]
+        parts = self._ask_all("collect", question)
+        ranked = rank(merge(parts, [0] * len(parts)), query, options)
+
+        holders = self._places[self.catalog.chunk_base.searchsorted(ranked.chunks, "right") - 1]
+        places = {holder: np.flatnonzero(holders == holder).tolist() for holder in set(holders.tolist())}
+        arguments = {holder: (self._version, question, _take(ranked, own)) for holder, own in places.items()}
+        answers = self._partitions.ask("hits", arguments, ANSWER_SECONDS)
+        hits: dict[int, Hit] = {}
+        for own, answer in zip(places.values(), answers, strict=True):
+            hits.update(zip(own, answer, strict=True))
+        return Hits([hits[at] for at in range(len(hits))], self.catalog.manifest.version, query.mode)
+
+    def get(self, id: str) -> Document | None:
+        return next(filter(None, self._ask_all("get", id)), None)
+
+    def check(self) -> None:
+        self._ask_all("hold", seconds=CHECK_SECONDS)
+
+    def _ask_all(self, method: str, *arguments: Any, seconds: float = ANSWER_SECONDS) -> list[Any]:
+        return self._partitions.ask(
+            method, dict.fromkeys(self._holders, (self._version, *arguments)), seconds
+        )
+
+
+def _take(ranked: Ranked, places: list[int]) -> Ranked:
+    def some(values: list) -> list:
+        return [values[at] for at in places]
+
+    parts = {mode: some(values) for mode, values in ranked.parts.items()}
+    return Ranked(some(ranked.chunks), some(ranked.scores), some(ranked.normalized), parts)

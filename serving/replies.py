@@ -1,0 +1,89 @@
+"""JSON in and out, and the status that each error gets."""
+
+import json
+import logging
+from collections.abc import Awaitable, Callable, Mapping
+from typing import Any
+
+import orjson
+from fastapi import Request, Response
+from fastapi.exceptions import RequestValidationError
+from fastapi.routing import APIRoute
+from starlette.exceptions import HTTPException
+
+from lateshard.indexing import errors
+from lateshard.indexing.corpus.jsontext import parse_json
+
+logger = logging.getLogger("lateshard.serving")
+
+MOST_FAULTS = 5
+
+
+class BusyError(errors.LateshardError):
+    """A queue is full. Try again soon."""
+
+
+_STATUSES: list[tuple[type[Exception], int]] = [
+    (errors.NotFoundError, 404),
+    (errors.InputError, 400),
+    (errors.ConflictError, 409),
+    (errors.CheckError, 422),
+    (BusyError, 503),
+    (errors.StoreError, 503),
+    (errors.ClusterError, 503),
+]
+_TYPES = {401: "AuthError", 403: "AuthError", 404: "NotFoundError", 503: "BusyError"}
+_HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
+
+
+def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    try:
+        body = orjson.dumps(value)
+    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
+        body = json.dumps(value).encode()
+    return Response(body, status, headers, "application/json")
+
+
+def error_reply(error: Exception) -> Response:
+    headers: Mapping[str, str] | None = None
+    if isinstance(error, HTTPException):
+        status, message, headers = error.status_code, error.detail, error.headers
+        kind = _TYPES.get(status, "InputError")
+    elif isinstance(error, RequestValidationError):
+        status, kind = 400, "InputError"
+        message = "; ".join(map(_fault, error.errors()[:MOST_FAULTS]))
+    elif isinstance(error, errors.LateshardError):
+        status = next((status for base, status in _STATUSES if isinstance(error, base)), 500)
+        kind, message = type(error).__name__, str(error)
+    else:
+        logger.error("A request failed unexpectedly.", exc_info=error)
+        status, kind = 500, "LateshardError"
+        message = f"Unexpected {type(error).__name__}. The server's log says where."
+    return reply({"error": {"type": kind, "message": message}}, status, headers or _HEADERS.get(status))
+
+
+def _fault(fault: Mapping[str, Any]) -> str:
+    if fault["type"] == "json_invalid":
+        return f"The body is not JSON: {fault['ctx']['error']}, at character {fault['loc'][-1]}."
+    place = ".".join(str(step)[:100] for step in fault["loc"][1:]) or "The body"
+    return f"{place}: {fault['msg'].removeprefix('Value error, ')}"
+
+
+class _JsonRequest(Request):
+    async def json(self) -> Any:
+        return parse_json(await self.body())
+
+
+class JsonRoute(APIRoute):
+    """Parses bodies with orjson, and turns whatever is raised into an error's reply."""
+
+    def get_route_handler(self) -> Callable[[Request], Any]:
+        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
+
+        async def answer(request: Request) -> Response:
+            try:
+                return await handle(_JsonRequest(request.scope, request.receive))
+            except Exception as error:
+                return error_reply(error)
+
+        return answer

@@ -1,0 +1,151 @@
+"""The HTTP interface, as a plain ASGI app."""
+
+import asyncio
+import mimetypes
+from importlib.metadata import version
+from importlib.resources import files
+from typing import Any
+
+from fastapi import FastAPI, Request, Response
+from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
+from starlette.convertors import PathConvertor, register_url_convertor
+from starlette.exceptions import HTTPException
+from starlette.responses import PlainTextResponse
+from starlette.types import ASGIApp
+
+from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.errors import ClusterError, NotFoundError
+from lateshard.indexing.storage.summary import summarize
+from lateshard.indexing.writing.report import Report
+from lateshard.serving import compatible, shapes
+from lateshard.serving.guard import Guard
+from lateshard.serving.keys import Keys
+from lateshard.serving.replies import JsonRoute, error_reply, reply
+from lateshard.serving.service import Service
+
+_PAGE_HEADERS = {
+    "content-security-policy": (
+        "default-src 'none'; script-src 'self'; style-src 'self'; img-src 'self'; connect-src 'self'; "
+        "base-uri 'none'; form-action 'none'; frame-ancestors 'none'"
+    ),
+    "referrer-policy": "no-referrer",
+}
+_ERRORS: dict[int | str, dict[str, Any]] = {
+    "4XX": {"model": shapes.ErrorResponse, "description": "The request is wrong, too large or not allowed."},
+    "5XX": {"model": shapes.ErrorResponse, "description": "After a 503, try again."},
+}
+_NO_KEY: dict[str, Any] = {"security": []}
+
+
+class _AnyText(PathConvertor):
+    regex = r"[\s\S]+"  # Starlette's own pattern drops a final newline, and would name another document.
+
+
+register_url_convertor("any_text", _AnyText())
+
+
+def build_asgi(service: Service, keys: Keys, shares_port: bool = False) -> ASGIApp:
+    app = FastAPI(
+        title="lateshard",
+        version=version("lateshard"),
+        docs_url=None,  # Both pages load their scripts from a CDN.
+        redoc_url=None,
+        redirect_slashes=False,
+        responses=_ERRORS,
+        exception_handlers={HTTPException: _no_route},
+        generate_unique_id_function=lambda route: route.name,
+    )
+    app.router.route_class = JsonRoute
+    _add_indexes(app, service)
+    compatible.add_routes(app, service)
+    _add_operations(app, service)
+    _add_page(app)
+
+    schema = app.openapi()  # Made once: the app serves this same object.
+    schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
+    schema["security"] = [{"key": []}] if keys.api else []
+    return Guard(app, service, keys, shares_port)
+
+
+def _add_indexes(app: FastAPI, service: Service) -> None:
+    one_document = "/v1/indexes/{name}/documents/{id:any_text}"
+    write_key: dict[str, Any] = {"security": [{"key": []}]}
+
+    def info(name: str) -> dict[str, Any]:
+        return {"name": name, **summarize(service.index(name).view.catalog.manifest)}
+
+    @app.post("/v1/indexes/{name}/search", response_model=shapes.SearchResponse)
+    async def search(name: str, body: shapes.SearchRequest) -> Response:
+        """Search by `query`, or by your own token `vectors` or `sparse` weights."""
+        hits = await service.search(name, body.options(), body.query, body.vectors, body.sparse)
+        return reply(hits.to_json())
+
+    @app.get("/v1/indexes", response_model=shapes.IndexList)
+    async def list_indexes() -> Response:
+        return reply({"indexes": [info(name) for name in service.indexes]})
+
+    @app.get("/v1/indexes/{name}", response_model=shapes.IndexInfo)
+    async def get_index(name: str) -> Response:
+        return reply(info(name))
+
+    @app.get(one_document, response_model=Document)
+    async def get_document(name: str, id: str) -> Response:
+        document = await service.get(name, id)
+        return reply({field: getattr(document, field) for field in Document.__slots__})
+
+    @app.post("/v1/indexes/{name}/documents", response_model=Report, openapi_extra=write_key)
+    async def upsert_documents(name: str, body: shapes.UpsertRequest) -> Response:
+        """Add or replace documents, as one new version. Needs the write key."""
+        return reply(dict(await service.upsert(name, body.documents)))
+
+    @app.delete(one_document, response_model=Report, openapi_extra=write_key)
+    async def delete_document(name: str, id: str) -> Response:
+        """An unknown id is no error. Needs the write key."""
+        return reply(dict(await service.delete(name, id)))
+
+
+def _add_operations(app: FastAPI, service: Service) -> None:
+    @app.get("/healthz", response_model=shapes.Status, openapi_extra=_NO_KEY)
+    async def health() -> Response:
+        return reply({"status": "alive"})
+
+    @app.get("/readyz", response_model=shapes.Status, openapi_extra=_NO_KEY)
+    async def readiness() -> Response:
+        """Whether every index can be searched now."""
+        if not all(index.can_answer for index in service.indexes.values()):
+            raise ClusterError("A partition is not answering. The server's log says which.")
+        return reply({"status": "ready"})
+
+    @app.get("/metrics", response_class=PlainTextResponse, responses=_json_errors())
+    async def metrics() -> Response:
+        """Every replica's metrics, for Prometheus."""
+        return Response(await asyncio.to_thread(service.exposition), media_type=CONTENT_TYPE_PLAIN_0_0_4)
+
+
+def _add_page(app: FastAPI) -> None:
+    folder = files("lateshard.serving") / "page"
+    contents = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
+    types = mimetypes.MimeTypes()  # Python's own table, whatever the system's says of .js.
+
+    @app.get("/page/{name}", include_in_schema=False)
+    async def page_file(name: str) -> Response:
+        if name not in contents:
+            raise NotFoundError(f"The search page has no file {name!r:.200}.")
+        return Response(contents[name], headers=_PAGE_HEADERS, media_type=types.guess_type(name)[0])
+
+    @app.get("/", include_in_schema=False)
+    async def page() -> Response:
+        return await page_file("index.html")
+
+
+def _json_errors() -> dict[int | str, dict[str, Any]]:
+    """FastAPI would give errors the media type of the route's success."""
+    content = {"application/json": {"schema": {"$ref": "#/components/schemas/ErrorResponse"}}}
+    return {
+        status: {"description": error["description"], "content": content} for status, error in _ERRORS.items()
+    }
+
+
+async def _no_route(_: Request, error: HTTPException) -> Response:
+    error.detail = f"{error.detail}. /openapi.json lists the routes."
+    return error_reply(error)

@@ -1,0 +1,117 @@
+"""An index that follows its store: it loads each new version aside, and then swaps one reference."""
+
+import logging
+import threading
+import time
+from collections.abc import Callable, Sequence
+from typing import Any
+
+from lateshard.indexing.errors import LateshardError
+from lateshard.indexing.runner import Worker
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.pages import Contents
+from lateshard.indexing.storage.store import Store
+from lateshard.indexing.writing import direct
+from lateshard.indexing.writing.report import Report
+from lateshard.serving.metrics import Metrics
+from lateshard.serving.partitioned import PartitionedView, Partitions
+from lateshard.serving.views import View, WholeView
+
+logger = logging.getLogger("lateshard.serving")
+
+LONGEST_PAUSE_SECONDS = 60
+"""Between tries at a version that will not load. Each may fetch a large file."""
+
+
+class ServedIndex:
+    view: View
+
+    def __init__(
+        self,
+        store: Store,
+        worker: Worker,
+        metrics: Metrics,
+        partitions: Partitions | None,
+        last_served: int | None,
+    ) -> None:
+        """If the newest version will not load, a replica that replaces another starts at `last_served`."""
+        self.name = store.name
+        self.can_answer = True
+        self._log = Log(store)
+        self._worker = worker
+        self._metrics = metrics
+        self._partitions = partitions
+        self._loading = threading.Lock()
+        self._problem: str | None = None
+        self._failed: Contents | None = None
+        self._pause = self._retry_at = 0.0
+        try:
+            self._swap(self._head(), None)
+        except LateshardError:
+            if last_served is None:
+                raise
+            self._swap(self._log.contents_at(last_served, self._log.required_tip()), None)
+
+    @property
+    def version(self) -> int:
+        return self.view.catalog.manifest.version
+
+    def refresh(self) -> None:
+        """Move to the newest version. Whatever goes wrong, the one being served stays."""
+        with self._loading:
+            head = None
+            try:
+                head = self._head()
+                if head is self._failed and time.monotonic() < self._retry_at:
+                    return
+                if head.body != self._body:
+                    self._swap(head, self.view)
+                self._problem = self._failed = None
+            except Exception as error:
+                self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS) if head is self._failed else 1.0
+                self._failed, self._retry_at = head, time.monotonic() + self._pause
+                self._metrics.reload_failures.labels(self.name).inc()
+                if str(error) != self._problem:
+                    logger.warning("%s stays at version %d: %s", self.name, self.version, error)
+                self._problem = str(error)
+
+    def check(self) -> None:
+        try:
+            self.view.check()
+        except LateshardError as error:
+            if self.can_answer:
+                logger.warning("%s cannot answer: %s", self.name, error)
+            self.can_answer = False
+        else:
+            self.can_answer = True
+
+    def upsert(self, documents: Sequence[Any]) -> Report:
+        return self._write(lambda: direct.upsert(self._log, self.view.catalog.at, self._worker, documents))
+
+    def delete(self, id: str) -> Report:
+        return self._write(lambda: direct.delete(self._log, self.view.catalog.at, [id]))
+
+    def _write(self, write: Callable[[], Report]) -> Report:
+        report = write()
+        self.refresh()
+        return report
+
+    def _head(self) -> Contents:
+        latest = self._log.latest()
+        if latest is None:
+            raise self._log.no_index()
+        return latest[1]
+
+    def _swap(self, contents: Contents, old: View | None) -> None:
+        started = time.perf_counter()
+        catalog = Catalog(self._log.store, contents.manifest, old.catalog if old else None)
+        models = self._worker.models(contents.manifest.settings)
+        if old is None or models is not old.models:
+            models.warm()
+        if self._partitions:
+            self.view = PartitionedView(catalog, models, contents.body, self._partitions)
+        else:
+            self.view = WholeView(catalog, models)
+        self._body = contents.body
+        self._metrics.loaded(self.name, self.version, time.perf_counter() - started)

@@ -1,0 +1,194 @@
+"""What one replica does, with no HTTP and no Ray in it: it searches, writes, and follows its indexes."""
+
+import asyncio
+import logging
+import secrets
+import threading
+import time
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.errors import DamagedError, NotFoundError
+from lateshard.indexing.runner import Worker
+from lateshard.indexing.search.hit import Hit, Hits
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.query import Query, plan_query
+from lateshard.indexing.search.rerank import rerank_texts
+from lateshard.indexing.writing.report import Report
+from lateshard.serving import limits
+from lateshard.serving.board import FORGOTTEN_SECONDS, Board, Warnings
+from lateshard.serving.lanes import Batcher, Lane
+from lateshard.serving.metrics import Metrics, exposition
+from lateshard.serving.options import ServeOptions
+from lateshard.serving.partitioned import Partitions
+from lateshard.serving.served import ServedIndex
+from lateshard.serving.views import View
+
+logger = logging.getLogger("lateshard.serving")
+
+POLL_SECONDS = 0.5
+CATCH_UP_SECONDS = 30
+"""How long a write's answer waits for the other replicas to serve it."""
+FAN_OUT_THREADS = 16
+
+
+class Service:
+    """Ready to answer once made. Its coroutines all run on one event loop."""
+
+    def __init__(
+        self, options: ServeOptions, board: Board, threads: int, partitions: Partitions | None = None
+    ) -> None:
+        self.requests = 0
+        self.metrics = Metrics()
+        self.metrics.requests.set_function(lambda: self.requests)
+        self._name = secrets.token_hex(4)
+        self._board = board
+        self._posting = threading.Lock()
+        self._stopped = threading.Event()
+        self._warnings = Warnings()
+
+        earlier = [note.get("versions", {}) for note in board.notes(FORGOTTEN_SECONDS).values()]
+        self.indexes: dict[str, ServedIndex] = {}
+        for store in options.stores():
+            worker = Worker(threads=threads, trust_remote_code=options.trust_remote_code)
+            last = max((versions[store.name] for versions in earlier if store.name in versions), default=None)
+            self.indexes[store.name] = ServedIndex(store, worker, self.metrics, partitions, last)
+
+        # A second thread keeps one slow search from holding up the rest, even on one core.
+        self._reads = Lane(
+            "searches", FAN_OUT_THREADS if partitions else max(threads, 2), limits.MAX_REQUESTS
+        )
+        self._writes = Lane("writes", 1, limits.MAX_WRITES)
+        self._reranks = Lane("reranks", 1, limits.MAX_RERANKS)
+        self._batcher = Batcher(self.metrics.batches.observe)
+        logging.getLogger("lateshard").addHandler(self._warnings)
+
+        # Writers wait for this replica from its first note on. Those before it are caught up with here.
+        self._post()
+        self._repeat(self._post)
+        for index in self.indexes.values():
+            index.refresh()
+            self._repeat(index.refresh)
+            self._repeat(index.check)
+
+    def close(self) -> None:
+        with self._posting:
+            self._stopped.set()
+            self._board.withdraw(self._name)
+        for part in (self._reads, self._writes, self._reranks, self._batcher):
+            part.close()
+        logging.getLogger("lateshard").removeHandler(self._warnings)
+
+    def index(self, name: str) -> ServedIndex:
+        if name not in self.indexes:
+            raise NotFoundError(f"No index is named {name!r:.200}. Choose one of: {', '.join(self.indexes)}.")
+        return self.indexes[name]
+
+    async def search(
+        self,
+        name: str,
+        options: SearchOptions,
+        text: str | None,
+        vectors: Any = None,
+        sparse: Mapping[int, float] | None = None,
+    ) -> Hits:
+        index = self.index(name)
+        view = index.view
+        try:
+            return await self._search(
+                name, view, options, plan_query(view.catalog.manifest, options, text, vectors, sparse)
+            )
+        except DamagedError:
+            # A partition may have let go of a version that was replaced meanwhile, and GC of its files.
+            if index.view is view:
+                raise
+            return await self.search(name, options, text, vectors, sparse)
+
+    async def get(self, name: str, id: str) -> Document:
+        document = await self._reads.run(self.index(name).view.get, id)
+        if document is None:
+            raise NotFoundError(f"The index {name} has no document with the id {id!r:.200}.")
+        return document
+
+    async def upsert(self, name: str, documents: Sequence[Any]) -> Report:
+        return await self._write(name, self.index(name).upsert, documents)
+
+    async def delete(self, name: str, id: str) -> Report:
+        return await self._write(name, self.index(name).delete, id)
+
+    async def rerank(self, model: str | None, query: str, texts: Sequence[str], k: int | None) -> list[Hit]:
+        index, started = self._reranker(model), time.perf_counter()
+        hits = await self._reranks.run(rerank_texts, index.view.models, query, texts, k)
+        self.metrics.stages.labels(index.name, "maxsim", "rerank").observe(time.perf_counter() - started)
+        return hits
+
+    def exposition(self) -> bytes:
+        # Posting first keeps a counter from seeming to fall when the next scrape reaches another replica.
+        self._post()
+        notes = self._board.notes().items()
+        return exposition({replica: note["metrics"] for replica, note in notes if "metrics" in note})
+
+    async def _search(self, name: str, view: View, options: SearchOptions, query: Query) -> Hits:
+        stages, started = self.metrics.stages, time.perf_counter()
+        encoded = started
+        if ("maxsim" in query.modes and query.vectors is None) or (
+            "splade" in query.modes and not query.sparse
+        ):
+            await self._batcher.encode(query, view.models)
+            encoded = time.perf_counter()
+            stages.labels(name, query.mode, "encode").observe(encoded - started)
+        hits = await self._reads.run(view.search, query, options)
+        finished = time.perf_counter()
+        stages.labels(name, query.mode, "search").observe(finished - encoded)
+        stages.labels(name, query.mode, "total").observe(finished - started)
+        return hits
+
+    async def _write(self, name: str, write: Callable[[Any], Report], change: Any) -> Report:
+        started = time.perf_counter()
+        report = await self._writes.run(write, change)
+        deadline = time.monotonic() + CATCH_UP_SECONDS
+        while await asyncio.to_thread(self._oldest_served, name) < report.version:
+            if time.monotonic() > deadline or self.indexes[name].version < report.version:
+                late = f"Version {report.version} is published, but not every replica serves it yet."
+                return report.but(warnings=(*report.warnings, late))
+            await asyncio.sleep(POLL_SECONDS / 5)
+        self.metrics.stages.labels(name, "", "write").observe(time.perf_counter() - started)
+        return report
+
+    def _oldest_served(self, name: str) -> int:
+        others = [note for replica, note in self._board.notes().items() if replica != self._name]
+        return min(
+            [self.indexes[name].version, *(note["versions"][name] for note in others if "versions" in note)]
+        )
+
+    def _reranker(self, model: str | None) -> ServedIndex:
+        """Clients name their vendor's model, so any name will do where there is no choice to make."""
+        pins = {
+            name: pin for name, index in self.indexes.items() if (pin := index.view.models.settings.model)
+        }
+        if not pins:
+            raise NotFoundError("Reranking needs a MaxSim model. Serve an index that has one.")
+        named = [model] if model in pins else [name for name, pin in pins.items() if pin.name == model]
+        if not named and len({(pin.name, pin.revision) for pin in pins.values()}) > 1:
+            raise NotFoundError(f"Several models are served. As `model`, give one of: {', '.join(pins)}.")
+        return self.indexes[(named or [*pins])[0]]
+
+    def _post(self) -> None:
+        with self._posting:
+            if not self._stopped.is_set():
+                versions = {name: index.version for name, index in self.indexes.items()}
+                note = {"versions": versions, "metrics": self.metrics.families()}
+                self._board.post(self._name, {**note, "warnings": [*self._warnings.latest.copy()]})
+
+    def _repeat(self, task: Callable[[], None]) -> None:
+        """Each task has a thread, so that one index's slow store or long load delays nothing else."""
+
+        def run() -> None:
+            while not self._stopped.wait(POLL_SECONDS):
+                try:
+                    task()
+                except Exception:
+                    logger.exception("A background task failed, and will run again.")
+
+        threading.Thread(target=run, name=f"lateshard-{task.__name__}", daemon=True).start()
