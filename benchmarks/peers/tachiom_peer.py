@@ -24,7 +24,8 @@ def main(vectors_path: str, index_path: str, target: str) -> None:
     saved, timing = Path(index_path), Path(index_path + ".seconds")
     if not timing.exists():
         started = time.process_time()
-        arrays = vectors.astype(np.float16), token_ids.astype(np.uint32), np.diff(offsets).astype(np.int32)
+        halves = vectors.astype(np.float16).view(np.uint16)
+        arrays = halves, token_ids.astype(np.uint32), np.diff(offsets).astype(np.int32)
         index = Tachiom.build_from_arrays(*arrays, pq_sample_size=250_000)
         seconds = time.process_time() - started
         index.save(str(saved))

@@ -18,10 +18,16 @@ from lateshard.indexing.maxsim.table import (
 from lateshard.indexing.native import keep, kernel, pointer, prefetch
 from lateshard.indexing.search.topk import drain, new_heap, offer
 
+_LEAST_CHILDREN = 2048
+_DEEPEST = 254
+"""Rows are counted in bytes, so a greater depth takes them all."""
+
 
 @kernel
 def _floor(rows: int, count: int, depth: int) -> Any:
     """For each query vector, about the highest score that more than `depth` of the rows reach."""
+    if depth > _DEEPEST:
+        return lanes.same_bytes(0)
     # Counting among the maxima of interleaved rows is quicker, and misses few: neighbours are alike.
     kept = min(count, max(8 * depth, 128))
     scratch = np.zeros((kept, BLOCK), np.uint8)
@@ -32,7 +38,7 @@ def _floor(rows: int, count: int, depth: int) -> Any:
             lanes.store_bytes(place, lanes.larger(row, lanes.load_bytes(place)))
 
     zero, one = lanes.same_bytes(0), lanes.same_bytes(1)
-    floor, enough = zero, lanes.same_bytes(min(depth + 1, 255))
+    floor, enough = zero, lanes.same_bytes(depth + 1)
     for bit in range(7, -1, -1):
         trial, reached = lanes.plus(floor, lanes.same_bytes(1 << bit)), zero
         for at in range(kept):
@@ -64,6 +70,12 @@ def _open_parents(book: np.ndarray, query: Query, table: Table, depth: int) -> n
     numbers = np.arange(parents)
     score_rows(query, table, book[layout.WIDTH], book[layout.PARENTS], book[layout.PARENT_SCALES], numbers)
     chosen, _ = _best_rows(table, 0, parents, depth)
+    # A query of few distinct vectors opens few parents, and can afford to look deeper.
+    while chosen.sum() * len(table.row_of) < _LEAST_CHILDREN * parents and depth < _DEEPEST:
+        depth *= 2
+        chosen, _ = _best_rows(table, 0, parents, depth)
+    chosen |= len(table.row_of) <= _LEAST_CHILDREN
+
     children, count = np.empty(len(table.row_of), np.int64), 0
     for centroid in range(len(table.row_of)):
         children[np.uint32(count)] = centroid

@@ -73,8 +73,9 @@ class Snapshot:
     @cached_property
     def splade(self) -> "SpladeIndex":
         from lateshard.indexing.sparse.splade import SpladeIndex
+        from lateshard.indexing.sparse.weights import SPLADE_STEP
 
-        step = self.manifest.settings.sparse_step or 1.0
+        step = self.manifest.settings.sparse_step or SPLADE_STEP
         return SpladeIndex(self.catalog.parts("splade"), self.catalog.chunk_base, step)
 
     @cached_property

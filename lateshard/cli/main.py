@@ -22,10 +22,14 @@ for module in (writing, reading, serving, evaluating, scheduling, upkeep):
         app.command()(command)
 
 
-def main() -> None:
+def _log_to_stderr() -> None:
     logger = logging.getLogger("lateshard")
     logger.addHandler(logging.StreamHandler())
     logger.propagate = False  # Prefect puts a handler of its own on the root logger.
+
+
+def main() -> None:
+    _log_to_stderr()
     try:
         app()
     except Exception as error:

@@ -1,0 +1,131 @@
+import json
+import subprocess
+import sys
+
+import pytest
+
+from lateshard.cli.main import main
+from tests.indexes import built, write_jsonl
+
+DOCUMENTS = [
+    {"id": "a", "title": "[bold]Laptops", "text": "A light laptop \x1b[31m[red]for the cat", "year": 2024},
+    {"id": "007", "text": "The dog has an apple \ud83d", "year": 2020},
+]
+
+
+@pytest.fixture
+def cli(monkeypatch, capsys):
+    def call(*arguments):
+        monkeypatch.setattr(sys, "argv", ["lateshard", *map(str, arguments)])
+        monkeypatch.setattr("lateshard.cli.main._log_to_stderr", lambda: None)
+        with pytest.raises(SystemExit) as exit:
+            main()
+        return exit.value.code or 0, capsys.readouterr().out
+
+    return call
+
+
+@pytest.fixture
+def value(cli):
+    def call(*arguments):
+        code, output = cli(*arguments, "--json")
+        assert code == 0
+        return json.loads(output)
+
+    return call
+
+
+@pytest.fixture
+def index(tmp_path, model):
+    built(tmp_path, DOCUMENTS, model=model)
+    return tmp_path / "index"
+
+
+def test_search_and_info_as_json(value, index):
+    answer = value("search", index, "dog", "-k", 1)
+    assert answer["version"] == 1
+    [hit] = answer["hits"]
+    assert (
+        hit.items()
+        >= {"id": "007", "text": DOCUMENTS[1]["text"], "start": 0, "metadata": {"year": 2020}}.items()
+    )
+    flags = ["--mode", "hybrid", "--weights", "maxsim=1,bm25=2", "--must", "cat", "--exact", "--per", "chunk"]
+    assert [
+        hit["id"] for hit in value("search", index, "dog", *flags, "--filter", '{"year": 2024}')["hits"]
+    ] == ["a"]
+    info = value("info", index)
+    assert (info["documents"], info["chunks"], info["shards"]) == (2, 2, 1)
+    assert info["bytes"]["maxsim"] > 0 == info["bytes"]["splade"]
+
+
+def test_text_reaches_the_terminal_as_text(cli, index, monkeypatch):
+    _, output = cli("search", index, "laptop dog")
+    assert "[bold]Laptops" in output
+    assert "[red]for the cat" in output
+    assert "\x1b" not in output
+    monkeypatch.setenv("FORCE_COLOR", "1")
+    _, output = cli("search", index, "light", "--mode", "bm25", "--explain")
+    assert "43mlight\x1b[0m" in output
+    assert "light -> light (text 2:7)" in output
+
+
+def test_a_history_of_changes(value, cli, index, tmp_path):
+    more = write_jsonl(
+        tmp_path / "more.jsonl", [{"id": "b", "text": "banana"}, {**DOCUMENTS[1], "year": 2021}]
+    )
+    assert (
+        value("upsert", index, more).items()
+        >= {"version": 2, "added": 1, "updated": 1, "chunks_encoded": 1}.items()
+    )
+    assert value("delete", index, "a", "nobody")["deleted"] == 1
+    assert value("get", index, "007")["metadata"] == {"year": 2021}
+    assert value("search", index, "laptop", "--mode", "bm25", "--version", 1)["hits"][0]["id"] == "a"
+    assert value("rollback", index, 2)["version"] == 4
+    assert value("compact", index)["shards_after"] == 1
+    assert [each["operation"] for each in value("versions", index)] == [
+        "build",
+        "upsert",
+        "delete",
+        "rollback",
+        "compact",
+    ]
+    assert value("gc", index, "--retain-days", 0, "--grace-hours", 0)["expired_versions"] == 4
+    assert value("verify", index)["ok"]
+    for command in ("info", "versions", "verify", "compact", "gc"):
+        code, output = cli(command, index)
+        assert code == 0
+        assert "5" in output
+
+
+def test_a_failure_is_a_message(cli, index, tmp_path):
+    assert "There is no index at" in cli("info", tmp_path / "nothing")[0]
+    assert "Write them as" in cli("search", index, "cat", "--mode", "hybrid", "--weights", "much")[0]
+    [damaged] = index.rglob("*.maxsim")
+    damaged.write_bytes(damaged.read_bytes()[:-9])
+    assert damaged.name in cli("verify", index)[0]
+    assert damaged.name in cli("search", index, "cat")[0]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "allowed"),
+    [
+        (["--help"], set()),
+        (["info", "INDEX"], set()),
+        (["search", "INDEX", "cat", "--mode", "bm25"], {"numpy", "pyarrow", "numba"}),
+    ],
+)
+def test_quick_commands_load_no_library_that_they_do_not_need(index, arguments, allowed):
+    command = [
+        sys.executable,
+        "-X",
+        "importtime",
+        "-m",
+        "lateshard",
+        *(index if word == "INDEX" else word for word in arguments),
+    ]
+    imports = subprocess.run(command, capture_output=True, text=True, check=True).stderr
+    loaded = {line.rpartition("|")[2].strip() for line in imports.splitlines()}
+    assert (
+        loaded & {"numpy", "pyarrow", "numba", "torch", "transformers", "onnxruntime", "ray", "prefect"}
+        == allowed
+    )

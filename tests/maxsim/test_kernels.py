@@ -1,0 +1,138 @@
+import json
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+
+from lateshard.indexing.maxsim import codes, training
+from lateshard.indexing.maxsim.compressor import Compressor
+from lateshard.indexing.maxsim.family import Family
+from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_levels, to_integers, to_rows
+from lateshard.indexing.maxsim.scorer import MaxSimScorer
+from lateshard.indexing.ragged import Ragged, offsets_of
+from lateshard.indexing.search.topk import drain, new_heap, offer
+from tests.maxsim.collections import collection, maxsim
+
+
+def compressed(data, bits):
+    columns = {"vectors": np.concatenate(data.vectors), "token_ids": np.concatenate(data.token_ids)}
+    rows = Ragged(offsets_of([len(vectors) for vectors in data.vectors]), columns)
+    codebook = training.train(rows["vectors"], rows["token_ids"])
+    return codebook, Compressor(codebook, bits).compress_rows(rows)
+
+
+def scorer(codebook, shards, query, exact=True):
+    firsts = offsets_of([len(shard["offsets"]) - 1 for shard in shards])
+    return MaxSimScorer([Family(codebook, list(zip(firsts, shards, strict=False)), firsts[-1])], query, exact)
+
+
+@pytest.mark.parametrize(
+    ("bits", "dimensions", "query_length", "length"),
+    [
+        (1, 128, 32, 20),
+        (2, 128, 32, 20),
+        (4, 128, 32, 20),
+        (2, 48, 5, 20),
+        (1, 7, 1, 4),
+        (4, 384, 70, 20),
+        (2, 96, 33, 500),
+    ],
+)
+def test_scores_equal_numpy_on_the_decompressed_vectors(bits, dimensions, query_length, length):
+    data = collection(30, dimensions, length, query_length=query_length)
+    codebook, stored = compressed(data, bits)
+    documents = np.split(codes.decompress(stored, codebook), stored.offsets[1:-1])
+    for query in data.queries[:3]:
+        found = scorer(codebook, [codes.to_arrays(stored)], query).score(np.arange(30))
+        np.testing.assert_allclose(found, maxsim(query, documents), atol=0.006 * query_length)
+
+
+def test_each_doubling_of_the_bits_cuts_the_error():
+    data = collection(100)
+    errors = []
+    for bits in (1, 2, 4):
+        codebook, stored = compressed(data, bits)
+        errors.append(np.square(codes.decompress(stored, codebook) - np.concatenate(data.vectors)).mean())
+    assert errors[0] > 2.5 * errors[1] > 2.5 * 8 * errors[2] > 0
+
+
+@pytest.mark.parametrize("width", [32, 128, 384, 2048])
+def test_no_sum_can_leave_sixteen_bits(width):
+    random = np.random.default_rng(0)
+    one_half = np.tile([1, 1, 0, 0], width // 4)
+    worst = np.array(
+        [np.ones(width), one_half, np.eye(width)[0], *random.normal(size=(20, width))], np.float32
+    )
+    queries = to_integers(worst, 127)[0].astype(int)
+    rows = [to_rows(worst)[0].astype(int) - ROW_ZERO]
+    gain = codes.residual_gain(width)
+    for bits in (1, 2, 4):
+        levels = residual_levels(bits, width)
+        scaled = worst / np.linalg.norm(worst, axis=1, keepdims=True) * gain * width**0.5
+        rows.append(levels[np.abs(scaled[..., None] - levels).argmin(-1)])
+    for half in (one_half, 1 - one_half):
+        assert np.abs(np.concatenate(rows) * half @ queries.T).max() < 1 << 15
+    assert np.abs(np.concatenate(rows)).max() < ROW_ZERO
+
+
+def test_shards_and_code_widths_change_no_answer():
+    data = collection(1500, 32)
+    codebook, stored = compressed(data, 2)
+    whole = [codes.to_arrays(stored)]
+    split = [codes.to_arrays(stored.take(rows)) for rows in np.array_split(np.arange(1500), 7)]
+    for name in ("centroids", "list_centroids", "list_chunks"):
+        split[2][name] = split[2][name].astype(np.uint32)
+    for query in data.queries[:10]:
+        one, many = (scorer(codebook, shards, query, exact=False) for shards in (whole, split))
+        chunks, scores = one.top(10, None, exact=False)
+        np.testing.assert_array_equal(many.top(10, None, exact=False), (chunks, scores))
+        np.testing.assert_array_equal(many.score(chunks), scores)
+
+
+def test_extending_a_codebook_keeps_old_codes_and_fits_new_vectors():
+    codebook, stored = compressed(collection(100), 2)
+    other = collection(100, seed=1)
+    rows = Ragged(
+        np.array([0, 1]),
+        {"vectors": np.concatenate(other.vectors), "token_ids": np.concatenate(other.token_ids)},
+    )
+    extended = training.extend(codebook, rows["vectors"], rows["token_ids"], room=900)
+    assert len(codebook) < len(extended) <= len(codebook) + 900
+    np.testing.assert_array_equal(codes.decompress(stored, extended), codes.decompress(stored, codebook))
+    before, after = (
+        codes.errors(Compressor(book, 2).compress_rows(rows), 2).mean() for book in (codebook, extended)
+    )
+    assert after < before / 3
+
+
+def test_the_heap_keeps_the_best_with_ties_by_chunk():
+    random = np.random.default_rng(0)
+    for count in (1, 2, 7, 50, 80):
+        values = random.integers(0, 9, 60).astype(np.float32)
+        heap = new_heap(count)
+        for chunk in random.permutation(60):
+            offer(*heap, chunk, values[chunk])
+        assert drain(*heap)[0].tolist() == sorted(range(60), key=lambda chunk: -values[chunk])[:count]
+
+
+def answers():
+    data, found = collection(1200, 48, query_length=40), []
+    for bits in (1, 2, 4):
+        codebook, stored = compressed(data, bits)
+        best = scorer(codebook, [codes.to_arrays(stored)], data.queries[0]).top(10, None, exact=False)
+        found.append([values.tolist() for values in best])
+    return found
+
+
+@pytest.mark.slow
+def test_the_portable_kernels_give_the_same_numbers():
+    program = f"import json; from {__name__} import answers; print(json.dumps(answers()))"
+    generic = os.environ | {"NUMBA_CPU_NAME": "generic", "NUMBA_CPU_FEATURES": ""}
+    output = subprocess.run(
+        [sys.executable, "-c", program], env=generic, capture_output=True, check=True
+    ).stdout
+    for portable, native in zip(json.loads(output), answers(), strict=True):
+        assert portable[0] == native[0]
+        np.testing.assert_allclose(portable[1], native[1], rtol=1e-6)
