@@ -35,7 +35,7 @@ class Guard:
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
-            return await send({"type": "websocket.close"})
+            return await self._app(scope, receive, send)  # Start and stop. No route takes a WebSocket.
 
         async def send_marked(message: Message) -> None:
             if message["type"] == "http.response.start":
