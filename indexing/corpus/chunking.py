@@ -7,7 +7,7 @@ meet, and agree from there on.
 
 import logging
 import re
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import NamedTuple, Protocol
 from zlib import crc32
 
@@ -23,6 +23,8 @@ LONGEST_TOKEN = 100
 """In characters. Text longer than this many times a limit is taken not to fit, without being tokenised."""
 BLOCK = 1 << 16
 """Characters measured at a time."""
+REMEMBERED = 1 << 17
+"""How many words' token counts a chunker keeps."""
 
 BOUNDARIES = [
     re.compile(r"\S(?=[^\S\n]*+\n[^\S\n]*+\n|\u2029)"),  # paragraph
@@ -93,6 +95,7 @@ class Chunker:
         self._limit = limit
         self._overlap = overlap
         self._has_warned = False
+        self._known_costs: dict[str, int] = {}
 
     def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
         passages = [Passage(title, text) for title, text in zip(titles, texts, strict=True)]
@@ -137,8 +140,20 @@ class Chunker:
             self._limit,
         )
 
+    def _costs(self, pieces: list[str]) -> Iterator[int]:
+        """The tokens in each piece of a text, by the counter that finds most."""
+        if len(self._known_costs) > REMEMBERED:
+            self._known_costs = {}  # A new dictionary, because another thread may still be reading the old one.
+        known = self._known_costs
+        if new := list(set(pieces).difference(known)):
+            counts = np.max([counter.count(new) for counter in self._counters], axis=0)
+            known.update(zip(new, counts.clip(min=1).tolist(), strict=True))
+            if max(map(len, new)) > LONGEST_TOKEN:  # A run of white space, which must not pile up here.
+                self._known_costs = {}
+        return map(known.__getitem__, pieces)
+
     def _split(self, title: str, text: str) -> list[Span]:
-        ruler = _Ruler(text, self._counters)
+        ruler = _Ruler(text, self._costs)
         room = max(1, self._limit - self._length(title))
         overlap = min(self._overlap, room // 2)
         last = len(text.rstrip())
@@ -171,18 +186,15 @@ class Chunker:
 class _Ruler:
     """Converts between characters and tokens in one text, from the token counts of its words."""
 
-    def __init__(self, text: str, counters: Sequence[Counter]) -> None:
+    def __init__(self, text: str, costs_of: Callable[[list[str]], Iterator[int]]) -> None:
         widths, costs = [np.zeros(1)], [np.zeros(1)]
         position = 0
         while position < len(text):
             pieces = _PIECE.findall(text, position, position + BLOCK)[:-1]  # The last match is empty.
             if position + BLOCK < len(text) and len(pieces) > 1:
                 pieces.pop()  # The end of the block may have cut it short.
-            distinct = list(set(pieces))
-            counts = np.max([counter.count(distinct) for counter in counters], axis=0)
-            cost_of = dict(zip(distinct, counts.clip(min=1).tolist(), strict=True))
             widths.append(np.fromiter(map(len, pieces), float, len(pieces)))
-            costs.append(np.fromiter(map(cost_of.__getitem__, pieces), float, len(pieces)))
+            costs.append(np.fromiter(costs_of(pieces), float, len(pieces)))
             position += int(widths[-1].sum())
         self._characters = np.concatenate(widths).cumsum()
         self._tokens = np.concatenate(costs).cumsum()

@@ -8,6 +8,7 @@ from typing import NamedTuple, TypeVar
 import numpy as np
 
 from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.encoders.memory import is_out_of_memory
 from lateshard.indexing.encoders.tokenizer import Tokenizer
 from lateshard.indexing.errors import ModelError
 
@@ -80,8 +81,7 @@ class Batcher:
                 yield result
 
     def _shrink(self, error: Exception, ids: np.ndarray) -> None:
-        signs = ("out of memory", "can't allocate memory")
-        if not isinstance(error, MemoryError) and not any(sign in str(error) for sign in signs):
+        if not is_out_of_memory(error):
             raise error
         if len(ids) == 1:
             raise ModelError(

@@ -44,6 +44,10 @@ class Runtime:
             return exported
         networks = self.checkpoint.loaded.networks
         backend = self.documents if networks["query"] is networks["document"] else self._torch("query")
+        if self.device.startswith("cuda"):
+            from lateshard.indexing.encoders.graphs import GraphedQueries
+
+            return GraphedQueries(backend, self.checkpoint.query_tokenizer.framing)
         return lambda ids, mask: backend(ids, mask).cpu().numpy()
 
     def _torch(self, role: Role) -> "TorchBackend":

@@ -6,6 +6,7 @@ from copy import deepcopy
 import numpy as np
 import torch
 
+from lateshard.indexing.encoders.fused import fuse
 from lateshard.indexing.errors import ModelError
 
 log = logging.getLogger("lateshard.encoders")
@@ -31,12 +32,18 @@ class TorchBackend:
         """A copy on a device: in half precision, unless that spoils the output for this input."""
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise ModelError(f"The device {device!r} was asked for, but torch sees no GPU. Use 'cpu'.")
-        half = TorchBackend(deepcopy(self.network).to(device, torch.float16), device, self.threads)
-        found, expected = half(ids, mask).cpu().flatten(1), self(ids, mask).flatten(1)
-        if (torch.cosine_similarity(found, expected) >= LEAST_COSINE).all():
+        half = TorchBackend(fuse(deepcopy(self.network)).to(device, torch.float16), device, self.threads)
+        if agrees(half(ids, mask).cpu(), self(ids, mask)):
             return half
         log.warning("The model is not accurate in half precision, so it runs in fp32, which is slower")
         return TorchBackend(deepcopy(self.network).to(device), device, self.threads)
+
+
+def agrees(found: torch.Tensor, expected: torch.Tensor) -> bool:
+    """Whether each input's output points the same way. SPLADE's may be all zeros, which point nowhere."""
+    found, expected = found.flatten(1), expected.flatten(1)
+    is_close = torch.cosine_similarity(found, expected) >= LEAST_COSINE
+    return bool((is_close | (found == expected).all(dim=1)).all())
 
 
 def to_device(values: np.ndarray, device: str) -> torch.Tensor:

@@ -127,11 +127,11 @@ def _parent_count(centroids: int) -> int:
 
 
 def _train_parents(centroids: np.ndarray) -> dict[str, np.ndarray]:
-    children = torch.from_numpy(centroids)
+    children = torch.from_numpy(centroids).to(best_device())
     parents = kmeans(children, _parent_count(len(children)))
     used, parent_of = nearest(children, parents)[:, 0].unique(return_inverse=True)
-    rows, scales = to_rows(parents[used].numpy())
-    return {"parents": rows, "parent_scales": scales, "parent_of": parent_of.numpy().astype(np.uint16)}
+    rows, scales = to_rows(parents[used].cpu().numpy())
+    return {"parents": rows, "parent_scales": scales, "parent_of": parent_of.cpu().numpy().astype(np.uint16)}
 
 
 def assemble(plan: Plan, parts: Sequence[Part]) -> Codebook:

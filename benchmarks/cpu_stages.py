@@ -1,0 +1,103 @@
+"""The work that stays on the CPU in a GPU build, in tokens for each CPU-second.
+
+    python -m benchmarks.cpu_stages CORPUS
+
+It reads, stages, chunks, tokenises, batches, counts BM25 terms and writes shards, with the engine's own
+functions and with no word seen before. Placeholders stand in for the forward pass and for compression.
+"""
+
+import argparse
+import os
+import tempfile
+import time
+from collections import Counter
+from collections.abc import Iterator
+from contextlib import contextmanager
+from typing import Any
+from unittest import mock
+
+import numpy as np
+
+from benchmarks.common import ONE_THREAD, hardware, print_table
+from lateshard.indexing.corpus import staging
+from lateshard.indexing.corpus.sources import find_splits
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.encoders.resolve import resolve_settings
+from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.shards.rows import Origin, with_origin
+from lateshard.indexing.shards.writer import write_shard
+from lateshard.indexing.storage.commit import begin
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.store import Store
+from lateshard.indexing.writing.batch import Encoder, chunk
+from lateshard.indexing.writing.planning import piece_tokens
+
+
+class Placeholder:
+    """Gives codes of the real size, so that gathering, inverting and writing them is counted."""
+
+    def __init__(self, dim: int, bits: int) -> None:
+        self._bytes = dim * bits // 8
+
+    def compress(self, _vectors: Any, token_ids: Any) -> dict[str, np.ndarray]:
+        return {
+            "centroids": token_ids.numpy().astype(np.int32),
+            "scales": np.ones(len(token_ids), np.uint16),
+            "residuals": np.ones((len(token_ids), self._bytes), np.uint8),
+        }
+
+
+def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
+    """How many tokens the model was given, and each stage's CPU-seconds."""
+    seconds: Counter[str] = Counter()
+
+    @contextmanager
+    def timed(stage: str) -> Iterator[None]:
+        started = time.process_time()
+        yield
+        seconds[stage] += time.process_time() - started
+
+    settings, write, encoder = models.settings, begin(Log(Store(folder))), Encoder(models)
+    with timed("read and stage"):
+        staged = [
+            staging.stage_split(split, order, settings.source, write.store, write.key("scratch"), 1)
+            for order, split in enumerate(find_splits([corpus], settings.source))
+        ]
+        documents = with_origin(staging.load_bucket(write.store, staged, 0, 1).table, Origin.SOURCE)
+        tokens = piece_tokens(int(staging.estimate_tokens(documents).sum()), settings)
+        pieces = list(staging.cut(documents, tokens))
+    for piece in pieces:
+        with timed("chunk"):
+            [batch] = chunk(models, piece, None)
+        with timed("tokenise, batch and count BM25 terms"):
+            rows = encoder.rows(batch, None, mock.sentinel.codebook, None)
+        with timed("write"):
+            write_shard(write, rows, "placeholder", settings.bits)
+    return encoder.tokens, seconds
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__.splitlines()[0])
+    parser.add_argument("corpus", help="such as SciFact's corpus.jsonl")
+    parser.add_argument("--model", default=DEFAULT_MODEL)
+    arguments = parser.parse_args()
+    os.environ.update(ONE_THREAD)
+    import torch
+
+    models = Models(resolve_settings(BuildOptions(model=arguments.model), None), threads=1, device="cpu")
+    models.maxsim.backend = lambda ids, mask: torch.zeros(*ids.shape, 1)
+    models.chunk("", "")  # Loads the tokenizer.
+    placeholder = Placeholder(models.maxsim.dim, models.settings.bits)
+    with (
+        mock.patch("lateshard.indexing.maxsim.compressor.Compressor", return_value=placeholder),
+        tempfile.TemporaryDirectory() as folder,
+    ):
+        tokens, seconds = build(arguments.corpus, models, folder)
+    seconds["all"] = seconds.total()
+    print(f"{hardware()}. {tokens:,} tokens for {arguments.model}.\n")
+    rows = [(stage, f"{spent:.2f}", f"{tokens / spent:,.0f}") for stage, spent in seconds.items()]
+    print_table(["Stage", "CPU-seconds", "Tokens a CPU-second"], rows)
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,82 @@
+"""BERT's layers in fewer passes over a GPU's memory, with torch's own kernels and so with no compiler."""
+
+from operator import attrgetter
+from typing import Any
+
+import torch
+
+_BERT = (
+    "attention.self.query",
+    "attention.self.key",
+    "attention.self.value",
+    "attention.output.dense",
+    "attention.output.LayerNorm",
+    "intermediate.dense",
+    "output.dense",
+    "output.LayerNorm",
+)
+_DISTILBERT = (
+    "attention.q_lin",
+    "attention.k_lin",
+    "attention.v_lin",
+    "attention.out_lin",
+    "sa_layer_norm",
+    "ffn.lin1",
+    "ffn.lin2",
+    "output_layer_norm",
+)
+_MODELS = {
+    "transformers.models.bert.modeling_bert.BertModel": ("encoder.layer", "hidden_act", _BERT),
+    "transformers.models.roberta.modeling_roberta.RobertaModel": ("encoder.layer", "hidden_act", _BERT),
+    "transformers.models.xlm_roberta.modeling_xlm_roberta.XLMRobertaModel": (
+        "encoder.layer",
+        "hidden_act",
+        _BERT,
+    ),
+    "transformers.models.distilbert.modeling_distilbert.DistilBertModel": (
+        "transformer.layer",
+        "activation",
+        _DISTILBERT,
+    ),
+}
+"""Where each keeps its layers, which setting names its activation, and the parts of a layer."""
+
+
+def fuse(network: torch.nn.Module) -> torch.nn.Module:
+    """Replace, in place, the layers of the architectures above. Any other stays as it is."""
+    for model in list(network.modules()):
+        known = _MODELS.get(f"{type(model).__module__}.{type(model).__name__}")
+        if known is None:
+            continue
+        path, activation, parts = known
+        config, layers = model.config, model.get_submodule(path)
+        is_plain = getattr(config, activation) == "gelu" and not getattr(config, "is_decoder", False)
+        if is_plain and config._attn_implementation == "sdpa":
+            for number, layer in enumerate(layers):
+                layers[number] = FusedLayer(config.num_attention_heads, *attrgetter(*parts)(layer))
+    return network
+
+
+class FusedLayer(torch.nn.Module):
+    """One product makes queries, keys and values, and products apply GELU and add the residuals."""
+
+    def __init__(self, heads: int, *parts: torch.nn.Module) -> None:
+        super().__init__()
+        query, key, value, self.mix, self.first_norm, self.up, self.down, self.last_norm = parts
+        self.heads = heads
+        self.register_buffer("weight", torch.cat([query.weight, key.weight, value.weight]))
+        self.register_buffer("bias", torch.cat([query.bias, key.bias, value.bias]))
+
+    def forward(
+        self, hidden: torch.Tensor, attention_mask: torch.Tensor | None = None, *_: Any, **__: Any
+    ) -> torch.Tensor:
+        rows, length, _width = hidden.shape
+        flat = hidden.flatten(0, 1)
+        together = torch.addmm(self.bias, flat, self.weight.T).view(rows, length, 3, self.heads, -1)
+        # Every token attends to the same ones, so one row of the mask serves for all.
+        mask = None if attention_mask is None else attention_mask[:, :, :1]
+        attended = torch.nn.functional.scaled_dot_product_attention(*together.permute(2, 0, 3, 1, 4), mask)
+        attended = attended.transpose(1, 2).reshape(flat.shape)
+        flat = self.first_norm((flat + self.mix.bias).addmm_(attended, self.mix.weight.T))
+        inner = torch._addmm_activation(self.up.bias, flat, self.up.weight.T, use_gelu=True)
+        return self.last_norm((flat + self.down.bias).addmm_(inner, self.down.weight.T)).view(hidden.shape)
