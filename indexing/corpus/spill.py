@@ -9,7 +9,6 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from lateshard.indexing.corpus.document import SCHEMA
-from lateshard.indexing.corpus.files import locate, without_secrets
 from lateshard.indexing.errors import StoreError
 from lateshard.indexing.storage.store import Store
 
@@ -43,12 +42,12 @@ def read_spill(store: Store, key: str, bucket: int, buckets: int) -> pa.Table:
     whole = store.read(key) if buckets == 1 else None
 
     def read(start: int, stop: int) -> bytes:
-        return _read_range(store, key, start, stop) if whole is None else whole[start:stop]
+        return store.read_range(key, start, stop) if whole is None else whole[start:stop]
 
     entry = read(bucket * _ENTRY_BYTES, (bucket + 1) * _ENTRY_BYTES)
     if len(entry) == _ENTRY_BYTES:
         start, stop, checksum = np.frombuffer(entry, "<u8").tolist()
-        stream = read(start, stop) if start < stop else b""
+        stream = read(start, stop)
         if xxh3_64_intdigest(stream) == checksum:
             options = pa.ipc.IpcReadOptions(use_threads=False)
             return pa.ipc.open_stream(stream, options=options).read_all() if stream else SCHEMA.empty_table()
@@ -61,12 +60,3 @@ def _pack(table: pa.Table) -> pa.Buffer:
     with pa.ipc.new_stream(sink, SCHEMA, options=options) as writer:
         writer.write_table(table)
     return sink.getvalue()
-
-
-def _read_range(store: Store, key: str, start: int, stop: int) -> bytes:
-    try:
-        filesystem, path = locate(store.path(key))
-        return filesystem.cat_file(path, start=start, end=stop)
-    except Exception as error:  # Each driver has an exception tree of its own.
-        cause = without_secrets(str(error)) or type(error).__name__
-        raise StoreError(f"Cannot read {store.path(key)} ({cause}). Run the operation again.") from None

@@ -14,7 +14,7 @@ from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS, write_
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
-from lateshard.indexing.storage.writes import Write
+from lateshard.indexing.storage.writes import Write, running
 from lateshard.indexing.values import Value
 from lateshard.indexing.writing import changes
 
@@ -87,22 +87,26 @@ def compact(
     open: Callable[[Manifest], Catalog] | None = None,
 ) -> CompactionReport:
     write = begin(log) if plan(log.head()) else None
-    base = log.head()
-    groups = plan(base) if write else []
-    published = base
-    if write and groups:
+    base = log.head()  # Read after the write began, so that GC spares it.
+    before = after = base
+    if write and (groups := plan(base)):
+        catalog = open(base) if open else Catalog(log.store, base)
         items = [(write, changes.with_shards(base, group)) for group in groups]
-        merged = (runner or InProcess()).map(_merge, items, stage="Merging", unit="shards")
-        before = open(base) if open else Catalog(log.store, base)
-        published = commit(
-            log, write, "compact", lambda head: _swap(write, before, head or base, groups, merged)
-        )
-    deleted = [sum(shard.deleted_documents for shard in manifest.shards) for manifest in (base, published)]
+
+        def resolve(head: Manifest | None) -> Manifest | None:
+            nonlocal before
+            before = head or base
+            return _swap(write, catalog, before, groups, merged)
+
+        with running(log, write):
+            merged = (runner or InProcess()).map(_merge, items, stage="Merging", unit="shards")
+            after = commit(log, write, "compact", resolve)
+    deleted = [sum(shard.deleted_documents for shard in manifest.shards) for manifest in (before, after)]
     return CompactionReport(
-        version=published.version,
-        shards_before=len(base.shards),
-        shards_after=len(published.shards),
-        rows_dropped=max(deleted[0] - deleted[1], 0),
+        version=after.version,
+        shards_before=len(before.shards),
+        shards_after=len(after.shards),
+        rows_dropped=deleted[0] - deleted[1],
     )
 
 
@@ -130,11 +134,15 @@ def _swap(
 
 
 def compact_if_due(log: Log, open: Callable[[Manifest], Catalog], written: int) -> int:
-    """Follows a write, which has been published as version `written`, and so must not fail. Gives the version."""
+    """Follows a write, which has been published as version `written`, and so must not fail.
+
+    Gives the newest version that holds that write's documents and nobody's later ones.
+    """
     try:
         report = compact(log, plan=plan_due, open=open)
     except LateshardError as error:
         level = logging.INFO if isinstance(error, ConflictError) else logging.WARNING
         logger.log(level, "The write was published, but its shards were not merged. %s", error)
         return written
-    return report.version if report.shards_after != report.shards_before or report.rows_dropped else written
+    has_merged = report.shards_after != report.shards_before or report.rows_dropped
+    return report.version if has_merged and report.version == written + 1 else written

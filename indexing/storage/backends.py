@@ -44,6 +44,11 @@ class LocalBackend:
         with open(path, "rb") as file:
             return file.read()
 
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        with open(path, "rb") as file:
+            file.seek(start)
+            return file.read(stop - start)
+
     def download(self, path: str, target: str) -> None:
         shutil.copyfile(path, target)
 
@@ -150,6 +155,9 @@ class ObjectBackend:
 
     def read(self, path: str) -> bytes:
         return self._fs.cat_file(path)
+
+    def read_range(self, path: str, start: int, stop: int) -> bytes:
+        return self._fs.cat_file(path, start=start, end=stop)
 
     def download(self, path: str, target: str) -> None:
         self._fs.get_file(path, target)

@@ -15,7 +15,14 @@ from lateshard.indexing.storage.pages import Contents
 from lateshard.indexing.storage.records import HINT, Hint, Record, find_record, record_key
 from lateshard.indexing.storage.sealed import seal
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.storage.writes import PUBLISHED, Write, begin, is_revoked, revokes, unrevoked_writes
+from lateshard.indexing.storage.writes import (
+    PUBLISHED,
+    Write,
+    begin,
+    is_revoked,
+    require_unrevoked,
+    unrevoked_writes,
+)
 
 __all__ = [
     "Write",
@@ -56,7 +63,7 @@ def commit(
             manifest = resolve(head)
         except DamagedError:
             # GC spares the versions that a write may read only until it revokes that write.
-            _require_unrevoked(log.store, log.tip(), [write.folder])
+            require_unrevoked(log.store, log.tip(), [write.folder])
             raise
         if manifest is None:
             if head is None:
@@ -82,7 +89,7 @@ def publish(
     if tip and tip.watermark:
         kept = {file.key for file in base.manifest.files()} if base else set()
         new = [file.key for file in manifest.files() if file.key not in kept]
-        _require_unrevoked(log.store, tip, [write.folder, *new])
+        require_unrevoked(log.store, tip, [write.folder, *new])
 
     version = tip.version + 1 if tip else 1
     contents = pages.save(log.store, write.key, manifest.but(version=version), base)
@@ -145,15 +152,6 @@ def too_busy(store: Store) -> ConflictError:
         f"Other writers to {store.url} came first {MOST_RACES} times, and nothing was published. "
         "Run it again, with fewer writers or larger batches."
     )
-
-
-def _require_unrevoked(store: Store, tip: Record | None, keys: list[str]) -> None:
-    for key in keys:
-        if revokes(tip, key):
-            raise ConflictError(
-                f"Garbage collection took {store.path(key)} for abandoned, and nothing was published. "
-                "Run it again, and give `gc` a longer grace period."
-            )
 
 
 def _write_if_possible(store: Store, key: str, data: bytes) -> None:

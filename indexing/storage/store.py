@@ -25,7 +25,7 @@ DRIVERS = {
     "abfs": ("adlfs", "lateshard[azure]"),
     "abfss": ("adlfs", "lateshard[azure]"),
 }
-LOOKUPS = {"read", "download", "children", "find"}
+LOOKUPS = {"read", "read_range", "download", "children", "find"}
 """The operations for which an absent path is an answer, not a failure."""
 BLOCK = 1 << 20
 REPAIR = "Run `lateshard verify`, then restore the file from a copy, roll back, or rebuild the index."
@@ -59,6 +59,10 @@ class Store:
 
     def read(self, key: str) -> bytes:
         return self._call("read", self.path(key))
+
+    def read_range(self, key: str, start: int, stop: int) -> bytes:
+        """Some bytes from `start`, which lies within the file, up to `stop` or the file's end."""
+        return self._call("read_range", self.path(key), start, stop) if start < stop else b""
 
     def download(self, key: str, target: Path) -> None:
         """Copies a file to the local disk without holding it in memory."""

@@ -1,12 +1,15 @@
 """A write: one attempt to change an index, with a folder of its own for the files that it makes."""
 
+import contextlib
 import os
 import re
+import threading
 import uuid
+from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lateshard.indexing.errors import InputError, StoreError
+from lateshard.indexing.errors import ConflictError, DamagedError, InputError, NotFoundError, StoreError
 from lateshard.indexing.storage.backends import TEMPORARY
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import RECORDS, Record
@@ -17,6 +20,7 @@ BUILDS = "builds"
 """Resumable writes live apart, so that finding them never lists the many small ones."""
 FOLDER = re.compile(rf"(?:{WRITES}|{BUILDS})/([0-9]{{16,}})-([0-9]+)-[0-9a-f]{{12}}(?=/|\Z)")
 HEARTBEAT = "write.alive"
+HEARTBEAT_SECONDS = 300.0
 PUBLISHED = "write.published"
 ADOPTS = "write.adopts-"
 LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
@@ -74,6 +78,37 @@ def begin(log: Log, resumable: bool = False) -> Write:
     if tip is None or resumable:
         write.touch()  # Fails now, and not after hours of encoding, if the store cannot be written.
     return write
+
+
+@contextlib.contextmanager
+def running(log: Log, write: Write) -> Iterator[None]:
+    """Keeps a write alive however long it goes without writing a file, and tells GC's doing from damage."""
+    ended = threading.Event()
+
+    def beat() -> None:
+        while not ended.wait(HEARTBEAT_SECONDS):
+            with contextlib.suppress(StoreError):  # The work itself will report a store that stays down.
+                write.touch()
+
+    heart = threading.Thread(target=beat, name="lateshard-heartbeat", daemon=True)
+    heart.start()
+    try:
+        yield
+    except (DamagedError, NotFoundError):
+        require_unrevoked(log.store, log.tip(), [write.folder])
+        raise
+    finally:
+        ended.set()
+        heart.join()
+
+
+def require_unrevoked(store: Store, tip: Record | None, keys: list[str]) -> None:
+    for key in keys:
+        if revokes(tip, key):
+            raise ConflictError(
+                f"Garbage collection took {store.path(key)} for abandoned, and nothing was published. "
+                "Run it again, and give `gc` a longer grace period."
+            )
 
 
 def is_revoked(log: Log, key: str) -> bool:

@@ -13,8 +13,8 @@ from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.maxsim.codebook import Codebook
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.settings import IndexSettings
-from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.shards.rows import Rows
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.shards.rows import Origin, Rows
 from lateshard.indexing.sparse.analysis import analyzer_for
 from lateshard.indexing.sparse.weights import choose_step, quantise
 
@@ -72,13 +72,17 @@ def chunk(models: Models, documents: pa.Table, base: Catalog | None) -> list[Bat
 
 
 def _old_passages(base: Catalog, documents: pa.Table) -> Iterator[tuple[int, str | None, dict[Passage, int]]]:
-    for number, positions, rows in base.by_shard(base.locate(documents["id"], documents["key"].to_numpy())):
+    held = base.locate(documents["id"], documents["key"].to_numpy())
+    # A user's vectors do not follow from the text, so they go with the document that brought them.
+    held[base.column("origin", held) == Origin.OWN_VECTORS] = ABSENT
+    for number, positions, rows in base.by_shard(held):
         shard, first = base.shards[number], int(base.chunk_base[number])
         offsets = shard.part("keys")["chunk_offsets"]
+        codebook = base.manifest.shards[number].codebook if base.manifest.settings.model else None
         for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
             chunks = {first + at: shard.chunk(at) for at in range(offsets[row], offsets[row + 1])}
             known = {Passage(title, text): at for at, (_, text, _, _, title, _) in chunks.items()}
-            yield position, base.manifest.shards[number].codebook, known
+            yield position, codebook, known
 
 
 @dataclass

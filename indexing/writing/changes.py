@@ -1,17 +1,13 @@
 """Changes to a version, as functions from one manifest to the next. A commit applies them to each new head."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 
 import numpy as np
-import pyarrow as pa
 
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
-from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
-
-SOURCE_OPERATIONS = ("build", "sync")
 
 
 class Stale(Exception):
@@ -48,14 +44,28 @@ def with_shards(manifest: Manifest, shards: Sequence[ShardRef]) -> Manifest:
     return manifest.but(shards=tuple(shards), codebooks=codebooks)
 
 
-def add(manifest: Manifest, new: Manifest, replaces: Mapping[str, CodebookRef]) -> Manifest:
-    """Append the shards of `new`, whose codebooks are, or extend, those in `replaces`.
+def put(write: Write, current: Catalog, replaced: np.ndarray, new: Manifest, base: Manifest) -> Manifest:
+    """Swap some documents for the shards of `new`, which were prepared against `base`."""
+    if not current.manifest.settings.encodes_like(new.settings):
+        raise Stale
+    for name in new.codebooks.keys() & base.codebooks.keys():
+        # Bringing back what a retraining or rollback has dropped would undo it, and GC may have taken the file.
+        held = current.manifest.codebooks.get(name)
+        if held is None or not _extends(current, held, base.codebooks[name]):
+            raise Stale
+    remaining = remove(write, current, replaced).but(codebooks=current.manifest.codebooks)
+    return add(current.at(remaining), new)
 
-    A codebook that someone else has changed since then stays, and the new shards' one joins under a new name.
-    """
-    shards, codebooks = list(new.shards), dict(manifest.codebooks)
+
+def add(catalog: Catalog, new: Manifest) -> Manifest:
+    """Append the shards of `new`. Where two writers have extended one codebook, the second's is renamed."""
+    manifest, shards = catalog.manifest, list(new.shards)
+    codebooks = dict(manifest.codebooks)
     for name, ref in new.codebooks.items():
-        if codebooks.get(name, ref) not in (ref, replaces.get(name)):
+        held = codebooks.get(name)
+        if held and _extends(catalog, held, ref):
+            continue
+        if held and not _extends(catalog, ref, held):
             fork = f"{name[:12]}-{ref.file.checksum[-12:]}-{manifest.version}"
             shards = [shard.but(codebook=fork) if shard.codebook == name else shard for shard in shards]
             name = fork
@@ -64,35 +74,13 @@ def add(manifest: Manifest, new: Manifest, replaces: Mapping[str, CodebookRef]) 
     return with_shards(manifest.but(settings=settings, codebooks=codebooks), [*manifest.shards, *shards])
 
 
-def _only_in(catalog: Catalog, other: Catalog) -> np.ndarray:
-    """The documents that are live in one version, and not live in the same shard of the other."""
-    places = {ref.name: number for number, ref in enumerate(other.manifest.shards)}
-    found = [np.zeros(0, np.int64)]
-    for number, ref in enumerate(catalog.manifest.shards):
-        there = places.get(ref.name)
-        if there is None or other.manifest.shards[there].deleted != ref.deleted:
-            live = (
-                catalog.live_in(number) if there is None else catalog.live_in(number) & ~other.live_in(there)
-            )
-            found.append(catalog.document_base[number] + np.flatnonzero(live))
-    return np.concatenate(found)
-
-
-def written_between(before: Catalog, after: Catalog) -> pa.Array:
-    """The ids that were added, replaced or deleted. A document that only moved keeps its stamp."""
-    gone, come = _only_in(before, after), _only_in(after, before)
-    old, new = before.column("stamp", gone), after.column("stamp", come)
-    parts = [*before.ids(gone[~np.isin(old, new)]).chunks, *after.ids(come[~np.isin(new, old)]).chunks]
-    return pa.chunked_array(parts, pa.large_string()).unique()
-
-
-def written_by_users(log: Log, base: Catalog, head: Catalog) -> pa.Array:
-    """The same, leaving out what builds and syncs did: a later reading of the source overrules those."""
-    parts, start = [], base
-    if head.manifest.version > base.manifest.version:
-        for record in log.records_from(base.manifest.version + 1, log.required_tip()):
-            if record.operation in SOURCE_OPERATIONS and record.version <= head.manifest.version:
-                if record.version > start.manifest.version + 1:
-                    parts.append(written_between(start, start.at(log.at(record.version - 1))))
-                start = start.at(log.at(record.version))
-    return pa.chunked_array([*parts, written_between(start, head)], pa.large_string()).unique()
+def _extends(catalog: Catalog, later: CodebookRef, earlier: CodebookRef) -> bool:
+    """Whether codes made under `earlier` mean the same under `later`. Both come from one training."""
+    if later.centroids <= earlier.centroids:
+        return later.file.checksum == earlier.file.checksum
+    both = catalog.at(catalog.manifest.but(shards=(), codebooks={"later": later, "earlier": earlier}))
+    long, short = both.codebook("later"), both.codebook("earlier")
+    return all(
+        np.array_equal(getattr(long, name)[: len(short)], getattr(short, name))
+        for name in ("centroids", "scales")
+    )

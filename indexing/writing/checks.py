@@ -1,14 +1,25 @@
 """What a new version must pass before it is published."""
 
+from typing import TYPE_CHECKING
+
 import numpy as np
 
 from lateshard.indexing.errors import CheckError
 from lateshard.indexing.maxsim import codes
 from lateshard.indexing.maxsim.codebook import Codebook
 from lateshard.indexing.ragged import Ragged
+from lateshard.indexing.runner import Worker
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.codebooks import some_of
+from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate
 
+if TYPE_CHECKING:
+    from lateshard.indexing.evaluation.gate import Judged
+
+NDCG_BEFORE, NDCG_AFTER = "ndcg_before", "ndcg_after"
 LEAST_AGREEMENT = 0.8
 _QUERIES = 16
 _LEAST_CHUNKS = 24
@@ -49,9 +60,47 @@ def check_agreement(gate: Gate, agreement: float | None) -> None:
         )
 
 
-def check_deletions(gate: Gate, deleted: int, held: int) -> None:
-    if deleted > gate.max_deleted * held and not gate.force:
+def check_deletions(gate: Gate, planned: Report, held: int) -> None:
+    if gate.force or gate.max_deleted == 1 or not planned.deleted:
+        return
+    remedy = "Check that the source is whole. If it is, raise --max-deleted or add --force."
+    if planned.deleted > gate.max_deleted * held:
         raise CheckError(
-            f"This would remove {deleted:,} of {held:,} documents, over the limit of {gate.max_deleted:.0%}. "
-            "Nothing was published. Check that the source is whole. If it is, raise --max-deleted or add --force."
+            f"This would remove {planned.deleted:,} of {held:,} documents, over the limit of "
+            f"{gate.max_deleted:.0%}. Nothing was published. {remedy}"
+        )
+    # Upserted documents can outnumber the source's, and so hide its loss from the limit.
+    if not planned.added + planned.updated + planned.unchanged:
+        raise CheckError(
+            f"The source is empty, so this would remove all of its {planned.deleted:,} documents. "
+            "Nothing was published. If that is meant, add --force."
+        )
+
+
+def judge(worker: Worker, item: "tuple[Store, Manifest | None, Manifest, Judged]") -> dict[str, float]:
+    """nDCG@10 of the current version, if it can be judged, and of the new one."""
+    from lateshard.indexing.evaluation.gate import ndcg
+    from lateshard.indexing.search.snapshot import Snapshot
+
+    store, current, new, judged = item
+    ids = list({id for grades in judged.grades.values() for id in grades})
+
+    def figure(catalog: Catalog) -> float:
+        return ndcg(Snapshot(catalog), worker.models(catalog.manifest.settings), judged)
+
+    def can_judge(catalog: Catalog) -> bool:
+        return bool((catalog.locate(ids) != ABSENT).any())
+
+    after = Catalog(store, new)
+    if current is None or not can_judge(before := after.at(current)):
+        return {NDCG_AFTER: figure(after)}
+    return {NDCG_BEFORE: figure(before), NDCG_AFTER: figure(after) if can_judge(after) else 0.0}
+
+
+def check_ndcg(gate: Gate, figures: dict[str, float]) -> None:
+    before, after = figures.get(NDCG_BEFORE, 0.0), figures[NDCG_AFTER]
+    if after < before - gate.margin and not gate.force:
+        raise CheckError(
+            f"nDCG@10 would fall from {before:.4f} to {after:.4f}, by more than the margin of {gate.margin:g}. "
+            "Nothing was published. Check the source and the settings, or raise --margin or add --force."
         )

@@ -18,7 +18,10 @@ MEASURED_VECTORS = 1 << 16
 LARGE_WRITE = 20_000
 """Fewer vectors than this never get a codebook of their own beside another."""
 BAD_FIT = 1.3
-"""The drift of a write above which its vectors get new centroids."""
+"""The drift of a write above which its worst vectors get new centroids."""
+MISFIT = 0.7
+"""Those are the ones whose centroid leaves this share of their squared distance from the mean. Centroids for
+better ones would lower drift and recall together: they crowd the old ones, and so older chunks, out of a search."""
 
 
 class Chosen(Value):
@@ -48,21 +51,21 @@ def _errors(codebook: Codebook, sample: Ragged, bits: int) -> np.ndarray:
     return codes.errors(Compressor(codebook, bits).compress_rows(sample), bits)
 
 
+def _spreads(codebook: Codebook, sample: Ragged) -> np.ndarray:
+    return np.square((sample["vectors"] - codebook.mean) @ codebook.basis).sum(axis=1)
+
+
 def _save(write: Write, codebook: Codebook) -> FileRef:
     return write.store.put(write.unique_key("codebook"), pack(codebook.arrays()))
 
 
-def save_new(
-    write: Write, codebook: Codebook, sample: Ragged, trained: int, incoming: float, bits: int
-) -> Chosen:
-    """`sample` is a part of the `trained` vectors that made the codebook."""
+def save_new(write: Write, codebook: Codebook, sample: Ragged, incoming: float, bits: int) -> Chosen:
+    """`sample` is a part of the vectors that made the codebook."""
     sample = some_of(sample, MEASURED_VECTORS)
-    spread = np.square((sample["vectors"] - codebook.mean) @ codebook.basis).sum(axis=1).mean()
-    # Each centroid has absorbed one of its own vectors' errors. A handful of vectors shows nothing, so a
-    # share of their spread is the least that a codebook expects.
-    unbiased = _errors(codebook, sample, bits).mean() * trained / max(trained - len(codebook), 1)
+    spread = _spreads(codebook, sample).mean()
+    # A handful of vectors get a centroid each, which shows nothing, so a share of their spread is the least.
+    distortion = float(max(_errors(codebook, sample, bits).mean(), 0.01 * spread, 1e-30))
     file = _save(write, codebook)
-    distortion = float(max(unbiased, 0.05 * spread, 1e-30))
     ref = CodebookRef(file=file, centroids=len(codebook), trained_on=int(incoming), distortion=distortion)
     return Chosen(name=file.checksum[-12:], ref=ref)
 
@@ -82,7 +85,7 @@ def adapt(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chose
         return None
 
     # Extending writes the whole codebook again, which a few vectors do not repay.
-    misfits = errors > BAD_FIT
+    misfits = (errors > BAD_FIT) & (errors * current.ref.distortion > MISFIT * _spreads(codebook, sample))
     bound = min(MAX_CENTROIDS, int(1024 + 32 * (live_vectors(base.manifest) + incoming) ** 0.5))
     if misfits.sum() < len(codebook) / 64 or bound - len(codebook) < 2:
         return current
@@ -101,7 +104,7 @@ def choose(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chos
     sample = some_of(sample, SAMPLE_VECTORS)
     trained = len(sample["vectors"])
     codebook = training.train(sample["vectors"], sample["token_ids"], max(incoming / trained, 1))
-    return save_new(write, codebook, sample, trained, incoming, base.manifest.settings.bits)
+    return save_new(write, codebook, sample, incoming, base.manifest.settings.bits)
 
 
 def with_codebook(manifest: Manifest, chosen: Chosen | None) -> Manifest:

@@ -24,3 +24,12 @@ def compare(catalog: Catalog, documents: pa.Table) -> Comparison:
     held = catalog.locate(documents["id"], documents["key"].to_numpy())
     same = (held != ABSENT) & (catalog.column("digest", held) == documents["digest"].to_numpy())
     return Comparison(held, same, ~same | (catalog.column("origin", held) != documents["origin"].to_numpy()))
+
+
+def differ(one: Catalog, other: Catalog, ids: pa.Array | pa.ChunkedArray) -> np.ndarray:
+    """For each id, whether two versions disagree on its presence, content or origin."""
+    here, there = one.locate(ids), other.locate(ids)
+    differs = (here == ABSENT) != (there == ABSENT)
+    for name in ("digest", "origin"):
+        differs |= one.column(name, here) != other.column(name, there)
+    return differs

@@ -1,5 +1,6 @@
 """Upserts and deletes that run in the caller's process."""
 
+import contextlib
 from collections.abc import Callable, Iterable, Mapping
 from typing import Any
 
@@ -17,7 +18,7 @@ from lateshard.indexing.shards.writer import SHARD_VECTORS
 from lateshard.indexing.storage.commit import attempts, begin, commit, too_busy
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
-from lateshard.indexing.storage.writes import Write
+from lateshard.indexing.storage.writes import Write, running
 from lateshard.indexing.writing import changes, codebooks, piece
 from lateshard.indexing.writing.batch import Encoder, chunk, unknown_warning
 from lateshard.indexing.writing.comparison import compare
@@ -55,54 +56,57 @@ def delete(log: Log, open: Opener, ids: Iterable[str | int]) -> Report:
         return changes.remove(write, catalog, held) if report.deleted else None
 
     version = commit(log, write, "delete", resolve, lambda: report.counts()).version
-    return report.but(version=compact_if_due(log, open, version))
+    return report.but(version=compact_if_due(log, open, version) if report.deleted else version)
 
 
 def upsert(log: Log, open: Opener, worker: Worker, records: Iterable[Mapping[str, Any] | Document]) -> Report:
     given = read_records(records, log.head().settings.source)
     for _ in attempts():
-        try:
-            return _try_upsert(log, open, worker, given)
-        except changes.Stale:
-            continue
+        write = begin(log)
+        with contextlib.suppress(changes.Stale), running(log, write):
+            return _try_upsert(log, write, open, worker, given)
     raise too_busy(log.store)
 
 
-def _try_upsert(log: Log, open: Opener, worker: Worker, given: Records) -> Report:
-    write = begin(log)
-    base, documents, report = open(log.head()), given.documents, given.report
-    needed = compare(base, documents).needs_writing
-    has_own = np.array([each is not None for each in given.own], bool)
+def _try_upsert(log: Log, write: Write, open: Opener, worker: Worker, given: Records) -> Report:
+    base = open(log.head())
+    needed = compare(base, given.documents).needs_writing
+    new, report = _prepare(write, base, worker, given, needed)
+    changed_codebook = any(ref != base.manifest.codebooks.get(name) for name, ref in new.codebooks.items())
 
+    def resolve(head: Manifest | None) -> Manifest | None:
+        nonlocal report
+        current = open(head or log.head())
+        now = compare(current, given.documents)
+        if (now.needs_writing & ~needed).any():
+            raise changes.Stale
+        # Starting again from the other writer's codebook costs less than a second one would cost each query.
+        if changed_codebook and current.manifest.codebooks != base.manifest.codebooks:
+            raise changes.Stale
+        report = report.but(**now.counts())
+        return changes.put(write, current, now.held[needed], new, base.manifest) if needed.any() else None
+
+    version = commit(log, write, "upsert", resolve, lambda: report.counts()).version
+    return report.but(version=compact_if_due(log, open, version) if needed.any() else version)
+
+
+def _prepare(
+    write: Write, base: Catalog, worker: Worker, given: Records, needed: np.ndarray
+) -> tuple[Manifest, Report]:
+    """The shards of the needed documents, with their settings and codebooks."""
+    documents, report = given.documents, given.report
+    has_own = np.array([each is not None for each in given.own], bool)
     new = changes.with_shards(base.manifest, [])
-    if (needed & has_own).any():
-        own = [
-            each for each, is_needed in zip(given.own, needed, strict=True) if each is not None and is_needed
-        ]
+    if own := [each for each, is_needed in zip(given.own, needed, strict=True) if each and is_needed]:
         new = write_own(write, base, documents.filter(needed & has_own), own)
         report = report.but(chunks_encoded=len(own))
     if (needed & ~has_own).any():
         encoder = Encoder(worker.models(base.manifest.settings))
         written, encoded = _write_text(write, base, encoder, documents.filter(needed & ~has_own))
-        new = changes.add(new, written, {})
+        new = changes.add(base.at(new), written)
         warnings = unknown_warning(encoder.models.settings, encoder.tokens, encoder.unknown)
         report = report.but(chunks_encoded=report.chunks_encoded + encoded, warnings=warnings)
-
-    def resolve(head: Manifest | None) -> Manifest | None:
-        nonlocal report
-        catalog = open(head or log.head())
-        now, manifest = compare(catalog, documents), catalog.manifest
-        if (now.needs_writing & ~needed).any() or not manifest.settings.encodes_like(new.settings):
-            raise changes.Stale
-        if new.codebooks and manifest.codebooks != base.manifest.codebooks:
-            raise changes.Stale
-        report = report.but(**now.counts())
-        if not needed.any():
-            return None
-        return changes.add(changes.remove(write, catalog, now.held[needed]), new, base.manifest.codebooks)
-
-    version = commit(log, write, "upsert", resolve, lambda: report.counts()).version
-    return report.but(version=compact_if_due(log, open, version))
+    return new, report
 
 
 def _write_text(write: Write, base: Catalog, encoder: Encoder, documents: pa.Table) -> tuple[Manifest, int]:

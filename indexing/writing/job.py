@@ -1,18 +1,15 @@
 """A build, sync, bulk upsert or retraining, from its sources to its commit. This side runs on the driver."""
 
-import contextlib
-import logging
-from collections import Counter
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from typing import Any
+from functools import partial
+from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
 from lateshard.indexing.corpus import staging
-from lateshard.indexing.corpus.reader import MAX_EXAMPLES
-from lateshard.indexing.corpus.sources import Split, find_splits
-from lateshard.indexing.errors import InputError, StoreError
+from lateshard.indexing.corpus.sources import find_splits
+from lateshard.indexing.errors import CheckError, InputError
 from lateshard.indexing.maintenance.compaction import compact_if_due
 from lateshard.indexing.runner import Runner, Worker
 from lateshard.indexing.settings import BuildOptions, IndexSettings, SourceOptions
@@ -21,18 +18,26 @@ from lateshard.indexing.storage.commit import attempts, begin, commit, too_busy
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.summary import live_documents
-from lateshard.indexing.writing import changes, checks, codebooks, planning, publishing
+from lateshard.indexing.storage.writes import running
+from lateshard.indexing.writing import changes, checks, codebooks, history, planning
 from lateshard.indexing.writing.batch import unknown_warning
-from lateshard.indexing.writing.planning import SCRATCH, Context, Piece
-from lateshard.indexing.writing.receipts import RECEIPTS, Receipts
+from lateshard.indexing.writing.planning import Context, Piece, Plan
+from lateshard.indexing.writing.publishing import Change, Start, Sync, Upsert
+from lateshard.indexing.writing.receipts import Receipts
+from lateshard.indexing.writing.replacing import Rebuild, Retraining
 from lateshard.indexing.writing.report import Report
-from lateshard.indexing.writing.request import Request
-from lateshard.indexing.writing.stages import SAMPLES, Stages
+from lateshard.indexing.writing.request import Gate, Request
+from lateshard.indexing.writing.stages import Stages
+from lateshard.indexing.writing.workspace import Workspace
 
-logger = logging.getLogger("lateshard.writing")
+if TYPE_CHECKING:
+    from lateshard.indexing.evaluation.gate import Judged
 
 Step = Callable[[str, Callable[[], Any]], Any]
 """Runs one named stage. A flow makes each a Prefect task."""
+
+_CHANGES: dict[str, type[Change]] = {"build": Rebuild, "retrain": Retraining, "sync": Sync, "upsert": Upsert}
+_NO_INDEX = Manifest(settings=IndexSettings(model=None, chunk_tokens=0, overlap=0))
 
 
 def directly(_name: str, stage: Callable[[], Any]) -> Any:
@@ -45,16 +50,18 @@ class Job:
     def __init__(self, log: Log, request: Request) -> None:
         self.log = log
         self.request = request
-        self.began = log.clock()
-        current = log.head_or_none() if request.operation == "build" else log.head()
-        named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
-        self._source = (current.settings.source if current else SourceOptions()).but(**named)
-        self.splits: list[Split] = []
-        self.write = begin(log, resumable=True)
         self.report = Report(dry_run=request.gate.dry_run)
+        if request.operation != "build":
+            log.head()
+        self._judged = _load_judged(request.gate)
+        began = log.clock()
+        self.write = begin(log, resumable=True)
+        self._workspace = Workspace(self.write)
         try:
-            if request.operation != "retrain":
-                self.splits = find_splits(request.sources, self._source, exclude=log.store.url)
+            self._start = self._begin(began)
+            named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
+            self._source = self._base.manifest.settings.source.but(**named)
+            self.splits = find_splits(request.sources, self._source, exclude=log.store.url)
         except BaseException:
             self.discard()
             raise
@@ -62,18 +69,13 @@ class Job:
     def run(self, runner: Runner, step: Step = directly) -> Report:
         self._runner, self._step = runner, step
         try:
-            self._base = self._first = Catalog(self.log.store, self.log.head_or_none() or _NO_INDEX)
-            self._context = Context(self.write, step("settings", self._settings), self._base.manifest.version)
-            self._staged = step("stage", self._stage)
-            self._receipts = Receipts(self.log, self.write)
-            self._until_published()
+            with running(self.log, self.write):
+                has_published = self._until_published()
         except BaseException:
             self.discard()
             raise
-        self._delete(SCRATCH, SAMPLES, RECEIPTS)
-        if self.report.version == self._base.manifest.version:
-            self._delete("")
-        elif not self.request.replaces_all:
+        self._workspace.finish()
+        if has_published and not self.request.replaces_all:
             self.report = self.report.but(
                 version=compact_if_due(self.log, self._base.at, self.report.version)
             )
@@ -81,140 +83,136 @@ class Job:
 
     def discard(self) -> None:
         """After a failure, keep only what another run can take over."""
-        with contextlib.suppress(StoreError):
-            has_work = self.log.store.children(self.write.key(RECEIPTS)) or self._committing
-            self._delete(SCRATCH if has_work else "")
+        self._workspace.abandon()
 
-    _committing = False
+    def _begin(self, began: float) -> Start:
+        log, request = self.log, self.request
+        if request.operation in ("build", "sync") and not request.gate.dry_run:
+            log.store.write(self.write.key(history.READING), b"")
+        self._base = first = Catalog(log.store, log.head_or_none() or _NO_INDEX)
+        meanwhile = history.Meanwhile(log, first, () if request.operation == "retrain" else history.BY_JOBS)
+        return Start(log, self.write, request, began, first.manifest.source_read_at, meanwhile)
 
-    def _delete(self, *folders: str) -> None:
-        store = self.log.store
-        try:
-            store.delete(
-                [entry.key for name in folders for entry in store.list(self.write.key(name).rstrip("/"))]
-            )
-        except StoreError as error:
-            logger.warning("Some temporary files are left for `lateshard gc`. %s", error)
+    def _until_published(self) -> bool:
+        self._step("settings", self._rebase)
+        self._staged = self._step("stage", self._stage)
+        for _ in attempts():
+            plan = self._step("plan", self._plan)
+            if self.request.gate.dry_run:
+                return False
+            kind = _CHANGES[self.request.operation]
+            change = kind(self._start, self._base, plan, self._encode(plan.pieces), self._encode_more)
+            has_published = self._step("publish", partial(self._publish, change))
+            if has_published is not None:
+                return has_published
+            self._step("settings", self._rebase)
+        raise too_busy(self.log.store)
 
-    def _settings(self) -> IndexSettings:
-        current = self._base.manifest.settings if self._base.manifest.version else None
-        if current and self.request.operation != "build":
-            return current.but(source=self._source)
-        return self._runner.map(_resolve, [(self.request.options, current)], stage="Models")[0]
+    def _rebase(self) -> None:
+        self._base = self._base.at(self.log.head_or_none() or _NO_INDEX)
+        head = self._base.manifest
+        settings = head.settings.but(source=self._source)
+        if self.request.operation == "build":
+            item = self.request.options, head.settings if head.version else None
+            [settings] = self._runner.map(_resolve, [item], stage="Models")
+        self._context = Context(self.write, settings, head.version)
 
     def _stage(self) -> list[staging.StagedSplit]:
-        stored = sum(shard.files["text"].size for shard in self._base.manifest.shards)
-        # Buckets also bound how much of the index one worker compares, or carries into a rebuild.
-        self._buckets = max(
-            staging.bucket_count(self.splits), 1 << (stored // (2 * staging.BUCKET_BYTES)).bit_length()
-        )
+        self._buckets = planning.bucket_count(self.request, self.splits, self._base.manifest)
         items = [(self._context, order, split, self._buckets) for order, split in enumerate(self.splits)]
         return self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
 
-    def _until_published(self) -> None:
-        for _ in attempts():
-            pieces, vanished = self._step("plan", self._plan)
-            if self.request.gate.dry_run:
-                return
-            new = self._encode(pieces)
-            try:
-                published = self._step("publish", lambda: self._publish(new, vanished))  # noqa: B023
-            except changes.Stale:
-                self._base = self._base.at(self.log.head())
-                self._context = Context(self.write, self._settings(), self._base.manifest.version)
-                continue
-            self.report = self.report.but(version=published.version)
-            return
-        raise too_busy(self.log.store)
-
-    def _plan(self) -> tuple[list[Piece], pa.ChunkedArray]:
-        request, base = self.request, self._base.manifest
-        items = [
-            (self._context, request, self._staged, bucket, self._buckets) for bucket in range(self._buckets)
-        ]
-        plans = self._runner.map(planning.plan_bucket, items, stage="Comparing", unit="parts")
-        read, counts = (
-            staging.summarize(self._staged),
-            sum((Counter(plan.counts) for plan in plans), Counter[str]()),
+    def _plan(self) -> Plan:
+        gate, base, buckets = self.request.gate, self._base.manifest, self._buckets
+        items = [(self._context, self.request, self._staged, bucket, buckets) for bucket in range(buckets)]
+        plan = Plan.join(
+            self._runner.map(planning.plan_bucket, items, stage="Comparing", unit="parts"), self._staged
         )
-        self.report = self.report.but(
-            **{name: counts[name] for name in ("added", "updated", "deleted", "unchanged")},
-            version=base.version,
-            skipped=read.skipped + read.bad + sum(plan.duplicates for plan in plans),
-            skipped_ids=read.skipped_ids,
-            duplicate_ids=tuple(id for plan in plans for id in plan.duplicate_ids)[:MAX_EXAMPLES],
-            bad_rows=read.bad_rows,
+        self.report = plan.report.but(
+            version=base.version, dry_run=gate.dry_run, chunks_encoded=self.report.chunks_encoded
         )
-        if not request.gate.dry_run:
-            checks.check_deletions(request.gate, counts["deleted"], live_documents(base))
-        own = sum(plan.own_vectors for plan in plans)
-        if own and not base.settings.encodes_like(self._context.settings):
+        if plan.own_vectors and not base.settings.encodes_like(self._context.settings):
             raise InputError(
-                f"{own:,} documents were upserted with their own vectors, so they cannot be encoded under new "
-                "settings. Keep the settings, or add --prune to remove those documents."
+                f"{plan.own_vectors:,} documents were upserted with their own vectors, so they cannot be encoded "
+                "under new settings. Keep the settings, or add --prune to remove those documents."
             )
-        vanished = pa.chunked_array([plan.vanished for plan in plans], pa.large_string())
-        return [piece for plan in plans for piece in plan.pieces], vanished
+        try:
+            checks.check_deletions(gate, plan.report, live_documents(base))
+        except CheckError as error:
+            if not gate.dry_run:
+                raise
+            self.report = self.report.but(warnings=(f"A real run would stop. {error}",))
+        return plan
 
     def _encode(self, pieces: Sequence[Piece], chosen: codebooks.Chosen | None = None) -> Manifest:
         """The pieces' shards, with the settings and codebooks that they need."""
-        context, settings = self._context, self._context.settings
-        base = (
-            Manifest(settings=settings)
-            if self.request.replaces_all
-            else self._base.manifest.but(settings=settings)
-        )
-        stages = Stages(replace(context, base=base.version), self._runner, self._receipts, pieces)
+        settings = self._context.settings
+        base = (_NO_INDEX if self.request.replaces_all else self._base.manifest).but(settings=settings)
+        if not pieces:
+            return changes.with_shards(base, [])
+        context = replace(self._context, base=base.version)
+        stages = Stages(context, self._runner, Receipts(self.log, self.write), pieces)
         samples = [] if chosen else self._step("sample", stages.sample)
-        if trained := self._step("train", lambda: stages.train(samples)):
+        trained = self._step("train", partial(stages.train, samples)) if samples else None
+        if trained and trained.agreement is not None:
+            self._note_checks({"score_agreement": trained.agreement})
             checks.check_agreement(self.request.gate, trained.agreement)
-            if trained.agreement is not None:
-                self.report = self.report.but(
-                    checks={**self.report.checks, "score_agreement": trained.agreement}
-                )
         chosen = trained.chosen if trained else chosen or codebooks.newest(base)
-        written = self._step("write", lambda: stages.write(samples, chosen))
+        written = self._step("write", partial(stages.write, samples, chosen))
 
-        works = [*samples, *written]
-        warnings = unknown_warning(
-            settings, sum(work.tokens for work in works), sum(work.unknown for work in works)
-        )
-        self.report = self.report.but(
-            chunks_encoded=self.report.chunks_encoded + sum(work.chunks for work in works if not work.reused),
-            shards_reused=self.report.shards_reused
-            + sum(len(work.shards) for work in written if work.reused),
-            warnings=self.report.warnings or warnings,
+        works, report = [*samples, *written], self.report
+        tokens, unknown = sum(work.tokens for work in works), sum(work.unknown for work in works)
+        self.report = report.but(
+            chunks_encoded=report.chunks_encoded + sum(work.chunks for work in works if not work.reused),
+            shards_reused=report.shards_reused + sum(len(work.shards) for work in written if work.reused),
+            warnings=report.warnings or unknown_warning(settings, tokens, unknown),
         )
         shards = [shard.but(built=self.request.replaces_all) for work in written for shard in work.shards]
         return changes.with_shards(codebooks.with_codebook(base, chosen), shards)
 
-    def _encode_again(self, documents: pa.Table, new: Manifest) -> Manifest:
-        """For a rebuild to catch up with documents that were written meanwhile."""
+    def _encode_more(self, documents: pa.Table, new: Manifest) -> Manifest:
         tokens = planning.piece_tokens(int(staging.estimate_tokens(documents).sum()), new.settings)
-        caught = self._encode(planning.save_pieces(self._context, documents, tokens), codebooks.newest(new))
-        return caught.but(shards=tuple(shard.but(built=False) for shard in caught.shards))
+        more = self._encode(planning.save_pieces(self._context, documents, tokens), codebooks.newest(new))
+        return more.but(shards=tuple(shard.but(built=False) for shard in more.shards))
 
-    def _publish(self, new: Manifest, vanished: pa.ChunkedArray) -> Manifest:
-        outcome = publishing.Outcome(
-            self.log, self.write, self.request, self.began, self._first, self._base, new
-        )
-        resolvers = {
-            "build": lambda head: outcome.replace(head, self._encode_again),
-            "retrain": lambda head: outcome.replace(head, self._encode_again),
-            "sync": lambda head: outcome.sync(head, vanished),
-            "upsert": outcome.upsert,
-        }
-        self._committing = True  # The outcome of a failed commit may be unknown, so its files must stay.
-        return commit(
-            self.log,
-            self.write,
-            self.request.operation,
-            resolvers[self.request.operation],
-            self.report.counts(),
-        )
+    def _publish(self, change: Change) -> bool | None:
+        """Whether there was anything to publish, or None if the work has to be prepared again."""
+        result = None
+
+        def resolve(head: Manifest | None) -> Manifest | None:
+            nonlocal result
+            result = change.resolve(self._base.at(head or _NO_INDEX))
+            self.report = self.report.but(**change.counts)
+            if result:
+                self._judge(head, result)
+                self._workspace.offered = True
+            return result
+
+        try:
+            head = commit(self.log, self.write, self.request.operation, resolve, lambda: self.report.counts())
+        except changes.Stale:
+            return None
+        self.report = self.report.but(version=head.version)
+        return result is not None
+
+    def _judge(self, head: Manifest | None, new: Manifest) -> None:
+        """Once for each plan: searching again after every lost race could lose the next one too."""
+        if self._judged and checks.NDCG_AFTER not in self.report.checks:
+            item = self.log.store, head, new, self._judged
+            [figures] = self._step("judge", lambda: self._runner.map(checks.judge, [item], stage="Checking"))
+            self._note_checks(figures)
+            checks.check_ndcg(self.request.gate, figures)
+
+    def _note_checks(self, figures: dict[str, float]) -> None:
+        self.report = self.report.but(checks={**self.report.checks, **figures})
 
 
-_NO_INDEX = Manifest(settings=IndexSettings(model=None, chunk_tokens=0, overlap=0))
+def _load_judged(gate: Gate) -> "Judged | None":
+    if gate.queries is None or gate.qrels is None:
+        return None
+    from lateshard.indexing.evaluation.gate import load_judged
+
+    return load_judged(gate.queries, gate.qrels)
 
 
 def _resolve(_worker: Worker, item: tuple[BuildOptions, IndexSettings | None]) -> IndexSettings:

@@ -9,10 +9,11 @@ import pyarrow as pa
 from xxhash import xxh3_128
 
 from lateshard.indexing.corpus import staging
+from lateshard.indexing.corpus.reader import MAX_EXAMPLES
 from lateshard.indexing.corpus.sources import Split
 from lateshard.indexing.runner import Worker
 from lateshard.indexing.settings import IndexSettings
-from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import Origin, with_origin
 from lateshard.indexing.shards.writer import SHARD_VECTORS
 from lateshard.indexing.storage.arrays import pack_table
@@ -21,10 +22,9 @@ from lateshard.indexing.storage.manifest import FileRef, Manifest
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing.comparison import compare
+from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Request
-
-SCRATCH = "scratch"
-"""The folder, within a write's, of files that only the running job needs."""
+from lateshard.indexing.writing.workspace import SCRATCH
 
 
 @dataclass(frozen=True)
@@ -58,15 +58,49 @@ class Piece:
 
 
 @dataclass(frozen=True)
-class BucketPlan:
+class Plan:
+    """What one bucket calls for, or all of them."""
+
     pieces: list[Piece]
-    counts: dict[str, int]
+    report: Report
     vanished: pa.Array
     """The ids to remove."""
-    duplicates: int
-    duplicate_ids: tuple[str, ...]
+    already_held: np.ndarray
+    """For an upsert, the documents that need no writing as long as nobody else changes them."""
     own_vectors: int
     """How many documents stay that cannot be encoded again."""
+
+    @staticmethod
+    def join(plans: Sequence["Plan"], staged: Sequence[staging.StagedSplit]) -> "Plan":
+        read = staging.summarize(staged)
+        left_out = Report(
+            skipped=read.skipped + read.bad, skipped_ids=read.skipped_ids, bad_rows=read.bad_rows
+        )
+        return Plan(
+            pieces=[piece for plan in plans for piece in plan.pieces],
+            report=_total([left_out, *(plan.report for plan in plans)]),
+            vanished=pa.concat_arrays([plan.vanished for plan in plans]),
+            already_held=np.concatenate([plan.already_held for plan in plans]),
+            own_vectors=sum(plan.own_vectors for plan in plans),
+        )
+
+
+def _total(reports: Sequence[Report]) -> Report:
+    counts = ("added", "updated", "deleted", "unchanged", "skipped", "tokens_to_encode")
+    examples = ("added_ids", "updated_ids", "deleted_ids", "skipped_ids", "duplicate_ids", "bad_rows")
+    return Report().but(
+        **{name: sum(getattr(each, name) for each in reports) for name in counts},
+        **{
+            name: tuple(id for each in reports for id in getattr(each, name))[:MAX_EXAMPLES]
+            for name in examples
+        },
+    )
+
+
+def bucket_count(request: Request, splits: Sequence[Split], base: Manifest) -> int:
+    """Buckets also bound how much of the index one worker compares, or carries into a rebuild."""
+    stored = 0 if request.operation == "upsert" else sum(shard.files["text"].size for shard in base.shards)
+    return max(staging.bucket_count(splits), 1 << (stored // staging.BUCKET_BYTES).bit_length())
 
 
 def piece_tokens(total: int, settings: IndexSettings) -> int:
@@ -97,7 +131,7 @@ def stage_split(_worker: Worker, item: tuple[Context, int, Split, int]) -> stagi
 
 def plan_bucket(
     _worker: Worker, item: tuple[Context, Request, Sequence[staging.StagedSplit], int, int]
-) -> BucketPlan:
+) -> Plan:
     context, request, staged, bucket, buckets = item
     catalog, loaded = context.catalog(), staging.load_bucket(context.write.store, staged, bucket, buckets)
     documents = with_origin(loaded.table, Origin.UPSERT if request.operation == "upsert" else Origin.SOURCE)
@@ -112,16 +146,32 @@ def plan_bucket(
     vanishes = removes & (request.gate.prune | (origins == Origin.SOURCE))
     own = ~vanishes & (origins == Origin.OWN_VECTORS)
 
-    if request.replaces_all:
-        documents = pa.concat_tables([documents, catalog.table(lacking[~vanishes & ~own])]).sort_by("key")
-    else:
-        documents = documents.filter(comparison.needs_writing)
-    tokens = piece_tokens(int(staging.estimate_tokens(documents).sum()) * buckets, context.settings)
-    return BucketPlan(
-        pieces=[] if request.gate.dry_run else save_pieces(context, documents, tokens),
-        counts={**comparison.counts(), "deleted": int(np.count_nonzero(vanishes))},
-        vanished=catalog.ids(lacking[vanishes]).combine_chunks(),
-        duplicates=loaded.duplicates,
+    vanished = catalog.ids(lacking[vanishes]).combine_chunks()
+    report = Report(
+        **comparison.counts(),
+        deleted=len(vanished),
+        skipped=loaded.duplicates,
         duplicate_ids=loaded.duplicate_ids,
-        own_vectors=int(np.count_nonzero(own)),
     )
+
+    if request.replaces_all:
+        work = pa.concat_tables([documents, catalog.table(lacking[~vanishes & ~own])]).sort_by("key")
+    else:
+        work = documents.filter(comparison.needs_writing)
+    tokens, pieces = int(staging.estimate_tokens(work).sum()), []
+    if request.gate.dry_run:
+        is_new = comparison.held == ABSENT
+        report = report.but(
+            added_ids=_some(documents["id"].filter(is_new)),
+            updated_ids=_some(documents["id"].filter(~is_new & ~comparison.same)),
+            deleted_ids=_some(vanished),
+            tokens_to_encode=tokens,
+        )
+    else:
+        pieces = save_pieces(context, work, piece_tokens(tokens * buckets, context.settings))
+    already_held = comparison.held[~comparison.needs_writing & (request.operation == "upsert")]
+    return Plan(pieces, report, vanished, already_held, int(np.count_nonzero(own)))
+
+
+def _some(ids: pa.Array | pa.ChunkedArray) -> tuple[str, ...]:
+    return tuple(ids[:MAX_EXAMPLES].to_pylist())

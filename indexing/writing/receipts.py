@@ -16,8 +16,7 @@ from lateshard.indexing.storage.manifest import FORMAT, FileRef
 from lateshard.indexing.storage.sealed import seal, unseal
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.values import Value
-
-RECEIPTS = "receipts"
+from lateshard.indexing.writing.workspace import RECEIPTS
 
 
 class Work(Value):

@@ -22,6 +22,12 @@ class Report(Value):
     """The first few blank rows. `duplicate_ids` and `bad_rows` are likewise examples."""
     duplicate_ids: tuple[str, ...] = ()
     bad_rows: tuple[str, ...] = ()
+    added_ids: tuple[str, ...] = ()
+    """A dry run's examples of what it would add. `updated_ids` and `deleted_ids` are the same."""
+    updated_ids: tuple[str, ...] = ()
+    deleted_ids: tuple[str, ...] = ()
+    tokens_to_encode: int = 0
+    """A dry run's estimate. It counts the whole of an edited document."""
     warnings: tuple[str, ...] = ()
     checks: dict[str, float] = Field(default_factory=dict)
     dry_run: bool = False
