@@ -14,6 +14,10 @@ from lateshard.indexing.maxsim.fixed_point import BLOCK, ROW_ZERO, padded, to_in
 from lateshard.indexing.maxsim.layout import CENTROID_SCALES, CENTROIDS, PARENT_COUNT, WIDTH, number_at
 from lateshard.indexing.native import kernel, pointer, prefetch
 
+_FREE_DIMENSIONS = 128
+"""Wider vectors vary in about this many directions at most, so their residuals line up with a query more
+often than random ones would."""
+
 
 class Query(NamedTuple):
     """Query vectors in blocks of 32, each four groups of 8. Vectors that fill the last block are zero."""
@@ -40,8 +44,9 @@ def prepare(vectors: np.ndarray, codebook: Codebook, residual_gain: float) -> Qu
     integers, weights = to_integers(stored, 127)
     longest = max(float(np.einsum("ij,ij->i", stored, stored).max()) ** 0.5, 1e-15)
     step = longest * max(codebook.radius, 1e-15) / 127
+    spread = longest * residual_gain * max(codebook.width / _FREE_DIMENSIONS, 1) ** 0.5
     base = float((vectors @ codebook.mean).sum())
-    return Query(*_pack(integers), weights, weights / step, step, longest * residual_gain / step, base)
+    return Query(*_pack(integers), weights, weights / step, step, spread / step, base)
 
 
 @kernel

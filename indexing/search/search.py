@@ -129,8 +129,8 @@ class Search:
 
     def _top(self, scorer: Scorer, wanted: int, allowed: np.ndarray | None) -> Scored:
         """The best chunk of each of the best groups. Asks again while too few chunks make separate hits."""
-        grouped = self.options.per == "document" and not self.snapshot.one_chunk_each
-        count = wanted + wanted // 2 if grouped else wanted
+        grouped = self.options.per == "document" and self.snapshot.extra_chunks > 0
+        count = wanted + min(wanted // 2, int(2 * wanted * self.snapshot.extra_chunks)) if grouped else wanted
         while True:
             chunks, scores = scorer.top(count, allowed, self.options.exact)
             exhausted = len(chunks) < count
@@ -138,8 +138,9 @@ class Search:
                 holding = np.array([self._holds_terms(chunk) for chunk in chunks.tolist()], bool)
                 chunks, scores = chunks[holding], scores[holding]
             if grouped:
-                firsts = _firsts(self.snapshot.owners[chunks])
-                chunks, scores = chunks[firsts], scores[firsts]
+                firsts = _firsts(self.snapshot.owners.take(chunks))
+                if len(firsts) < len(chunks):
+                    chunks, scores = chunks.take(firsts), scores.take(firsts)
             if exhausted or len(chunks) >= wanted:
                 return chunks[:wanted], scores[:wanted]
             count *= 3
@@ -196,8 +197,12 @@ def _depth(query: Query, options: SearchOptions) -> int:
     return max(options.k, HYBRID_DEPTH) if query.mode == "hybrid" else options.k
 
 
-def _firsts(groups: np.ndarray) -> np.ndarray:
-    return np.sort(np.unique(groups, return_index=True)[1])
+def _firsts(groups: np.ndarray) -> list[int]:
+    """Where each group first occurs. For the few chunks of a query, a dict is quicker than sorting."""
+    places: dict[int, int] = {}
+    for place, group in enumerate(groups.tolist()):
+        places.setdefault(group, place)
+    return list(places.values())
 
 
 def _best(chunks: np.ndarray, groups: np.ndarray, scores: np.ndarray, count: int) -> np.ndarray:

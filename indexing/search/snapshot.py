@@ -25,7 +25,9 @@ class Snapshot:
         self.catalog = catalog
         self.manifest = catalog.manifest
         self.version = catalog.manifest.version
-        self.one_chunk_each = catalog.chunk_base[-1] == catalog.document_base[-1]
+        documents, chunks = int(catalog.document_base[-1]), int(catalog.chunk_base[-1])
+        self.extra_chunks = (chunks - documents) / max(documents, 1)
+        """How many chunks a document has beyond its first, on average."""
         self._chunk_base: list[int] = catalog.chunk_base.tolist()
 
     def load(self) -> None:
@@ -44,7 +46,7 @@ class Snapshot:
 
     def chunk_mask(self, documents: np.ndarray) -> np.ndarray:
         """From a bool for each document to one for each chunk."""
-        return documents if self.one_chunk_each else documents.take(self.owners)
+        return documents.take(self.owners) if self.extra_chunks else documents
 
     @cached_property
     def live(self) -> np.ndarray | None:

@@ -102,7 +102,7 @@ class Shard:
             decode_text(text[in_bytes[at] : in_bytes[at + 1]]),
             spans[at],
             spans[at + 1],
-            decode_text(titles[title_ends[row] : title_ends[row + 1]]),
+            decode_text(titles[title_ends[row] : title_ends[row + 1]]) if titles else "",
             decode_metadata(metadata[first:last]) if last - first > len("{}") else {},
         )
 

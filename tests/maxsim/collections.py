@@ -37,8 +37,9 @@ def collection(documents=600, dimensions=128, length=30, crowding=0.0, query_len
 
 
 def maxsim(query, documents):
+    """For one query, or a stack of them."""
     starts = np.cumsum([0, *map(len, documents[:-1])])
-    return np.maximum.reduceat(query @ np.concatenate(documents).T, starts, axis=1).sum(axis=0)
+    return np.maximum.reduceat(query @ np.concatenate(documents).T, starts, axis=-1).sum(axis=-2)
 
 
 def indexed(folder, data, bits=2, with_tokens=True, metadata=lambda number: {}):
@@ -57,7 +58,7 @@ def indexed(folder, data, bits=2, with_tokens=True, metadata=lambda number: {}):
 
 def recall(index, data, **options):
     shares = []
-    for query in data.queries:
+    for query, scores in zip(data.queries, maxsim(np.array(data.queries), data.vectors), strict=True):
         found = {int(hit.id) for hit in index.search(vectors=query, **options)}
-        shares.append(len(found & set(np.argsort(-maxsim(query, data.vectors))[:10])) / 10)
+        shares.append(len(found & set(np.argsort(-scores)[:10])) / 10)
     return np.mean(shares)
