@@ -13,9 +13,9 @@ from tachiom import Tachiom
 from benchmarks.common import recall, time_queries
 
 GRID = {
-    "k_centroids": [2, 3, 4, 6, 8, 12],
-    "ef_search": [1.0, 2.0],  # times k_centroids
-    "k_docs_to_score": [20, 30, 40, 50, 75, 120],
+    "k_centroids": [6, 8, 10, 12, 16, 20, 28],
+    "ef_search": [1.0, 1.5, 2.0],  # times k_centroids
+    "k_docs_to_score": [20, 24, 28, 32, 40, 50, 75, 120, 200, 500],
 }
 
 
@@ -37,15 +37,15 @@ def main(vectors_path: str, index_path: str, target: str) -> None:
         found = [documents.tolist() for _, documents in answers]
         return {"settings": settings, "recall": recall(found, truth), "seconds": seconds}
 
-    # Scoring more documents only takes longer, so each sweep of that setting ends where it reaches the target.
+    # Scoring more documents only takes longer, so a sweep of that setting ends once it cannot be the quickest.
     reached = []
     for centroids, factor in itertools.product(GRID["k_centroids"], GRID["ef_search"]):
         for documents in GRID["k_docs_to_score"]:
             settings = {"k_centroids": centroids, "ef_search": int(centroids * factor)}
             result = run({**settings, "k_docs_to_score": documents}, 1)
-            print(result, file=sys.stderr)
             if result["recall"] >= float(target):
                 reached.append(result)
+            if any(other["seconds"] <= result["seconds"] for other in reached):
                 break
     quickest = sorted(reached, key=lambda result: result["seconds"])[:3]
     tuned = min((run(result["settings"], 3) for result in quickest), key=lambda result: result["seconds"])

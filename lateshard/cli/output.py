@@ -3,7 +3,9 @@
 import json
 import re
 import sys
-from collections.abc import Mapping
+import threading
+from collections.abc import Iterator, Mapping
+from contextlib import contextmanager
 from typing import Any
 
 _UNSAFE = re.compile("[\x00-\x1f\x7f-\x9f\u2028-\u202e\u2066-\u2069\ud800-\udfff]")
@@ -26,6 +28,18 @@ def say(line: str = "") -> None:
 
 def warn(line: str) -> None:
     sys.stderr.write(f"Warning: {printable(line)}\n")
+
+
+@contextmanager
+def waiting(message: str, after_seconds: float = 4) -> Iterator[None]:
+    """Tell someone at a terminal why the block is slow, if it is."""
+    timer = threading.Timer(after_seconds, sys.stderr.write, [message + "\n"])
+    if sys.stderr.isatty():
+        timer.start()
+    try:
+        yield
+    finally:
+        timer.cancel()
 
 
 def print_json(value: Any) -> None:

@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 import lateshard
 from lateshard.cli import flags
-from lateshard.cli.output import print_fields, print_json
+from lateshard.cli.output import print_fields, print_json, waiting
 from lateshard.indexing.errors import InputError, NotFoundError
 
 
@@ -35,7 +35,8 @@ def search(
 ) -> None:
     """Search an index."""
     options = flags.given(context, "version", "trust_remote_code") | {"weights": _weights(weights)}
-    hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
+    with waiting("Searching. The first search on a machine compiles kernels and exports the model."):
+        hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
     if as_json:
         return print_json(hits.to_json())
     from lateshard.cli.hits import show
