@@ -6,7 +6,8 @@ from typing import TYPE_CHECKING, Any
 from lateshard.indexing import telemetry
 
 if TYPE_CHECKING:
-    from lateshard.api.building import build, sync
+    from lateshard.api.building import build, maintain, sync
+    from lateshard.api.client import RemoteIndex, connect
     from lateshard.api.index import Index
     from lateshard.api.opening import create, open, rerank
     from lateshard.indexing.corpus.document import Document
@@ -40,17 +41,21 @@ __all__ = [
     "LateshardError",
     "ModelError",
     "NotFoundError",
+    "RemoteIndex",
     "Report",
     "StoreError",
     "build",
+    "connect",
     "create",
+    "maintain",
     "open",
     "rerank",
     "sync",
 ]
 
 _HOMES = {
-    "api.building": ["build", "sync"],
+    "api.building": ["build", "maintain", "sync"],
+    "api.client": ["RemoteIndex", "connect"],
     "api.index": ["Index"],
     "api.opening": ["create", "open", "rerank"],
     "indexing.corpus.document": ["Document"],

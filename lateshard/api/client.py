@@ -1,0 +1,259 @@
+"""An index that `lateshard serve` holds, used over HTTP. Searching it loads neither NumPy nor Arrow."""
+
+import dataclasses
+import json
+from collections.abc import Iterable, Mapping, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from typing import TYPE_CHECKING, Any, Self
+from urllib.parse import quote
+
+import httpx
+
+from lateshard.indexing import errors
+from lateshard.indexing.errors import ClusterError, ConflictError, InputError, LateshardError, NotFoundError
+from lateshard.indexing.search.hit import Hit, Hits
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.writing.report import Report
+
+if TYPE_CHECKING:
+    from lateshard.indexing.corpus.document import Document
+
+PARALLEL_SEARCHES = 8
+"""Enough for the server to encode them in a batch, and far fewer than would fill its queue."""
+ROUNDS_FOR_ONE_VERSION = 10
+CONNECT_SECONDS = 10
+IDLE_SECONDS = 2
+"""Less than servers and proxies keep an idle connection, so no request goes out on one that is closing."""
+
+_ERRORS = {name: kind for name, kind in vars(errors).items() if isinstance(kind, type)}
+_ERRORS |= {"AuthError": InputError, "BusyError": ClusterError}
+
+
+def connect(
+    url: str,
+    name: str | None = None,
+    api_key: str | None = None,
+    write_key: str | None = None,
+    *,
+    timeout: float = 300,
+) -> "RemoteIndex":
+    """Use a served index. `name` may be left out if the server has only one. `timeout` is in seconds."""
+    server = _Server(url, api_key, write_key, timeout)
+    try:
+        names = [index["name"] for index in server.call("GET", "/v1/indexes")["indexes"]]
+        if name is None and len(names) > 1:
+            raise InputError(f"{server.url} has several indexes. As `name`, give one of: {', '.join(names)}.")
+        if name is not None and name not in names:
+            raise NotFoundError(
+                f"{server.url} has no index {name!r:.200}. Choose one of: {', '.join(names)}."
+            )
+    except BaseException:
+        server.close()
+        raise
+    return RemoteIndex(server, name or names[0])
+
+
+class RemoteIndex:
+    """Like `Index`, but always at the version that the server has reached. Threads may share it."""
+
+    def __init__(self, server: "_Server", name: str) -> None:
+        self.name = name
+        self._server = server
+        self._path = f"/v1/indexes/{_segment(name)}"
+
+    def __repr__(self) -> str:
+        return f"<RemoteIndex {self.name} at {self._server.url}>"
+
+    def __len__(self) -> int:
+        return self.info()["documents"]
+
+    def __bool__(self) -> bool:
+        return True
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def close(self) -> None:
+        self._server.close()
+
+    @property
+    def version(self) -> int:
+        return self.info()["version"]
+
+    def info(self) -> dict[str, Any]:
+        return self._server.call("GET", self._path)
+
+    def search(
+        self,
+        query: str | None = None,
+        k: int = 10,
+        *,
+        vectors: Any = None,
+        sparse: Mapping[int, float] | None = None,
+        **options: Any,
+    ) -> Hits:
+        """As `Index.search`."""
+        chosen = SearchOptions.of(k=k, **options)
+        request = {name: getattr(chosen, name) for name in chosen.model_fields_set}
+        request |= {"query": query, "vectors": _listed(vectors), "sparse": sparse}
+        try:
+            body = json.dumps(request, allow_nan=False).encode()
+        except (TypeError, ValueError, RecursionError):
+            body = _unusual_search(request)
+        answer = self._server.call("POST", f"{self._path}/search", body)
+        return Hits([Hit.from_json(hit) for hit in answer["hits"]], answer["version"], answer["mode"])
+
+    def search_many(self, queries: Sequence[str], k: int = 10, **options: Any) -> list[Hits]:
+        """As `search`, several at a time, all on one version: answers from an older one are asked for again."""
+        if isinstance(queries, str):
+            raise InputError("Give a list of queries, or call `search` with this one.")
+        texts, answers = list(queries), dict[int, Hits]()
+        behind = list(range(len(texts)))
+        with ThreadPoolExecutor(PARALLEL_SEARCHES) as pool:
+            for _ in range(ROUNDS_FOR_ONE_VERSION):
+                found = pool.map(lambda place: self.search(texts[place], k, **options), behind)
+                answers.update(zip(behind, found, strict=True))
+                newest = max((hits.version for hits in answers.values()), default=0)
+                behind = [place for place, hits in answers.items() if hits.version < newest]
+                if not behind:
+                    return list(answers.values())
+        raise ConflictError("The index keeps changing between these queries. Send fewer, or call `search`.")
+
+    def get(self, id: str) -> "Document | None":
+        from lateshard.indexing.corpus.document import Document
+
+        if not _can_exist(str(id)):
+            return None
+        try:
+            return Document(**self._server.call("GET", self._document(str(id))))
+        except NotFoundError:
+            self.info()  # Raises if it is the index that has gone.
+            return None
+
+    def upsert(self, documents: Iterable["Mapping[str, Any] | Document"]) -> Report:
+        """Add documents, or replace those with the same ids, as one new version."""
+        from lateshard.indexing.corpus.document import Document
+        from lateshard.indexing.corpus.jsontext import canonical_json
+
+        if isinstance(documents, Mapping | Document | str):
+            raise InputError("Give a list of documents, such as [{'id': 'a', 'text': '...'}].")
+        records = [dataclasses.asdict(each) if isinstance(each, Document) else each for each in documents]
+        body = canonical_json({"documents": [_with_lists(record) for record in records]})
+        return _report(self._server.call("POST", f"{self._path}/documents", body, writes=True))
+
+    def delete(self, ids: Iterable[str]) -> Report:
+        """Each id goes in a version of its own. An id that the index lacks is no error."""
+        if isinstance(ids, str):
+            raise InputError(f"Give a list of ids, such as [{ids!r:.200}].")
+        reports = [
+            _report(self._server.call("DELETE", self._document(id), writes=True))
+            for id in filter(_can_exist, dict.fromkeys(map(str, ids)))
+        ]
+        if not reports:
+            return Report(version=self.version)
+        return reports[-1].but(deleted=sum(report.deleted for report in reports))
+
+    def _document(self, id: str) -> str:
+        return f"{self._path}/documents/{_segment(id)}"
+
+
+class _Server:
+    def __init__(self, url: str, api_key: str | None, write_key: str | None, timeout: float) -> None:
+        self.url = _checked_url(url)
+        # The write key reads too.
+        self._reading, self._writing = _headers(api_key or write_key), _headers(write_key or api_key)
+        self._http = httpx.Client(
+            timeout=httpx.Timeout(timeout, connect=min(timeout, CONNECT_SECONDS)),
+            limits=httpx.Limits(keepalive_expiry=IDLE_SECONDS),
+        )
+
+    def close(self) -> None:
+        self._http.close()
+
+    def call(self, method: str, path: str, body: bytes | None = None, writes: bool = False) -> Any:
+        headers = self._writing if writes else self._reading
+        try:
+            response = self._http.request(method, self.url + path, content=body, headers=headers)
+        except httpx.RequestError as error:
+            unknown = " The write may have been published; repeating it is safe." if writes else ""
+            raise ClusterError(
+                f"{self.url} did not answer ({error}). Check that `lateshard serve` is running there.{unknown}"
+            ) from None
+        try:
+            answer = response.json()
+            if response.is_success:
+                return answer
+            kind, message = answer["error"]["type"], answer["error"]["message"]
+        except (ValueError, LookupError, TypeError):
+            raise ClusterError(
+                f"{self.url} answered with status {response.status_code}, and not as lateshard does. "
+                "Check the address, and any proxy in front of the server."
+            ) from None
+        if kind == "AuthError":
+            message += f" In Python, pass `{'write_key' if writes else 'api_key'}` to `connect`."
+        raise _ERRORS.get(kind, LateshardError)(message)
+
+
+def _checked_url(url: str) -> str:
+    """The messages leave the address out, since it may hold a password."""
+    try:
+        parts = httpx.URL(url)
+    except (httpx.InvalidURL, TypeError):
+        parts = httpx.URL()
+    if parts.scheme not in ("http", "https") or not parts.host:
+        raise InputError("Give a server's address, such as http://127.0.0.1:8000. For a store, use `open`.")
+    if parts.userinfo or parts.query or parts.fragment:
+        raise InputError("The address holds a password, a query or a fragment. Pass a key as `api_key`.")
+    return str(parts).rstrip("/")
+
+
+def _headers(key: str | None) -> dict[str, bytes]:
+    headers = {"content-type": b"application/json"}
+    key = (key or "").strip()
+    if not key.isprintable():  # The HTTP library would refuse it too, but with the key in its message.
+        raise InputError("A key holds a line break or another control character. Check how it was read.")
+    return headers | {"authorization": f"Bearer {key}".encode()} if key else headers
+
+
+def _segment(text: str) -> str:
+    """Dots too, or the ids "." and ".." would be taken as steps in the path."""
+    return quote(text, safe="").replace(".", "%2E")
+
+
+def _can_exist(id: str) -> bool:
+    """No index holds an id that an address cannot carry."""
+    from lateshard.indexing.corpus.document import MAX_ID_BYTES
+
+    try:
+        return 0 < len(id.encode()) <= MAX_ID_BYTES
+    except UnicodeEncodeError:
+        return False
+
+
+def _unusual_search(request: dict[str, Any]) -> bytes:
+    """JSON for a request with dates, sets or NumPy's values. NaN would become null, which is another filter."""
+    from lateshard.indexing.corpus.jsontext import canonical_json
+    from lateshard.indexing.search.filter_syntax import parse_filter
+
+    if request.get("filter") is not None:
+        parse_filter(request["filter"])
+    return canonical_json(request)
+
+
+def _listed(value: Any) -> Any:
+    """An array or a tensor as lists."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
+def _with_lists(record: Any) -> Any:
+    if not isinstance(record, Mapping):
+        return record
+    return {**record, **{name: _listed(record[name]) for name in ("vectors", "token_ids") if name in record}}
+
+
+def _report(answer: dict[str, Any]) -> Report:
+    """A newer server may report more than this release knows of."""
+    return Report(**{name: value for name, value in answer.items() if name in Report.model_fields})
