@@ -10,6 +10,7 @@ from lateshard.serving.keys import Keys
 from lateshard.serving.listener import DRAIN_SECONDS
 from lateshard.serving.options import ServeOptions
 from lateshard.serving.replicas import PartitionReplica, Plan, SearchReplica
+from lateshard.serving.scaling import replicas_wanted
 
 TARGET_REQUESTS = 4
 """Autoscaling aims at this many requests, running and waiting, in each replica."""
@@ -39,7 +40,7 @@ def bind(plan: Plan) -> serve.Application:
         name="search",
         ray_actor_options={"num_cpus": cpus, "num_gpus": options.gpus},
         **common,
-        **_scale(options, {"policy": {"policy_function": _by_own_count()}}),
+        **_scale(options, {"policy": {"policy_function": replicas_wanted}}),
     )
     numbers = range(options.partitions if options.partitions > 1 else 0)
     return search.bind(plan, [partition.options(name=f"partition-{at}").bind(plan, at) for at in numbers])
@@ -58,18 +59,3 @@ def _scale(options: ServeOptions, policy: dict[str, Any]) -> dict[str, Any]:
     bounds = {"min_replicas": options.replicas, "max_replicas": options.max_replicas}
     pace = {"look_back_period_s": 10, "metrics_interval_s": 2, "upscale_delay_s": 5, "downscale_delay_s": 300}
     return {"autoscaling_config": {**bounds, **pace, "target_ongoing_requests": TARGET_REQUESTS, **policy}}
-
-
-def _by_own_count() -> Any:
-    """Serve counts only requests that pass through its proxy.
-
-    A nested function travels by value, which spares Serve's controller from importing the engine.
-    """
-
-    def replicas_wanted(context: Any) -> tuple[float, dict[str, Any]]:
-        counts = (context.aggregated_metrics or {}).get("requests")
-        if not counts:
-            return context.target_num_replicas, {}
-        return sum(counts.values()) / context.config.get_target_ongoing_requests(), {}
-
-    return replicas_wanted

@@ -1,7 +1,9 @@
 """One partition: its share of each index's shards, at the versions that it is asked for."""
 
 import threading
+import time
 from collections.abc import Sequence
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
 import numpy as np
@@ -61,12 +63,14 @@ def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
     return places
 
 
-class _Share(NamedTuple):
+@dataclass
+class _Share:
     contents: pages.Contents
     snapshot: Snapshot
     first_chunks: np.ndarray
     """Where each of these shards starts in the whole version."""
     first_documents: np.ndarray
+    used: float = field(default_factory=time.monotonic)
 
 
 class Partition:
@@ -113,11 +117,12 @@ class Partition:
     def _share(self, version: Version) -> _Share:
         name, body = version
         if share := self._shares[name].get(body):
+            share.used = time.monotonic()
             return share
         with self._loading[name]:
             shares = self._shares[name]
             if body not in shares:
-                kept = [*shares.items()][1 - KEPT_VERSIONS :]
+                kept = sorted(shares.items(), key=lambda item: item[1].used)[1 - KEPT_VERSIONS :]
                 loaded = self._load(version, kept[-1][1] if kept else None)
                 shares = self._shares[name] = dict([*kept, (body, loaded)])
             return shares[body]

@@ -1,6 +1,8 @@
 """Answering from partitions: every one of them at one version, or else an error."""
 
 from collections.abc import Mapping
+from functools import reduce
+from operator import add
 from typing import Any, Protocol
 
 import numpy as np
@@ -10,7 +12,7 @@ from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import Query
-from lateshard.indexing.search.search import Ranked, merge, rank
+from lateshard.indexing.search.search import Candidates, Ranked, merge, rank
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.serving.partition import Question, Version, place
@@ -44,10 +46,10 @@ class PartitionedView:
         self._fields = frozenset[int]().union(*partitions.load(self._version))
 
     def search(self, query: Query, options: SearchOptions) -> Hits:
-        statistics = sum(self._ask_all("statistics", query.text)) if "bm25" in query.modes else None
-        question = Question(query, options, statistics, None if options.filter is None else self._fields)  # type: ignore[arg-type]
+        statistics = reduce(add, self._ask_all("statistics", query.text)) if "bm25" in query.modes else None
+        question = Question(query, options, statistics, None if options.filter is None else self._fields)
         parts = self._ask_all("collect", question)
-        ranked = rank(merge(parts, [0] * len(parts)), query, options)
+        ranked = rank(_in_order(merge(parts, [0] * len(parts))), query, options)
 
         holders = self._places[self.catalog.chunk_base.searchsorted(ranked.chunks, "right") - 1]
         places = {holder: np.flatnonzero(holders == holder).tolist() for holder in set(holders.tolist())}
@@ -68,6 +70,14 @@ class PartitionedView:
         return self._partitions.ask(
             method, dict.fromkeys(self._holders, (self._version, *arguments)), seconds
         )
+
+
+def _in_order(found: Candidates) -> Candidates:
+    """Fusion sums over the candidates. In one process's order, it rounds as that process would."""
+    order = found.chunks.argsort()
+    scores = {mode: values[order] for mode, values in found.scores.items()}
+    proposed = {mode: values[order] for mode, values in found.proposed.items()}
+    return Candidates(found.chunks[order], found.groups[order], scores, found.ceilings, proposed)
 
 
 def _take(ranked: Ranked, places: list[int]) -> Ranked:

@@ -49,7 +49,7 @@ class SearchReplica:
         self._service: Service | None = None
         self._listener: Listener | None = None
         if plan.socket_path:
-            _keep_grpc_on_loopback()
+            keep_grpc_on_loopback()
 
     async def __serve_build_asgi_app__(self) -> ASGIApp:
         plan, board = self._plan, Board(RayShelf(self._plan.server))
@@ -58,7 +58,7 @@ class SearchReplica:
                 Service, plan.options, board, plan.threads, self._partitions
             )
         except LateshardError as error:
-            board.post("failure", {"failure": str(error)})
+            board.post("failure", {"failure": str(error), "warnings": [(1, f"Cannot start: {error}")]})
             raise
         most = plan.options.max_replicas or plan.options.replicas
         app = build_asgi(self._service, plan.keys, shares_port=bool(plan.socket_path) and most > 1)
@@ -89,7 +89,7 @@ class PartitionReplica:
         self._partition = Partition(options.stores(), number, options.partitions, options.trust_remote_code)
         self._searching = ThreadPoolExecutor(max(plan.threads, 2))
         if plan.socket_path:
-            _keep_grpc_on_loopback()
+            keep_grpc_on_loopback()
 
     async def call(self, method: str, *arguments: Any) -> Any:
         """An error comes back as a value, since Ray would add a traceback to its message."""
@@ -101,7 +101,7 @@ class PartitionReplica:
             return error
 
 
-def _keep_grpc_on_loopback() -> None:
+def keep_grpc_on_loopback() -> None:
     """Once the constructor returns, Serve opens a gRPC port on every interface. It has no setting for this."""
     from ray._common.tls_utils import add_port_to_grpc_server
     from ray.serve._private import replica

@@ -1,0 +1,103 @@
+import shutil
+import weakref
+
+import pytest
+
+import lateshard
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.store import Store
+from tests import indexes
+from tests.servers import MemoryShelf, asgi_server, eventually
+from tests.serving.churn import check_answers_under_writes
+from tests.serving.served import DOCUMENTS, SEARCH, WRITER, answer, assert_same_hits, client, publish_damaged
+
+NEW = [{"id": "new", "text": "zebra"}]
+
+
+def zebra(http):
+    return answer(http.post(SEARCH, json={"query": "zebra", "mode": "bm25"}))
+
+
+def test_answers_match_their_versions_through_writes_compaction_and_gc(docs_copy):
+    with asgi_server([docs_copy]) as url:
+        check_answers_under_writes(url, docs_copy, clients=4, versions=6)
+
+
+def test_a_writer_reads_its_write_from_every_replica(docs_copy):
+    shelf = MemoryShelf()
+    with (
+        asgi_server([docs_copy], write_key="write-key", shelf=shelf) as first,
+        asgi_server([docs_copy], shelf=shelf) as second,
+        client(first, headers=WRITER) as writer,
+        client(second) as other,
+    ):
+        report = answer(writer.post(DOCUMENTS, json={"documents": NEW}))
+        assert zebra(other)["version"] == zebra(writer)["version"] == report["version"]
+        answer(writer.delete(f"{DOCUMENTS}/new"))
+        assert zebra(other)["hits"] == zebra(writer)["hits"] == []
+
+
+def test_a_damaged_version_leaves_the_old_one_serving_until_it_is_repaired(docs_copy, caplog):
+    shelf = MemoryShelf()
+    with asgi_server([docs_copy], shelf=shelf) as url, client(url) as http:
+        before = zebra(http)
+        repair = publish_damaged(docs_copy, NEW)
+        eventually(lambda: "is damaged" in caplog.text)
+        assert zebra(http) == before
+        assert http.get("/readyz").status_code == 200
+        [failures] = [
+            line for line in http.get("/metrics").text.splitlines() if line.startswith("lateshard_reload_f")
+        ]
+        assert float(failures.split()[-1]) >= 1
+
+        with asgi_server([docs_copy], shelf=shelf) as later, client(later) as replacement:
+            assert zebra(replacement) == before
+        with pytest.raises(lateshard.DamagedError, match="bm25"), asgi_server([docs_copy]):
+            pass
+
+        repair()
+        eventually(lambda: zebra(http)["hits"])
+
+
+def test_a_lost_store_leaves_the_version_serving(docs_copy, caplog):
+    with asgi_server([docs_copy]) as url, client(url) as http:
+        before = answer(http.post(SEARCH, json={"query": indexes.sentence(5), "mode": "hybrid"}))
+        shutil.rmtree(docs_copy)
+        eventually(lambda: "docs stays at version" in caplog.text)
+        assert answer(http.post(SEARCH, json={"query": indexes.sentence(5), "mode": "hybrid"})) == before
+        assert answer(http.get(f"{DOCUMENTS}/d5"))["text"] == indexes.sentence(5)
+
+
+def test_a_rebuild_swaps_the_model_with_the_index(tmp_path, model):
+    path, source = tmp_path / "docs", indexes.write_jsonl(tmp_path / "corpus.jsonl", indexes.corpus(20))
+    indexes.run("build", path, source, model="none")
+    with asgi_server([path]) as url, client(url) as http:
+        assert answer(http.post(SEARCH, json={"query": indexes.sentence(5)}))["mode"] == "bm25"
+        indexes.run("build", path, source, model=model)
+        eventually(lambda: zebra(http)["version"] == 2)
+        got = answer(http.post(SEARCH, json={"query": indexes.sentence(5)}))
+        assert got["mode"] == "maxsim"
+        assert_same_hits(got, lateshard.open(path).search(indexes.sentence(5)).to_json())
+
+
+def test_only_new_files_are_fetched_and_old_versions_are_let_go(tmp_path, monkeypatch):
+    location = f"memory://{tmp_path.name}/docs"
+    monkeypatch.setenv("LATESHARD_CACHE", str(tmp_path / "cache"))
+    index = lateshard.create(location, model=None)
+    index.upsert(indexes.corpus(20))
+    with asgi_server([location]) as url, client(url) as http:
+        old_files, old_view = (
+            set(Log(Store(location)).head().files()),
+            weakref.ref(url.service.indexes["docs"].view),
+        )
+        shutil.rmtree(tmp_path / "cache")
+        fetched, download = [], Store.download
+        monkeypatch.setattr(Store, "download", lambda *given: fetched.append(given) or download(*given))
+        index.upsert(NEW)
+        eventually(lambda: zebra(http)["hits"])
+        served_from = url.service.indexes["docs"].view.catalog.store
+        new_files = set(Log(Store(location)).head().files()) - old_files
+        assert sorted(key for store, key, _ in fetched if store is served_from) == sorted(
+            file.key for file in new_files
+        )
+        assert old_view() is None
