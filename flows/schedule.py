@@ -34,6 +34,7 @@ from lateshard.indexing.errors import ClusterError, InputError
 from lateshard.indexing.values import Value
 from lateshard.workers.child import Child
 
+SCHEDULER_TAG = "auto-scheduled"  # A run that somebody started by hand lacks it, and is never skipped.
 POLL_SECONDS = 2.0
 OUTAGE_SECONDS = 900.0
 """How long the server may be out of reach before the schedule gives up."""
@@ -57,6 +58,7 @@ def serve(operation: str, parameters: dict[str, Any], cron: str, timezone: str, 
             deployment.serve()
         finally:
             deployment.pause()
+            tell("Stopped.")
 
 
 def next_time(cron: str, timezone: str) -> datetime:
@@ -133,7 +135,7 @@ class _Deployment:
         """A run that is due, now ours. One run does the work of all that were missed before it."""
         due = self._client.get_scheduled_flow_runs_for_deployments([self._id], datetime.now(UTC))
         due.sort(key=lambda run: run.next_scheduled_start_time)
-        missed = [run for run in due if run.auto_scheduled][:-1]
+        missed = [run for run in due if SCHEDULER_TAG in run.tags][:-1]
         for run in missed:
             skipped = states.Cancelled(
                 name="Skipped", message="A later run came due before this one could start."
@@ -148,26 +150,27 @@ class _Deployment:
         return None
 
     def _execute(self, run: FlowRun) -> None:
-        """In a process of its own, so that nothing a run leaks or breaks can reach the next."""
-        self._tell(f"Run {run.name} started.")
-        variables = os.environ | get_current_settings().to_environment_variables(exclude_unset=True)
-        arguments = [self._operation, str(run.id)]
         try:
-            with Child(
-                "The run", "lateshard.flows.scheduled_run", arguments, variables, quiet=False
-            ) as child:
-                child.wait_until_stopped()
-                outcome = json.loads(child.wait_until_ready())
+            self._tell(f"Run {run.name} started.")
+            outcome = self._in_own_process(run)
         except ClusterError:
-            outcome = "crashed: its process was killed. The next run reuses its finished shards."
-            self._propose(run, states.Crashed(message="Its process was killed."))
-        except KeyboardInterrupt:
+            outcome = "crashed: its process died. The next run reuses its finished shards."
+            self._propose(run, states.Crashed(message="Its process died."))
+        except BaseException:
             with suppress(httpx.HTTPError, ObjectNotFound):
                 if not self._client.read_flow_run(run.id).state.is_completed():
                     stopped = states.Cancelled(message="The schedule was stopped.")
                     self._client.set_flow_run_state(run.id, stopped, force=True)
             raise
         self._tell(f"Run {run.name} {outcome}")
+
+    def _in_own_process(self, run: FlowRun) -> str:
+        """So that nothing which a run leaks or breaks can reach the next."""
+        variables = os.environ | get_current_settings().to_environment_variables(exclude_unset=True)
+        arguments = [self._operation, str(run.id)]
+        with Child("The run", "lateshard.flows.scheduled_run", arguments, variables, quiet=False) as child:
+            child.wait_until_stopped()
+            return json.loads(child.wait_until_ready())
 
     def _propose(self, run: FlowRun, state: states.State) -> bool:
         try:

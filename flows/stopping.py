@@ -22,24 +22,34 @@ def interruptible() -> Iterator[None]:
 
     The default handler would skip the clean-up, and Ray swallows what Prefect's handler raises.
     """
-    before = signal.getsignal(signal.SIGTERM)
-    if before in (None, signal.SIG_IGN) or threading.current_thread() is not threading.main_thread():
-        yield
-        return
-    received = False
+    in_main_thread = threading.current_thread() is threading.main_thread()
+    handlers = {
+        number: signal.getsignal(number) for number in (signal.SIGINT, signal.SIGTERM) if in_main_thread
+    }
+    replaced = {
+        number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)
+    }
+    received = set()
 
-    def interrupt(*_: object) -> None:
-        nonlocal received
-        if not received:  # A second signal must not cut the clean-up short.
-            received = True
+    def interrupt(number: int, _frame: object) -> None:
+        # Supervisors often send SIGTERM twice, and the second must not cut the clean-up short.
+        is_repeat = number == signal.SIGTERM and number in received
+        received.add(number)
+        if not is_repeat:
             raise KeyboardInterrupt
 
-    signal.signal(signal.SIGTERM, interrupt)
+    for number in replaced:
+        signal.signal(number, interrupt)
     try:
         yield
+    except Exception:
+        if received:  # Some libraries, pydantic for one, turn an interrupt into an error of their own.
+            raise KeyboardInterrupt from None
+        raise
     finally:
-        signal.signal(signal.SIGTERM, before)
-        if received:
+        for number, handler in replaced.items():
+            signal.signal(number, handler)
+        if signal.SIGTERM in received:
             signal.raise_signal(signal.SIGTERM)
 
 

@@ -1,6 +1,7 @@
 """The command that runs flows on a schedule."""
 
 import sys
+from contextlib import suppress
 from datetime import datetime
 from enum import StrEnum
 from typing import Annotated, Any
@@ -60,11 +61,8 @@ def schedule(
 
     from lateshard.flows.schedule import serve
 
-    with interruptible():
-        try:
-            serve(operation, parameters, cron, timezone, _tell)
-        except KeyboardInterrupt:
-            _tell("Stopped.")
+    with suppress(KeyboardInterrupt), interruptible():
+        serve(operation, parameters, cron, timezone, _tell)
 
 
 def _settings(operation: Operation, context: Context) -> dict[str, Any]:

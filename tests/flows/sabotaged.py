@@ -1,0 +1,45 @@
+"""The `lateshard` command, with an accident in its workers: `-m tests.flows.sabotaged ACCIDENT FOLDER ...`."""
+
+import os
+import signal
+import sys
+import time
+from pathlib import Path
+
+from lateshard.cli.main import main
+from lateshard.workers.pool import Pool
+
+DRIVER = os.getpid()
+
+
+def deaths(folder):
+    """The worker dies as it begins its second shard. Its successor writes two, and kills the driver."""
+    calls = len(list(folder.iterdir()))
+    (folder / str(calls)).write_text(str(os.getpid()))
+    if calls == 1:
+        os.kill(os.getpid(), signal.SIGKILL)
+    if calls == 4:
+        os.kill(DRIVER, signal.SIGKILL)
+        time.sleep(600)
+
+
+def hang(folder):
+    (folder / "hanging").touch()
+    time.sleep(600)
+
+
+if __name__ == "__main__":
+    accident, folder = {"deaths": deaths, "hang": hang}[sys.argv.pop(1)], Path(sys.argv.pop(1))
+    plain_map = Pool.map
+
+    def map_with_accident(pool, function, items, **options):
+        def after_accident(worker, item):
+            accident(folder)
+            return function(worker, item)
+
+        return plain_map(
+            pool, after_accident if options["stage"] == "Writing" else function, items, **options
+        )
+
+    Pool.map = map_with_accident
+    main()

@@ -1,0 +1,134 @@
+import signal
+from contextlib import contextmanager
+from datetime import UTC, datetime, timedelta
+
+import pytest
+from typer.testing import CliRunner
+
+import lateshard
+from lateshard.cli.main import app
+from lateshard.flows import schedule
+from tests import indexes
+from tests.flows.runs import start
+from tests.workers.processes import family, is_alive, listening_addresses, wait_until
+
+EVERY_SECOND = "* * * * * *"
+
+
+@contextmanager
+def scheduled(*arguments, env):
+    with start("schedule", *arguments, "--cron", EVERY_SECOND, env=env) as process:
+        try:
+            yield process
+        finally:
+            process.kill()
+
+
+def read_until(process, *words):
+    lines = []
+    for line in process.stderr:
+        lines.append(line)
+        if any(word in line for word in words):
+            return "".join(lines)
+    raise AssertionError(f"The schedule ended early: {''.join(lines)}")
+
+
+def next_ending(process):
+    return read_until(process, "completed:", "failed:", "cancelled:", "crashed:")
+
+
+@pytest.mark.slow
+def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, named, client):
+    from prefect.client.schemas.filters import DeploymentFilter
+
+    index, source = changed
+    edited = source.read_text()
+    with scheduled("sync", index, source, "--timezone", "Asia/Tokyo", env=named) as process:
+        name = read_until(process, "Serving").split("Serving ")[1].split()[0]
+        assert "completed: version 2, updated 1, unchanged 19" in next_ending(process)
+        source.write_text(edited + "{broken\n")
+        assert [hit.id for hit in lateshard.open(index).search("zebra")] == ["d3"]
+
+        # The next run may have read the source already, on a machine that is very unfair to this process.
+        while "failed:" not in (said := next_ending(process)):
+            assert "completed: version 2" in said
+        assert f"{source}, line 21" in said and "missed run" in said and "Traceback" not in said
+
+        read_until(process, "started")
+        wait_until(lambda: family(process.pid)[1:])
+        family(process.pid)[1].kill()
+        assert "crashed:" in next_ending(process)
+
+        read_until(process, "started")
+        processes = family(process.pid)
+        process.send_signal(signal.SIGTERM)
+        out, err = process.communicate(timeout=120)
+    assert out == "" and err.endswith("Stopped.\n") and "Traceback" not in err
+    wait_until(lambda: not any(map(is_alive, processes)))
+    deployment = client.read_deployment_by_name(name)
+    assert deployment.paused and deployment.schedules[0].schedule.timezone == "Asia/Tokyo"
+    runs = client.read_flow_runs(deployment_filter=DeploymentFilter(id={"any_": [deployment.id]}))
+    assert not {run.state_name for run in runs} & {"Running", "Pending", "Scheduled"}
+
+
+@pytest.mark.slow
+def test_with_no_server_named_it_starts_one_on_loopback(changed):
+    with scheduled("maintain", changed[0], env={}) as process:
+        said = next_ending(process)
+        assert "a local Prefect server" in said and "completed: version 1" in said, said
+        processes = family(process.pid)
+        server = [each for each in processes if is_alive(each) and "--schedules" in each.cmdline()]
+        assert [address.is_loopback for address in listening_addresses(server)] == [True]
+        process.send_signal(signal.SIGINT)
+        _, err = process.communicate(timeout=120)
+    assert process.returncode == 0 and "Traceback" not in err, err
+    wait_until(lambda: not any(map(is_alive, processes)))
+
+
+@pytest.mark.slow
+def test_one_run_stands_for_all_that_were_missed_and_a_successor_keeps_its_schedule(tmp_path, client):
+    from prefect.states import Scheduled
+
+    said = []
+    first, second = (schedule._Deployment(client, "maintain", said.append) for _ in range(2))
+    for deployment in (first, second):
+        name = deployment.apply({"index": str(tmp_path)}, "0 0 1 1 *", "UTC")
+    first.pause()
+    deployment = client.read_deployment_by_name(name)
+    assert not deployment.paused
+
+    def missed(hours, by_schedule=True):
+        state = Scheduled(scheduled_time=datetime.now(UTC) - timedelta(hours=hours))
+        tags = [schedule.SCHEDULER_TAG] if by_schedule else []
+        return client.create_flow_run_from_deployment(deployment.id, state=state, tags=tags).id
+
+    by_hand, *earlier, last = missed(9, by_schedule=False), missed(3), missed(2), missed(1)
+    assert [first._claim().id, second._claim().id, second._claim()] == [by_hand, last, None]
+    assert [client.read_flow_run(run).state_name for run in earlier] == ["Skipped"] * 2
+    assert said == ["Skipped 2 missed runs."]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        ("sync index corpus.jsonl --cron nightly", "'nightly' is no cron expression"),
+        ("sync index corpus.jsonl --cron '0 0 31 2 *'", "a day that never comes"),
+        ("sync index corpus.jsonl --timezone Mars/Olympus", "is no time zone"),
+        ("sync absent corpus.jsonl", "absent"),
+        ("maintain absent", "absent"),
+        ("rebuild index absent.jsonl", "absent.jsonl does not exist"),
+        ("rebuild corpus.jsonl index", "The index comes before the source"),
+        ("rebuild memory://index corpus.jsonl", "exists in this process only"),
+        ("sync index", "at least one source"),
+        ("sync index corpus.jsonl --bits 4", "sync takes no --bits"),
+        ("maintain index --no-splade", "maintain takes no --splade"),
+        ("maintain index corpus.jsonl", "Leave the sources out"),
+        ("sync index http://hunter2@127.0.0.1/corpus.jsonl", "holds credentials"),
+    ],
+)
+def test_bad_input_is_refused_before_a_server_starts(tmp_path, monkeypatch, arguments, message):
+    indexes.built(tmp_path, indexes.corpus(3), model="none")
+    monkeypatch.chdir(tmp_path)
+    monkeypatch.setattr(schedule, "prefect_session", None)
+    error = CliRunner().invoke(app, f"schedule --cron '0 2 * * *' {arguments}").exception
+    assert isinstance(error, lateshard.InputError) and message in str(error) and "hunter2" not in str(error)
