@@ -24,7 +24,7 @@ class CodebookRef(Value):
     trained_on: int
     """How many vectors it was sized for."""
     distortion: float
-    """The mean squared distance from a centroid that it expects: what later vectors are measured against."""
+    """The mean squared distance from a centroid in the write that trained it. Drift is measured against this."""
 
 
 class ShardRef(Value):

@@ -83,6 +83,4 @@ def assemble(_worker: Worker, item: "tuple[Training, Plan, Sequence[Part | None]
 
     job, plan, parts = item
     codebook = training.assemble(plan, [part for part in parts if part])
-    sample, context = job.some(), job.context
-    chosen = codebooks.save_new(context.write, codebook, sample, job.incoming, context.settings.bits)
-    return job.finished(chosen, sample)
+    return job.finished(codebooks.save_new(job.context.write, codebook, job.incoming), job.some())

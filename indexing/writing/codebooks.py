@@ -1,5 +1,7 @@
 """Which codebook a write uses: the newest as it is, that one extended, or a new one."""
 
+from collections.abc import Sequence
+
 import numpy as np
 
 from lateshard.indexing.maxsim import codes
@@ -7,10 +9,11 @@ from lateshard.indexing.maxsim.codebook import MAX_CENTROIDS, Codebook
 from lateshard.indexing.ragged import Ragged
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
-from lateshard.indexing.storage.manifest import CodebookRef, FileRef, Manifest
+from lateshard.indexing.storage.manifest import CodebookRef, FileRef, Manifest, ShardRef
 from lateshard.indexing.storage.summary import live_vectors
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.values import Value
+from lateshard.indexing.writing.changes import with_shards
 
 SAMPLE_VECTORS = 1 << 21
 """A codebook is trained on about this many vectors at most."""
@@ -19,9 +22,9 @@ LARGE_WRITE = 20_000
 """Fewer vectors than this never get a codebook of their own beside another."""
 BAD_FIT = 1.3
 """The drift of a write above which its worst vectors get new centroids."""
-MISFIT = 0.7
-"""Those are the ones whose centroid leaves this share of their squared distance from the mean. Centroids for
-better ones would lower drift and recall together: they crowd the old ones, and so older chunks, out of a search."""
+MISFIT = 0.9
+"""Those are the ones this far from their centroid, as a share of the write's variance. Centroids for the others
+would lower drift, but recall too: they crowd the old centroids, and so the older chunks, out of a search."""
 
 
 class Chosen(Value):
@@ -51,22 +54,14 @@ def _errors(codebook: Codebook, sample: Ragged, bits: int) -> np.ndarray:
     return codes.errors(Compressor(codebook, bits).compress_rows(sample), bits)
 
 
-def _spreads(codebook: Codebook, sample: Ragged) -> np.ndarray:
-    return np.square((sample["vectors"] - codebook.mean) @ codebook.basis).sum(axis=1)
-
-
 def _save(write: Write, codebook: Codebook) -> FileRef:
     return write.store.put(write.unique_key("codebook"), pack(codebook.arrays()))
 
 
-def save_new(write: Write, codebook: Codebook, sample: Ragged, incoming: float, bits: int) -> Chosen:
-    """`sample` is a part of the vectors that made the codebook."""
-    sample = some_of(sample, MEASURED_VECTORS)
-    spread = _spreads(codebook, sample).mean()
-    # A handful of vectors get a centroid each, which shows nothing, so a share of their spread is the least.
-    distortion = float(max(_errors(codebook, sample, bits).mean(), 0.01 * spread, 1e-30))
+def save_new(write: Write, codebook: Codebook, incoming: float) -> Chosen:
+    """Its distortion is left for `with_written`, because the sample that it was trained on fits too well."""
     file = _save(write, codebook)
-    ref = CodebookRef(file=file, centroids=len(codebook), trained_on=int(incoming), distortion=distortion)
+    ref = CodebookRef(file=file, centroids=len(codebook), trained_on=int(incoming), distortion=0.0)
     return Chosen(name=file.checksum[-12:], ref=ref)
 
 
@@ -78,15 +73,16 @@ def adapt(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chose
     if current is None or outgrows(current, incoming):
         return None
     codebook, sample = base.codebook(current.name), some_of(sample, MEASURED_VECTORS)
-    errors = _errors(codebook, sample, base.manifest.settings.bits) / current.ref.distortion
-    if errors.mean() <= BAD_FIT:
+    errors, most = _errors(codebook, sample, base.manifest.settings.bits), BAD_FIT * current.ref.distortion
+    if errors.mean() <= most:
         return current
     if incoming >= max(LARGE_WRITE, current.ref.trained_on / 2):
         return None
 
-    # Extending writes the whole codebook again, which a few vectors do not repay.
-    misfits = (errors > BAD_FIT) & (errors * current.ref.distortion > MISFIT * _spreads(codebook, sample))
+    stored = (sample["vectors"] - codebook.mean) @ codebook.basis
+    misfits = errors > max(most, MISFIT * stored.var(axis=0).sum())
     bound = min(MAX_CENTROIDS, int(1024 + 32 * (live_vectors(base.manifest) + incoming) ** 0.5))
+    # Extending writes the whole codebook again, which a few vectors do not repay.
     if misfits.sum() < len(codebook) / 64 or bound - len(codebook) < 2:
         return current
     vectors, token_ids = sample["vectors"][misfits], sample["token_ids"][misfits]
@@ -104,8 +100,17 @@ def choose(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chos
     sample = some_of(sample, SAMPLE_VECTORS)
     trained = len(sample["vectors"])
     codebook = training.train(sample["vectors"], sample["token_ids"], max(incoming / trained, 1))
-    return save_new(write, codebook, sample, incoming, base.manifest.settings.bits)
+    return save_new(write, codebook, incoming)
 
 
 def with_codebook(manifest: Manifest, chosen: Chosen | None) -> Manifest:
     return manifest.but(codebooks={**manifest.codebooks, chosen.name: chosen.ref}) if chosen else manifest
+
+
+def with_written(base: Manifest, chosen: Chosen | None, shards: Sequence[ShardRef]) -> Manifest:
+    """A write's shards alone, with their codebooks. A new codebook expects the fit of its first shards."""
+    own = [shard for shard in shards if chosen and shard.codebook == chosen.name]
+    if chosen and own and not chosen.ref.distortion:
+        mean = np.average([shard.distortion for shard in own], weights=[shard.vectors for shard in own])
+        chosen = chosen.but(ref=chosen.ref.but(distortion=max(float(mean), 1e-30)))
+    return with_shards(with_codebook(base, chosen), shards)

@@ -123,4 +123,4 @@ def _write_text(write: Write, base: Catalog, encoder: Encoder, documents: pa.Tab
             write, base, encoder, batches, chosen, sampled.vectors if sampled else None
         )
         encoded += sum(len(batch.fresh) for batch in batches)
-    return changes.with_shards(codebooks.with_codebook(base.manifest, chosen), shards), encoded
+    return codebooks.with_written(base.manifest, chosen, shards), encoded

@@ -110,6 +110,7 @@ class Job:
 
     def _rebase(self) -> None:
         self._base = self._base.at(self.log.head_or_none() or _NO_INDEX)
+        self._start.meanwhile.follow(self._base)
         head = self._base.manifest
         settings = head.settings.but(source=self._source)
         if self.request.operation == "build":
@@ -168,7 +169,7 @@ class Job:
             warnings=report.warnings or unknown_warning(settings, tokens, unknown),
         )
         shards = [shard.but(built=self.request.replaces_all) for work in written for shard in work.shards]
-        return changes.with_shards(codebooks.with_codebook(base, chosen), shards)
+        return codebooks.with_written(base, chosen, shards)
 
     def _encode_more(self, documents: pa.Table, new: Manifest) -> Manifest:
         tokens = planning.piece_tokens(int(staging.estimate_tokens(documents).sum()), new.settings)

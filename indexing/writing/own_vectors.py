@@ -19,7 +19,6 @@ from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing import codebooks
 from lateshard.indexing.writing.batch import spans_of
-from lateshard.indexing.writing.changes import with_shards
 from lateshard.indexing.writing.records import Own
 
 
@@ -61,7 +60,7 @@ def write_own(write: Write, base: Catalog, documents: pa.Table, own: Sequence[Ow
             table, spans_of([[(0, len(text))] for text in texts]), bm25, codes, sparse and sparse.take(rows)
         )
         shards.append(write_shard(write, content, chosen.name if chosen else None, settings.bits))
-    return with_shards(new.manifest, shards)
+    return codebooks.with_written(new.manifest, chosen, shards)
 
 
 def _joined(own: Sequence[Own], *fields: str) -> Ragged | None:

@@ -147,7 +147,7 @@ def plan_bucket(
     own = ~vanishes & (origins == Origin.OWN_VECTORS)
 
     vanished = catalog.ids(lacking[vanishes]).combine_chunks()
-    report = Report(
+    report = Report().but(
         **comparison.counts(),
         deleted=len(vanished),
         skipped=loaded.duplicates,

@@ -33,6 +33,19 @@ def test_reads_back_what_was_written(url, tmp_path):
     assert Store(f"{url}/a/b").is_file()
 
 
+def test_reads_a_range_of_bytes(url):
+    store = Store(url)
+    store.write("a", b"0123456789")
+    assert [store.read_range("a", *span) for span in [(0, 3), (4, 5), (8, 20), (3, 3)]] == [
+        b"012",
+        b"4",
+        b"89",
+        b"",
+    ]
+    with pytest.raises(NotFoundError):
+        store.read_range("b", 0, 1)
+
+
 def test_lists_one_folder_and_deletes_exact_keys(url):
     store = Store(url)
     Store(url + "-neighbour").write("x", b"1")

@@ -1,0 +1,79 @@
+"""The index kept in the first format: it still gives its recorded answers, and damage to any file is caught."""
+
+import json
+import re
+import shutil
+import uuid
+
+import pytest
+
+import lateshard
+from lateshard.indexing.errors import DamagedError
+from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.records import HINT
+from lateshard.indexing.storage.store import Store
+from tests.fixtures.make_format1 import ANSWERS, INDEX, answer
+
+FILES = {path.relative_to(INDEX).as_posix(): path.read_bytes() for path in INDEX.rglob("*") if path.is_file()}
+
+
+@pytest.mark.parametrize("recorded", json.loads(ANSWERS.read_text()), ids=lambda each: str(each["version"]))
+def test_every_version_gives_its_recorded_answers(recorded):
+    index = lateshard.open(INDEX, version=recorded["version"])
+    assert len(index) == recorded["documents"]
+    for search in recorded["searches"]:
+        expected = [hit | {"score": pytest.approx(hit["score"], rel=0.02)} for hit in search["hits"]]
+        assert answer(index, search["asked"]) == expected
+
+
+def test_it_is_whole_names_no_path_and_can_be_written_to(tmp_path):
+    assert not [key for key, data in FILES.items() if re.search(rb'"/\w+/', data)]
+    index = lateshard.open(shutil.copytree(INDEX, tmp_path / "copy"))
+    assert index.verify().ok
+    held = len(index)
+    index.upsert([{"id": "new", "text": "zebra", "vectors": [[1.0] * 8], "sparse": {3: 1.0}}])
+    index.compact()
+    index.gc(0, 0)
+    assert (len(index), index.search("zebra", mode="bm25")[0].id) == (held + 1, "new")
+    assert index.verify().ok
+
+
+def kind_of(key):
+    return re.sub(r".*\.(?!json)|-\w+\.json|/[0-9/]+\.json|writes/.*/", "", key)
+
+
+def read_everything(url):
+    log = Log(Store(url))
+    for version in log.versions():
+        Snapshot(Catalog(log.store, log.at(version.version))).load()
+
+
+@pytest.mark.parametrize("place", ["local", "remote"])
+@pytest.mark.parametrize("harm", ["flip", "cut", "swap"])
+def test_damage_to_each_kind_of_file_is_named_and_refused(tmp_path, monkeypatch, place, harm):
+    store = Store(tmp_path / "copy" if place == "local" else f"memory://{uuid.uuid4().hex}/copy")
+    for key, data in FILES.items():
+        store.write(key, data)
+    kinds = {kind_of(key): key for key in sorted(FILES) if FILES[key]}
+    parts = {"keys", "text", "filters", "bm25", "splade", "maxsim", "deleted", "codebook"}
+    assert kinds.keys() == {HINT, "commits", "body", "page", *parts}
+
+    for kind, key in kinds.items():
+        data, middle = FILES[key], len(FILES[key]) // 2
+        # The hardest swap to notice is with another file of the same kind.
+        other = max(
+            (each for each in sorted(FILES) if FILES[each] != data), key=lambda each: kind_of(each) == kind
+        )
+        flipped = data[:middle] + bytes([data[middle] ^ 1]) + data[middle + 1 :]
+        store.write(key, {"flip": flipped, "cut": data[:-1], "swap": FILES[other]}[harm])
+        monkeypatch.setenv("LATESHARD_CACHE", str(tmp_path / f"cache-{kind}"))
+        assert [problem.key for problem in verify(Log(store), all_versions=True).problems] == [key]
+        if key == HINT:  # It only saves a listing, so readers go on without it.
+            assert Log(store).head().version == lateshard.open(INDEX).version
+        else:
+            with pytest.raises(DamagedError, match=re.escape(key)):
+                read_everything(store.url)
+        store.write(key, data)
