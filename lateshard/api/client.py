@@ -210,12 +210,12 @@ def _checked_url(url: str) -> str:
     return str(parts).rstrip("/")
 
 
-def _headers(key: str | None) -> dict[str, bytes]:
-    headers = {"content-type": b"application/json"}
+def _headers(key: str | None) -> dict[bytes, bytes]:
+    headers = {b"content-type": b"application/json"}
     key = (key or "").strip()
     if not key.isprintable():  # The HTTP library would refuse it too, but with the key in its message.
         raise InputError("A key holds a line break or another control character. Check how it was read.")
-    return headers | {"authorization": f"Bearer {key}".encode()} if key else headers
+    return headers | {b"authorization": f"Bearer {key}".encode()} if key else headers
 
 
 def _segment(text: str) -> str:
