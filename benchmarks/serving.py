@@ -9,6 +9,7 @@ plain or gzipped. Everything listens on loopback. Memory is read from /proc, so 
 import argparse
 import asyncio
 import json
+import logging
 import re
 import secrets
 import shutil
@@ -25,6 +26,7 @@ import fsspec
 import httpx
 import numpy as np
 import uvloop
+from starlette.responses import Response
 
 import lateshard
 from benchmarks.common import hardware, print_table
@@ -82,6 +84,7 @@ def empty_handler() -> Iterator[dict[str, int]]:
     with environment(settings), connect("local"):
         from ray import serve
 
+        logging.getLogger("ray.serve").setLevel(logging.ERROR)
         quiet = {"enable_access_log": False, "log_level": "ERROR"}
 
         @serve.deployment(max_ongoing_requests=128, ray_actor_options={"num_cpus": 0}, logging_config=quiet)
@@ -91,8 +94,8 @@ def empty_handler() -> Iterator[dict[str, int]]:
 
                 keep_grpc_on_loopback()
 
-            async def __call__(self, request: Any) -> dict:
-                return {}
+            async def __call__(self, request: Any) -> Response:
+                return Response()
 
         serve.start(http_options={"host": "127.0.0.1", "port": ports["proxy"]}, logging_config=quiet)
         serve.run(Empty.bind())

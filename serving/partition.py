@@ -31,9 +31,9 @@ SLACK = 1.1
 
 
 class Version(NamedTuple):
-    """An index that is removed and made again repeats its numbers, but never its bodies."""
+    """Of the index with this name. One that is removed and made again repeats numbers, but never bodies."""
 
-    index: str
+    name: str
     body: FileRef
 
 
@@ -108,7 +108,7 @@ class Partition:
         share = self._share(version)
         snapshot = share.snapshot
         chunks = _renumber(np.array(ranked.chunks), share.first_chunks, snapshot.catalog.chunk_base)
-        models = self._workers[version.index].models(snapshot.manifest.settings)
+        models = self._workers[version.name].models(snapshot.manifest.settings)
         return Search(snapshot, *question).hits(ranked._replace(chunks=chunks.tolist()), models)
 
     def get(self, version: Version, id: str) -> Document | None:
@@ -128,7 +128,7 @@ class Partition:
             return shares[body]
 
     def _load(self, version: Version, last: _Share | None) -> _Share:
-        store = self._stores[version.index]
+        store = self._stores[version.name]
         contents = pages.load(store, version.body, last.contents if last else None)
         shards = contents.manifest.shards
         own = np.flatnonzero(np.array(place(shards, self._count)) == self._number)

@@ -14,17 +14,20 @@ ASKED = [{"query": sentence(5), "mode": mode, "exact": True, "k": 5} for mode in
 
 def check_answers_under_writes(url, path, clients, versions):
     """Every request succeeds, and has the hits of the version that it reports."""
-    index, done, answers = lateshard.open(path), threading.Event(), []
+    index, done, answers, truths = lateshard.open(path), threading.Event(), [], {}
 
-    def truth():
-        return [index.search(**asked).to_json() for asked in ASKED]
+    def record_truths():
+        """A write that sets off a merge makes two versions."""
+        for version in range(max(truths, default=index.version - 1) + 1, index.version + 1):
+            pinned = lateshard.open(path, version=version)
+            truths[version] = [pinned.search(**asked).to_json() for asked in ASKED]
 
     def keep_asking(number):
         while not done.is_set():
             answers.append((number, answer(http.post(SEARCH, json=ASKED[number]))))
             time.sleep(0.02)  # Leaves a small machine some time for the writer.
 
-    truths = {index.version: truth()}
+    record_truths()
     with client(url) as http, ThreadPoolExecutor(clients) as pool:
         asking = [pool.submit(keep_asking, number % len(ASKED)) for number in range(clients)]
         try:
@@ -35,7 +38,7 @@ def check_answers_under_writes(url, path, clients, versions):
                     index.delete([f"new{step - 1}"])
                 else:
                     index.upsert([{"id": f"new{step}", "text": f"{sentence(5)} {sentence(step, step + 1)}"}])
-                truths[index.version] = truth()
+                record_truths()
                 if step == versions // 2:
                     assert index.gc(retain_days=0, grace_hours=0).deleted_files
                 eventually(
