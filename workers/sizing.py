@@ -3,12 +3,17 @@
 from __future__ import annotations
 
 import math
+import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lateshard.indexing.errors import ClusterError
 
 WORKER_BYTES = 2 << 30  # a model of about 1.5 GB, and the piece in hand
+GPU_WORKER_BYTES = 4 << 30  # the same, and CUDA's libraries
+# Workers on one GPU. Each takes about 3 GB of it, and a faster one needs more of them to feed it.
+SHARING = {"A100": 6, "L40S": 6, "H100": 12, "H200": 12, "GH200": 12, "B200": 12}
+USUAL_SHARING = 3
 MOST_CPUS = 16  # past this, threads add little to one worker
 
 
@@ -19,6 +24,8 @@ class Room:
     cpus: float
     gpus: float = 0
     memory: float = math.inf
+    accelerator: str = ""
+    """The GPUs' model, as Ray or the driver names it."""
 
 
 @dataclass(frozen=True)
@@ -51,8 +58,19 @@ def _default_gpus(capacity: Capacity, workers: int | None) -> float:
     free = sum(math.floor(room.gpus) for room in capacity.free)
     if not free:
         return 0
-    sharing = math.ceil((workers or free) / free)
+    if workers:
+        sharing = math.ceil(workers / free)
+    else:
+        sharing = min(default_sharing(room) for room in capacity.free if room.gpus >= 1)
     return math.floor(1000 / sharing) / 1000
+
+
+def default_sharing(room: Room) -> int:
+    """How many workers share each GPU. One encodes while the others read, chunk, count terms and upload."""
+    known = [SHARING[word] for word in re.split(r"\W", room.accelerator) if word in SHARING]
+    # A quarter of the CPUs stays for tokenizer threads, uploads and the driver.
+    fitting = min(0.75 * room.cpus, room.memory / GPU_WORKER_BYTES) / math.floor(room.gpus)
+    return max(1, min(int(fitting), *known or [USUAL_SHARING]))
 
 
 def _default_workers(room: Room, gpus: float) -> int:

@@ -23,7 +23,7 @@ LONGEST_TOKEN = 100
 """In characters. Text longer than this many times a limit is taken not to fit, without being tokenised."""
 BLOCK = 1 << 16
 """Characters measured at a time."""
-REMEMBERED = 1 << 17
+REMEMBERED = 1 << 18
 """How many words' token counts a chunker keeps."""
 
 BOUNDARIES = [

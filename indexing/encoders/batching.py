@@ -3,6 +3,8 @@
 import logging
 from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
+from contextlib import nullcontext
+from itertools import chain, islice
 from typing import NamedTuple, TypeVar
 
 import numpy as np
@@ -10,6 +12,7 @@ import numpy as np
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.memory import is_out_of_memory
 from lateshard.indexing.encoders.tokenizer import Tokenizer
+from lateshard.indexing.encoders.turns import turn
 from lateshard.indexing.errors import ModelError
 
 T = TypeVar("T")
@@ -22,6 +25,11 @@ MOST_ROWS = 1024
 """However short the texts: SPLADE holds a weight for the whole vocabulary for each."""
 WINDOW = 4096
 """Passages that are tokenised and sorted by length together."""
+LEAST_TURN = 1024
+"""Fewer passages than this, such as an upsert's, do not wait for a turn on the GPU."""
+
+Window = tuple[int, list[np.ndarray]]
+"""The first passage's number, and each one's ids."""
 
 
 class Batch(NamedTuple):
@@ -63,11 +71,18 @@ class Batcher:
 
     def __init__(self, tokenizer: Tokenizer, device: str) -> None:
         self._tokenizer = tokenizer
+        self._device = device
         self._on_cpu = device == "cpu"
         self.budget = CPU_BATCH_TOKENS if self._on_cpu else GPU_BATCH_TOKENS
 
     def run(self, passages: Sequence[Passage], limit: int, encode: Callable[[Batch], T]) -> Iterator[T]:
-        for first, inputs in self._windows(passages, limit):
+        windows = self._windows(passages, limit)
+        ready = list(islice(windows, 1))  # A turn on the GPU is not for tokenising.
+        with nullcontext() if self._on_cpu or len(passages) < LEAST_TURN else turn(self._device):
+            yield from self._batches(chain(ready, windows), encode)
+
+    def _batches(self, windows: Iterator[Window], encode: Callable[[Batch], T]) -> Iterator[T]:
+        for first, inputs in windows:
             waiting = _longest_first(inputs)
             while len(waiting):
                 rows = _within(self.budget, inputs, waiting)
@@ -91,8 +106,8 @@ class Batcher:
         self.budget = ids.size // 2
         log.warning("Out of memory: going on with batches of %d tokens", self.budget)
 
-    def _windows(self, passages: Sequence[Passage], limit: int) -> Iterator[tuple[int, list[np.ndarray]]]:
-        def tokenise(first: int) -> tuple[int, list[np.ndarray]]:
+    def _windows(self, passages: Sequence[Passage], limit: int) -> Iterator[Window]:
+        def tokenise(first: int) -> Window:
             return first, self._tokenizer.document_inputs(passages[first : first + WINDOW], limit)
 
         firsts = range(0, len(passages), WINDOW)

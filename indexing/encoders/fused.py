@@ -1,5 +1,6 @@
 """BERT's layers in fewer passes over a GPU's memory, with torch's own kernels and so with no compiler."""
 
+from itertools import pairwise
 from operator import attrgetter
 from typing import Any
 
@@ -42,6 +43,7 @@ _MODELS = {
 """Where each keeps its layers, which setting names its activation, and the parts of a layer."""
 
 
+@torch.no_grad()
 def fuse(network: torch.nn.Module) -> torch.nn.Module:
     """Replace, in place, the layers of the architectures above. Any other stays as it is."""
     for model in list(network.modules()):
@@ -54,11 +56,17 @@ def fuse(network: torch.nn.Module) -> torch.nn.Module:
         if is_plain and config._attn_implementation == "sdpa":
             for number, layer in enumerate(layers):
                 layers[number] = FusedLayer(config.num_attention_heads, *attrgetter(*parts)(layer))
+            for before, layer in pairwise(layers):
+                layer.leave_bias_to(before.last_norm)
     return network
 
 
 class FusedLayer(torch.nn.Module):
-    """One product makes queries, keys and values, and products apply GELU and add the residuals."""
+    """One product makes queries, keys and values, and products apply GELU and add the residuals.
+
+    A product adds a residual or a bias, but not both. So the layer norm that makes the residual adds the bias
+    to it, and the other product that reads that norm takes the bias out again through its own.
+    """
 
     def __init__(self, heads: int, *parts: torch.nn.Module) -> None:
         super().__init__()
@@ -66,6 +74,14 @@ class FusedLayer(torch.nn.Module):
         self.heads = heads
         self.register_buffer("weight", torch.cat([query.weight, key.weight, value.weight]))
         self.register_buffer("bias", torch.cat([query.bias, key.bias, value.bias]))
+        self.first_norm.bias += self.down.bias
+        self.up.bias -= self.up.weight @ self.down.bias
+        self._input_has_bias = False
+
+    def leave_bias_to(self, previous_norm: torch.nn.Module) -> None:
+        previous_norm.bias += self.mix.bias
+        self.bias -= self.weight @ self.mix.bias
+        self._input_has_bias = True
 
     def forward(
         self, hidden: torch.Tensor, attention_mask: torch.Tensor | None = None, *_: Any, **__: Any
@@ -77,6 +93,7 @@ class FusedLayer(torch.nn.Module):
         mask = None if attention_mask is None else attention_mask[:, :, :1]
         attended = torch.nn.functional.scaled_dot_product_attention(*together.permute(2, 0, 3, 1, 4), mask)
         attended = attended.transpose(1, 2).reshape(flat.shape)
-        flat = self.first_norm((flat + self.mix.bias).addmm_(attended, self.mix.weight.T))
+        residual = flat if self._input_has_bias else flat + self.mix.bias
+        flat = self.first_norm(residual.addmm_(attended, self.mix.weight.T))
         inner = torch._addmm_activation(self.up.bias, flat, self.up.weight.T, use_gelu=True)
-        return self.last_norm((flat + self.down.bias).addmm_(inner, self.down.weight.T)).view(hidden.shape)
+        return self.last_norm(flat.addmm_(inner, self.down.weight.T)).view(hidden.shape)

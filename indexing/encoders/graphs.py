@@ -3,6 +3,7 @@
 import logging
 import threading
 from collections.abc import Callable
+from contextlib import suppress
 from dataclasses import dataclass
 
 import numpy as np
@@ -24,16 +25,19 @@ _CAPTURING = threading.Lock()
 
 def capture(forward: Forward, device: str) -> Forward:
     """Record the kernels of `forward`. The result runs them again, into the same output."""
-    graph = torch.cuda.CUDAGraph()
     with _CAPTURING, torch.cuda.device(device), torch.cuda.stream(torch.cuda.Stream()):
         torch.cuda.synchronize()
         forward()  # Libraries set themselves up for a new stream, which a graph cannot record.
         torch.cuda.current_stream().synchronize()
-        graph.capture_begin(capture_error_mode="thread_local")  # Other threads may go on using the GPU.
+        pool = torch.cuda.graph_pool_handle()
         try:
-            output = forward()
-        finally:
-            graph.capture_end()
+            graph, output = _record(forward, pool)
+        except RuntimeError:
+            # A failed capture leaves torch's allocator and random generator believing that it goes on.
+            with suppress(RuntimeError):
+                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+            _record(lambda: torch.zeros(1, device=device), None)
+            raise
 
     def replay() -> torch.Tensor:
         with torch.cuda.device(device):
@@ -41,6 +45,15 @@ def capture(forward: Forward, device: str) -> Forward:
         return output
 
     return replay
+
+
+def _record(forward: Forward, pool: object) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+    graph = torch.cuda.CUDAGraph()
+    graph.capture_begin(pool, capture_error_mode="thread_local")  # Other threads may go on using the GPU.
+    try:
+        return graph, forward()
+    finally:
+        graph.capture_end()
 
 
 @dataclass(frozen=True)

@@ -2,6 +2,7 @@
 
 from array import array
 from collections.abc import Sequence
+from contextlib import suppress
 from itertools import chain
 from typing import NamedTuple
 
@@ -13,7 +14,7 @@ from lateshard.indexing.encoders.config import Framing
 from lateshard.indexing.encoders.vocabularies import Vocabulary
 from lateshard.indexing.errors import InputError
 
-MEMORY_BYTES = 32 << 20
+MEMORY_BYTES = 128 << 20
 """About how much a tokenizer spends on remembering what it has tokenised."""
 
 _ENTRY_BYTES = 160
@@ -115,6 +116,8 @@ class Tokenizer:
             self._known, self._known_bytes = {}, 0
         known = self._known
         split = list(map(self._vocabulary.independent_parts, texts))
+        with suppress(KeyError):  # Usually, chunking has met every word already.
+            return [b"".join(map(known.__getitem__, parts)) for parts in split]
         new = list(set(chain.from_iterable(split)).difference(known))
         for start in range(0, len(new), 2048):
             parts = new[start : start + 2048]

@@ -1,12 +1,15 @@
 """The forward pass in torch: fp32 on the CPU, half precision on a GPU."""
 
 import logging
+from contextlib import AbstractContextManager, nullcontext
 from copy import deepcopy
 
 import numpy as np
 import torch
+from torch.nn.attention import SDPBackend, sdpa_kernel
 
 from lateshard.indexing.encoders.fused import fuse
+from lateshard.indexing.encoders.memory import is_out_of_memory
 from lateshard.indexing.errors import ModelError
 
 log = logging.getLogger("lateshard.encoders")
@@ -25,18 +28,30 @@ class TorchBackend:
     def __call__(self, ids: np.ndarray, mask: np.ndarray) -> torch.Tensor:
         if self.threads and torch.get_num_threads() != self.threads:
             torch.set_num_threads(self.threads)
-        with torch.no_grad():
+        with torch.no_grad(), self._attention():
             return self.network(to_device(ids, self.device), to_device(mask, self.device))
+
+    def _attention(self) -> AbstractContextManager:
+        """cuDNN's attention takes longer to prepare for each new shape than a whole batch takes to encode."""
+        others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
+        return sdpa_kernel(others) if self.device.startswith("cuda") else nullcontext()
 
     def accelerated(self, device: str, ids: np.ndarray, mask: np.ndarray) -> "TorchBackend":
         """A copy on a device: in half precision, unless that spoils the output for this input."""
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise ModelError(f"The device {device!r} was asked for, but torch sees no GPU. Use 'cpu'.")
-        half = TorchBackend(fuse(deepcopy(self.network)).to(device, torch.float16), device, self.threads)
-        if agrees(half(ids, mask).cpu(), self(ids, mask)):
-            return half
-        log.warning("The model is not accurate in half precision, so it runs in fp32, which is slower")
-        return TorchBackend(deepcopy(self.network).to(device), device, self.threads)
+        try:
+            half = TorchBackend(fuse(deepcopy(self.network)).to(device, torch.float16), device, self.threads)
+            if agrees(half(ids, mask).cpu(), self(ids, mask)):
+                return half
+            log.warning("The model is not accurate in half precision, so it runs in fp32, which is slower")
+            return TorchBackend(deepcopy(self.network).to(device), device, self.threads)
+        except RuntimeError as error:
+            if not is_out_of_memory(error):
+                raise
+            raise ModelError(
+                "The GPU has no room for the model. Use fewer workers, or stop other work on it."
+            ) from error
 
 
 def agrees(found: torch.Tensor, expected: torch.Tensor) -> bool:

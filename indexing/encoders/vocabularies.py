@@ -5,6 +5,7 @@ import threading
 import unicodedata
 from collections.abc import Iterator
 from functools import lru_cache
+from itertools import pairwise
 from pathlib import Path
 from typing import Any, Protocol
 
@@ -16,6 +17,7 @@ _ANALYSER_LOCK = threading.Lock()
 """A MeCab tagger keeps its last result in itself, and serves both queries and documents."""
 _UNREADABLE = re.compile(r"\s{256,}|\0")
 """MeCab stops reading at a null, and counts a run of spaces in 16 bits."""
+_SEPARATOR = "`"
 _CONTINUATION = re.compile(r"^(##(?=.)|▁)")
 
 
@@ -45,6 +47,7 @@ class FastVocabulary:
         ) and isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer)
         added = tokenizer.get_added_tokens_decoder().values()
         self._spaced = [token.content.strip().lower() for token in added if " " in token.content]
+        self._separator = tokenizer.token_to_id(_SEPARATOR) if self._by_word and not self._spaced else None
 
     def independent_parts(self, text: str) -> list[str]:
         if not self._by_word or (self._spaced and any(token in text.lower() for token in self._spaced)):
@@ -52,6 +55,15 @@ class FastVocabulary:
         return text.split(" ")
 
     def encode(self, texts: list[str]) -> list[list[int]]:
+        if self._separator is not None:
+            # For a single word, the library spends more on the text than on the word. So join them.
+            [joined] = self._encode_each([f" {_SEPARATOR} ".join(texts)])
+            ends = [at for at, token in enumerate(joined) if token == self._separator]
+            if len(ends) == len(texts) - 1:  # Otherwise a text holds the separator.
+                return [joined[start + 1 : end] for start, end in pairwise([-1, *ends, len(joined)])]
+        return self._encode_each(texts)
+
+    def _encode_each(self, texts: list[str]) -> list[list[int]]:
         return [found.ids for found in self._tokenizer.encode_batch_fast(texts, add_special_tokens=False)]
 
     def spans(self, text: str) -> list[Span]:
