@@ -28,7 +28,7 @@ THREAD_VARIABLES = (
     "NUMBA_NUM_THREADS",
     "RAYON_NUM_THREADS",
 )
-# Importing torch and transformers makes a million lasting objects, which Python's default of 700 keeps rescanning.
+# Importing torch and transformers makes many lasting objects, which Python's default of 700 keeps rescanning.
 YOUNG_OBJECTS = 100_000
 
 

@@ -9,7 +9,7 @@ import lateshard
 from lateshard.cli.main import app
 from lateshard.flows import schedule
 from tests import indexes
-from tests.flows.runs import start
+from tests.flows.runs import flow_runs, start
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
 
 EVERY_SECOND = "* * * * * *"
@@ -39,7 +39,8 @@ def next_ending(process):
 
 @pytest.mark.slow
 def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, named, client):
-    from prefect.client.schemas.filters import DeploymentFilter
+    def states():
+        return {run.state_name for run in flow_runs(client, index)}
 
     index, source = changed
     edited = source.read_text()
@@ -59,7 +60,7 @@ def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, nam
         family(process.pid)[1].kill()
         assert "crashed:" in next_ending(process)
 
-        read_until(process, "started")
+        wait_until(lambda: "Running" in states())
         processes = family(process.pid)
         process.send_signal(signal.SIGTERM)
         out, err = process.communicate(timeout=120)
@@ -67,8 +68,7 @@ def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, nam
     wait_until(lambda: not any(map(is_alive, processes)))
     deployment = client.read_deployment_by_name(name)
     assert deployment.paused and deployment.schedules[0].schedule.timezone == "Asia/Tokyo"
-    runs = client.read_flow_runs(deployment_filter=DeploymentFilter(id={"any_": [deployment.id]}))
-    assert not {run.state_name for run in runs} & {"Running", "Pending", "Scheduled"}
+    assert {"Completed", "Failed"} <= states() and "Running" not in states()
 
 
 @pytest.mark.slow
