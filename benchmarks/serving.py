@@ -33,7 +33,7 @@ from benchmarks.common import hardware, print_table
 from lateshard.serving.addresses import bind
 from lateshard.workers.child import environment
 from lateshard.workers.cluster import connect
-from tests.servers import ray_server
+from tests.servers import eventually, ray_server
 from tests.workers.processes import family
 
 SEARCH = "/v1/indexes/docs/search"
@@ -164,15 +164,18 @@ def reload_now(http: httpx.Client, name: str) -> None:
 def memory_over_reloads(index: lateshard.Index, query: str, http: httpx.Client, server: int) -> None:
     """Each version changes one document's metadata: a new shard and a deletion, and now and then a merge."""
     document, rows = index.get(index.search(query)[0].id), []
+    asked = {"query": query, "mode": "bm25"}
     for number in range(RELOADS + 1):
         index.upsert([{"id": document.id, "title": document.title, "text": document.text, "edit": number}])
-        reload_now(http, "docs")
-        answer = http.post(SEARCH, json={"query": query, "mode": "bm25"}).raise_for_status().json()
-        if answer["version"] != index.version:
-            raise RuntimeError("The replica did not reload.")
-        if number % 25 == 0:
-            rows.append([number, private_megabytes(server)])
-    print_table(["Reloads", "Private MB"], rows)
+        published, measured = time.perf_counter(), number % 25 == 0
+        if not measured:
+            reload_now(http, "docs")
+        eventually(
+            lambda: http.post(SEARCH, json=asked).raise_for_status().json()["version"] == index.version
+        )
+        if measured:
+            rows.append([number, f"{time.perf_counter() - published:.2f}", private_megabytes(server)])
+    print_table(["Reloads", "Seconds until served", "Private MB"], rows)
 
 
 def memory_by_size(index: lateshard.Index, http: httpx.Client, server: int) -> None:

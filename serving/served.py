@@ -3,7 +3,7 @@
 import logging
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
 from typing import Any
 
 from lateshard.indexing.errors import LateshardError
@@ -38,11 +38,11 @@ class ServedIndex:
         """If the newest version will not load, a replica that replaces another starts at `last_served`."""
         self.name = store.name
         self.can_answer = True
+        self.look_now = threading.Event()  # Wakes the one thread that calls `refresh`.
         self._log = Log(store)
         self._worker = worker
         self._metrics = metrics
         self._partitions = partitions
-        self._loading = threading.Lock()
         self._problem: str | None = None
         self._failed: Contents | None = None
         self._pause = self._retry_at = 0.0
@@ -57,24 +57,29 @@ class ServedIndex:
     def version(self) -> int:
         return self.view.catalog.manifest.version
 
+    @property
+    def failed_version(self) -> int:
+        """The newest version if it will not load, and otherwise 0."""
+        failed = self._failed
+        return failed.manifest.version if failed else 0
+
     def refresh(self) -> None:
         """Move to the newest version. Whatever goes wrong, the one being served stays."""
-        with self._loading:
-            head = None
-            try:
-                head = self._head()
-                if head is self._failed and time.monotonic() < self._retry_at:
-                    return
-                if head.body != self._body:
-                    self._swap(head, self.view)
-                self._problem = self._failed = None
-            except Exception as error:
-                self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS) if head is self._failed else 1.0
-                self._failed, self._retry_at = head, time.monotonic() + self._pause
-                self._metrics.reload_failures.labels(self.name).inc()
-                if str(error) != self._problem:
-                    logger.warning("%s stays at version %d: %s", self.name, self.version, error)
-                self._problem = str(error)
+        head = None
+        try:
+            head = self._head()
+            if head is self._failed and time.monotonic() < self._retry_at:
+                return
+            if head.body != self._body:
+                self._swap(head, self.view)
+            self._problem = self._failed = None
+        except Exception as error:
+            self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS) if head is self._failed else 1.0
+            self._failed, self._retry_at = head, time.monotonic() + self._pause
+            self._metrics.reload_failures.labels(self.name).inc()
+            if str(error) != self._problem:
+                logger.warning("%s stays at version %d: %s", self.name, self.version, error)
+            self._problem = str(error)
 
     def check(self) -> None:
         try:
@@ -87,15 +92,10 @@ class ServedIndex:
             self.can_answer = True
 
     def upsert(self, documents: Sequence[Any]) -> Report:
-        return self._write(lambda: direct.upsert(self._log, self.view.catalog.at, self._worker, documents))
+        return direct.upsert(self._log, self.view.catalog.at, self._worker, documents)
 
     def delete(self, id: str) -> Report:
-        return self._write(lambda: direct.delete(self._log, self.view.catalog.at, [id]))
-
-    def _write(self, write: Callable[[], Report]) -> Report:
-        report = write()
-        self.refresh()
-        return report
+        return direct.delete(self._log, self.view.catalog.at, [id])
 
     def _head(self) -> Contents:
         latest = self._log.latest()

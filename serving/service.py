@@ -69,7 +69,7 @@ class Service:
         self._repeat(self._post)
         for index in self.indexes.values():
             index.refresh()
-            self._repeat(index.refresh)
+            self._repeat(index.refresh, index.look_now)
             self._repeat(index.check)
 
     def close(self) -> None:
@@ -147,20 +147,29 @@ class Service:
     async def _write(self, name: str, write: Callable[[Any], Report], change: Any) -> Report:
         started = time.perf_counter()
         report = await self._writes.run(write, change)
-        deadline = time.monotonic() + CATCH_UP_SECONDS
-        while await asyncio.to_thread(self._oldest_served, name) < report.version:
-            if time.monotonic() > deadline or self.indexes[name].version < report.version:
-                late = f"Version {report.version} is published, but not every replica serves it yet."
-                return report.but(warnings=(*report.warnings, late))
-            await asyncio.sleep(POLL_SECONDS / 5)
+        if not await self._until_served(self.indexes[name], report.version):
+            late = f"Version {report.version} is published, but not every replica serves it yet."
+            report = report.but(warnings=(*report.warnings, late))
         self.metrics.stages.labels(name, "", "write").observe(time.perf_counter() - started)
         return report
 
-    def _oldest_served(self, name: str) -> int:
+    async def _until_served(self, index: ServedIndex, version: int) -> bool:
+        """By every replica, since the writer's next request may reach any of them."""
+        deadline = time.monotonic() + CATCH_UP_SECONDS
+        index.look_now.set()
+        while index.version < version:
+            if index.failed_version >= version or time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(0.005)
+        while await asyncio.to_thread(self._others_are_behind, index.name, version):
+            if time.monotonic() > deadline:
+                return False
+            await asyncio.sleep(POLL_SECONDS / 5)
+        return True
+
+    def _others_are_behind(self, name: str, version: int) -> bool:
         others = [note for replica, note in self._board.notes().items() if replica != self._name]
-        return min(
-            [self.indexes[name].version, *(note["versions"][name] for note in others if "versions" in note)]
-        )
+        return any(note["versions"][name] < version for note in others if "versions" in note)
 
     def _reranker(self, model: str | None) -> ServedIndex:
         """Clients name their vendor's model, so any name will do where there is no choice to make."""
@@ -181,11 +190,16 @@ class Service:
                 note = {"versions": versions, "metrics": self.metrics.families()}
                 self._board.post(self._name, {**note, "warnings": [*self._warnings.latest.copy()]})
 
-    def _repeat(self, task: Callable[[], None]) -> None:
+    def _repeat(self, task: Callable[[], None], wake: threading.Event | None = None) -> None:
         """Each task has a thread, so that one index's slow store or long load delays nothing else."""
+        early = wake or threading.Event()
 
         def run() -> None:
-            while not self._stopped.wait(POLL_SECONDS):
+            while True:
+                early.wait(POLL_SECONDS)
+                early.clear()
+                if self._stopped.is_set():
+                    return
                 try:
                     task()
                 except Exception:

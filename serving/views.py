@@ -53,5 +53,10 @@ def warm_snapshot(catalog: Catalog) -> Snapshot:
     if snapshot.maxsim:
         query.modes = ("maxsim", *modes)
         query.vectors = np.eye(2, snapshot.maxsim[0].codebook.dimensions, dtype=np.float32)
-    Search(snapshot, query, SearchOptions()).collect()
+    search = Search(snapshot, query, SearchOptions())
+    chunks = search.collect().chunks.tolist()
+    # `explain` and `must` have kernels of their own.
+    if snapshot.maxsim and chunks:
+        search.scorers["maxsim"].matches(chunks[0])
+    snapshot.bm25.holders("warm")
     return snapshot

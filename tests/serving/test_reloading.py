@@ -59,6 +59,17 @@ def test_a_damaged_version_leaves_the_old_one_serving_until_it_is_repaired(docs_
         eventually(lambda: zebra(http)["hits"])
 
 
+def test_a_write_on_top_of_a_damaged_version_says_that_it_is_not_served(docs_copy):
+    with asgi_server([docs_copy], write_key="write-key") as url, client(url, headers=WRITER) as http:
+        before = zebra(http)
+        publish_damaged(docs_copy, NEW)
+        report = answer(http.delete(f"{DOCUMENTS}/d0"))
+        assert report["warnings"] == [
+            f"Version {report['version']} is published, but not every replica serves it yet."
+        ]
+        assert zebra(http) == before
+
+
 def test_a_lost_store_leaves_the_version_serving(docs_copy, caplog):
     with asgi_server([docs_copy]) as url, client(url) as http:
         before = answer(http.post(SEARCH, json={"query": indexes.sentence(5), "mode": "hybrid"}))
