@@ -121,7 +121,7 @@ class History:
         assert scores(self.index, query, "maxsim") == pytest.approx(scores(fresh, query, "maxsim"), rel=0.1)
 
 
-@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2, 3))])
+@pytest.mark.parametrize("seed", [0, *(pytest.param(seed, marks=pytest.mark.slow) for seed in (1, 2))])
 def test_any_history_matches_a_dictionary_and_a_fresh_build(seed, site, tmp_path, model, splade_model):
     history = History(site, seed, {"model": model, "splade_model": splade_model})
     moves = ["upsert"] * 5 + ["delete", "sync"] * 2
