@@ -31,6 +31,7 @@ from starlette.responses import Response
 import lateshard
 from benchmarks.common import hardware, print_table
 from lateshard.serving.addresses import bind
+from lateshard.serving.launch import FULL_PRIORITY
 from lateshard.workers.child import environment
 from lateshard.workers.cluster import connect
 from tests.servers import eventually, ray_server
@@ -77,6 +78,7 @@ def empty_handler() -> Iterator[dict[str, int]]:
     with bind("127.0.0.1", 0) as first, bind("127.0.0.1", 0) as second:
         ports = {"direct": first.getsockname()[1], "proxy": second.getsockname()[1]}
     settings = {
+        **FULL_PRIORITY,
         "RAY_SERVE_THROUGHPUT_OPTIMIZED": "1",
         "RAY_SERVE_DIRECT_INGRESS_MIN_HTTP_PORT": str(ports["direct"]),
         "RAY_SERVE_DIRECT_INGRESS_MAX_HTTP_PORT": str(ports["direct"] + 1),

@@ -14,6 +14,9 @@ from lateshard.serving.options import ServeOptions
 from lateshard.workers.child import environment
 from lateshard.workers.cluster import connect
 
+FULL_PRIORITY = {"RAY_worker_niceness": "0"}
+"""For the private Ray. It would run replicas at niceness 15, behind every other program on the machine."""
+
 
 def serve_until_stopped(
     options: ServeOptions, host: str, port: int, ray_address: str | None, announce: Callable[[str], None]
@@ -41,7 +44,7 @@ def serve_until_stopped(
         elif "://" not in address:
             with bind(host, port) as trial:  # Serve's proxy would share a taken port without a word.
                 port = trial.getsockname()[1]
-        stack.enter_context(environment({API_KEY: "", WRITE_KEY: ""}))
+        stack.enter_context(environment({API_KEY: "", WRITE_KEY: "", **FULL_PRIORITY}))
         stack.enter_context(connect(ray_address, wait=False))
 
         # These take seconds to import, while the private Ray is starting.

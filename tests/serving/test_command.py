@@ -55,6 +55,7 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(docs_copy):
         processes = family(url.process.pid)
         assert all(address.is_loopback for address in listening_addresses(processes))
         [replica] = replicas(url.process.pid, "search")
+        assert replica.nice() <= os.nice(0)
         assert not set(KEYS.values()) & set(replica.environ().values())
 
         # A request whose body is still on its way when the signal comes is answered all the same.
