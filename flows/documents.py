@@ -16,7 +16,15 @@ from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
 from lateshard.indexing.writing.visibility import Visibility
 
-_EXAMPLES = {"skipped_ids", "duplicate_ids", "bad_rows", "warnings"}
+_EXAMPLES = {
+    "added_ids",
+    "updated_ids",
+    "deleted_ids",
+    "skipped_ids",
+    "duplicate_ids",
+    "bad_rows",
+    "warnings",
+}
 """These quote the corpus, which a Prefect server has no need to hold."""
 
 _handed_over: ContextVar[Job | None] = ContextVar("job", default=None)

@@ -6,7 +6,10 @@ the number of shards. Whoever builds a table must keep its arrays alive.
 
 import contextlib
 from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
 from typing import Any
+from zlib import crc32
 
 import numba
 import numpy as np
@@ -15,8 +18,22 @@ from numba.core import cgutils, types
 from numba.extending import intrinsic
 
 
+@cache
+def _edition() -> str:
+    """Changes with any file of kernels. numba watches only a kernel's own file, not those that it calls into."""
+    here = Path(__file__).parent
+    files = [
+        here / "native.py",
+        here / "search/topk.py",
+        *here.glob("maxsim/*.py"),
+        *here.glob("sparse/*.py"),
+    ]
+    return f"{crc32(b''.join(file.read_bytes() for file in sorted(files))):08x}"
+
+
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the machine code on disk."""
+    function.__qualname__ += f"_{_edition()}"  # numba names its cache files after this.
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     # Where neither the install nor the user's cache folder can be written, each process compiles.
     with contextlib.suppress(RuntimeError):

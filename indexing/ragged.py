@@ -5,6 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
+Arrays = dict[str, np.ndarray]
+
 
 def offsets_of(lengths: Sequence[int] | np.ndarray) -> np.ndarray:
     """Lengths [2, 0, 3] give offsets [0, 2, 2, 5]."""

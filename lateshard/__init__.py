@@ -8,6 +8,7 @@ from lateshard.indexing import telemetry
 if TYPE_CHECKING:
     from lateshard.api.building import build, maintain, sync
     from lateshard.api.client import RemoteIndex, connect
+    from lateshard.api.evaluating import evaluate
     from lateshard.api.index import Index
     from lateshard.api.opening import create, open, rerank
     from lateshard.indexing.corpus.document import Document
@@ -47,6 +48,7 @@ __all__ = [
     "build",
     "connect",
     "create",
+    "evaluate",
     "maintain",
     "open",
     "rerank",
@@ -56,6 +58,7 @@ __all__ = [
 _HOMES = {
     "api.building": ["build", "maintain", "sync"],
     "api.client": ["RemoteIndex", "connect"],
+    "api.evaluating": ["evaluate"],
     "api.index": ["Index"],
     "api.opening": ["create", "open", "rerank"],
     "indexing.corpus.document": ["Document"],

@@ -13,7 +13,7 @@ from lateshard.indexing.shards.rows import Rows
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS, write_shard
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.manifest import Manifest, ShardRef
+from lateshard.indexing.storage.manifest import Manifest, ShardRef, joint_norms
 from lateshard.indexing.storage.writes import Write, running
 from lateshard.indexing.values import Value
 from lateshard.indexing.writing import changes
@@ -77,7 +77,8 @@ def _merge(_worker: Worker, item: tuple[Write, Manifest]) -> ShardRef:
     parts = [
         shard.rows(np.flatnonzero(catalog.live_in(number))) for number, shard in enumerate(catalog.shards)
     ]
-    return write_shard(write, Rows.concat(parts), manifest.shards[0].codebook, manifest.settings.bits)
+    merged = write_shard(write, Rows.concat(parts), manifest.shards[0].codebook, manifest.settings.bits)
+    return merged.but(norms=joint_norms(manifest.shards))
 
 
 def compact(

@@ -30,6 +30,7 @@ class Effort(NamedTuple):
 
 EFFORT = Effort()
 _WIDENINGS = (1, 8, 64)
+_EVEN_NORMS = 1.2
 _FEW_VECTORS = 4096
 """Rescoring this many costs less than choosing among them."""
 _SCANNED_VECTORS = 30_000
@@ -38,11 +39,17 @@ _SCANNED_VECTORS = 30_000
 
 class Family:
     def __init__(
-        self, codebook: Codebook, shards: list[tuple[int, dict[str, np.ndarray]]], chunks: int
+        self,
+        codebook: Codebook,
+        shards: list[tuple[int, dict[str, np.ndarray]]],
+        chunks: int,
+        norms: tuple[float, float] | None = None,
     ) -> None:
         """`shards` has each one's first chunk number and arrays; `chunks` counts the whole snapshot's."""
         self.codebook = codebook
         self.arrays = shards
+        # A long vector beats its centroid's score in every direction, which no rough score can foresee.
+        self._prunable = norms is None or norms[1] <= _EVEN_NORMS * norms[0]
         self.shards = layout.shard_table(shards)
         self.gain = residual_gain(codebook.width)
         bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
@@ -57,14 +64,18 @@ class Family:
         self._chunks = int(np.count_nonzero(self.holds))
         self._mean_length = sum(int(arrays["offsets"][-1]) for _, arrays in shards) / self._chunks
 
+    def reach(self, exact: bool) -> float:
+        return EFFORT.reach if self._prunable and not exact else np.inf
+
     def score(self, query: Query, chunks: np.ndarray, exact: bool) -> np.ndarray:
         table = new_table(self.codebook, query)
-        return score_chunks(self.book, self.shards, query, table, chunks, np.inf if exact else EFFORT.reach)
+        return score_chunks(self.book, self.shards, query, table, chunks, self.reach(exact))
 
     def top(self, query: Query, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
         allowed = self.holds if allowed is None else allowed & self.holds
         population = self._chunks if allowed is self.holds else int(np.count_nonzero(allowed))
-        if exact or population <= 2 * count or population * self._mean_length <= _FEW_VECTORS:
+        few = population <= 2 * count or population * self._mean_length <= _FEW_VECTORS
+        if exact or few or not self._prunable:
             chunks = np.flatnonzero(allowed)
             return best_first(chunks, self.score(query, chunks, exact), count)
 
@@ -84,8 +95,8 @@ class Family:
         self, query: Query, table: Table, allowed: np.ndarray, population: int, wanted: int
     ) -> np.ndarray:
         # More candidates, or a filter that leaves few chunks, put the best ones further down every list.
-        deeper = self._chunks / population * (wanted / EFFORT.candidates) ** 0.5
-        if wanted == population or population * self._mean_length <= _SCANNED_VECTORS * max(deeper, 1):
+        deeper = (self._chunks / population * wanted / EFFORT.candidates) ** 0.5
+        if wanted == population or population * self._mean_length <= _SCANNED_VECTORS:
             return np.flatnonzero(allowed)
-        depths = int(EFFORT.parent_depth * deeper), int(EFFORT.depth * deeper)
+        depths = int(EFFORT.parent_depth * max(deeper, 1)), int(EFFORT.depth * max(deeper, 1))
         return probe(self.book, self.shards, query, table, allowed, *depths, wanted)

@@ -1,4 +1,4 @@
-"""Checking token vectors that a user brings."""
+"""Uncompressed token vectors: checking those that a user brings, and measuring them."""
 
 from typing import Any
 
@@ -9,6 +9,21 @@ from lateshard.indexing.maxsim.fixed_point import MAX_DIMENSIONS
 
 LARGEST = 1e9
 """Far above any model's output, and low enough that no sum of squares leaves float32."""
+
+
+def _lengths(vectors: np.ndarray) -> np.ndarray:
+    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
+
+
+def ceiling_of(query: np.ndarray) -> float:
+    """The score of a chunk of unit vectors that holds every query vector."""
+    return float(_lengths(query).sum()) or 1.0
+
+
+def norms_of(vectors: np.ndarray) -> tuple[float, float] | None:
+    """The usual length and the greatest. Rows of zeros, which some models pad with, do not count."""
+    norms = _lengths(vectors)
+    return (float(np.median(norms[norms > 0])), float(norms.max())) if norms.any() else None
 
 
 def as_matrix(vectors: Any, owner: str) -> np.ndarray:

@@ -62,19 +62,19 @@ def _multiply(book: np.ndarray, query: Query, block: int, scales: int, count: in
         packed = query.packed.ctypes.data + group * 8 * width
         start = lanes.load_sums(query.starts.ctypes.data + group * 32)
         for turn in range(waiting):
-            at = np.uint32(turns[turn])
-            centroid = book[layout.CENTROIDS] + scratch.centroids[at] * width
-            residual = scratch.residuals.ctypes.data + at * width
+            entry = np.uint32(turns[turn])
+            centroid = book[layout.CENTROIDS] + scratch.centroids[entry] * width
+            residual = scratch.residuals.ctypes.data + entry * width
             coarse = fine = start
             for first in range(0, width, BLOCK):
                 for quad in range(8):
                     place = first + 4 * quad
                     coarse = lanes.add_products(coarse, centroid + place, packed + 8 * place)
                     fine = lanes.add_products(fine, residual + place, packed + 8 * place)
-            scale = lanes.from_bfloat16(pointer(scales, np.uint16)[scratch.vectors[at]])
+            scale = lanes.from_bfloat16(pointer(scales, np.uint16)[scratch.vectors[entry]])
             lanes.keep_larger_sum(
                 scratch.best.ctypes.data + group * 32,
-                lanes.scaled(coarse, centroid_scales[scratch.centroids[at]]),
+                lanes.scaled(coarse, centroid_scales[scratch.centroids[entry]]),
                 lanes.scaled(fine, scale),
             )
 

@@ -1,5 +1,6 @@
 """MaxSim search over a snapshot's shards, whichever codebooks they use."""
 
+import sys
 from collections.abc import Sequence
 from functools import cached_property
 
@@ -7,8 +8,9 @@ import numpy as np
 
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.maxsim import codes
-from lateshard.indexing.maxsim.family import EFFORT, Family
+from lateshard.indexing.maxsim.family import Family
 from lateshard.indexing.maxsim.layout import shard_of
+from lateshard.indexing.maxsim.own import ceiling_of
 from lateshard.indexing.maxsim.rescoring import new_scratch, score_chunk
 from lateshard.indexing.maxsim.table import new_table, prepare
 from lateshard.indexing.search.scorer import Scored, best_first
@@ -26,14 +28,23 @@ class MaxSimScorer:
                 )
         self._vectors = vectors
         self._exact = exact
+        self._ranked: tuple[np.ndarray | None, Scored] | None = None
         self._queries = [(family, prepare(vectors, family.codebook, family.gain)) for family in families]
 
     @cached_property
     def ceiling(self) -> float:
-        """The score of a chunk of unit vectors that holds every query vector."""
-        return float(np.sqrt(np.einsum("ij,ij->i", self._vectors, self._vectors)).sum()) or 1.0
+        return ceiling_of(self._vectors)
 
     def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
+        if not exact:
+            return self._top(count, allowed, exact)
+        # A search that finds too few separate hits asks again, and one pass over the index serves each time.
+        if self._ranked is None or self._ranked[0] is not allowed:
+            self._ranked = allowed, self._top(sys.maxsize, allowed, exact)
+        chunks, scores = self._ranked[1]
+        return chunks[:count], scores[:count]
+
+    def _top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
         found = [family.top(query, count, allowed, exact) for family, query in self._queries]
         if len(found) == 1:
             return found[0]
@@ -55,8 +66,7 @@ class MaxSimScorer:
             if not family.holds[chunk]:
                 continue
             scratch, table = new_scratch(family.book, query), new_table(family.codebook, query)
-            reach = np.inf if self._exact else EFFORT.reach
-            score_chunk(family.book, family.shards, query, table, chunk, reach, scratch)
+            score_chunk(family.book, family.shards, query, table, chunk, family.reach(self._exact), scratch)
             products = np.nan_to_num(scratch.best, neginf=0) * query.weights
             parts = products[: len(self._vectors)] + self._vectors @ family.codebook.mean
 

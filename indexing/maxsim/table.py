@@ -46,7 +46,8 @@ def prepare(vectors: np.ndarray, codebook: Codebook, residual_gain: float) -> Qu
     step = longest * max(codebook.radius, 1e-15) / 127
     spread = longest * residual_gain * max(codebook.width / _FREE_DIMENSIONS, 1) ** 0.5
     base = float((vectors @ codebook.mean).sum())
-    return Query(*_pack(integers), weights, weights / step, step, spread / step, base)
+    packed, starts, real = _pack(integers)
+    return Query(packed, starts, real, weights, weights / step, step, spread / step, base)
 
 
 @kernel

@@ -104,7 +104,10 @@ class Explainer:
             for term, name, start, end in self._snapshot.analyzer.spans(text):
                 spelled.setdefault(term, (name, (text[start:end], field, start, end)))
         return [
+            # Folding can join neighbouring characters, as with loose Hangul letters, and then no span is exact.
             Contribution("bm25", spelled[term][0], score, **_place(hit, spelled[term][1]))
+            if term in spelled
+            else Contribution("bm25", "", score)
             for term, score in self._scorers["bm25"].contributions(chunk)
         ]
 

@@ -7,7 +7,7 @@ import numpy as np
 
 from lateshard.indexing.search.options import Mode, SearchOptions
 
-DEFAULT_WEIGHTS: dict[Mode, float] = {"maxsim": 0.45, "splade": 0.1, "bm25": 0.45}
+DEFAULT_WEIGHTS: dict[Mode, float] = {"maxsim": 0.5, "splade": 0.2, "bm25": 0.3}
 RRF_OFFSET = 60
 
 
@@ -27,11 +27,18 @@ def fuse(scores: Mapping[Mode, np.ndarray], ceilings: Mapping[Mode, float], opti
         parts = {mode: weights[mode] * _reciprocal_ranks(scores[mode]) for mode in scores}
     else:
         # Dividing by a mode's deviation gives it the say that its weight asks for, whatever its model's scale.
-        say = {mode: weights[mode] / (float(relative[mode].std()) or np.inf) for mode in scores}
+        say = {
+            mode: weights[mode] / relative[mode].std() if _varies(relative[mode]) else 0.0 for mode in scores
+        }
         say = say if any(say.values()) else weights
         parts = {mode: say[mode] / sum(say.values()) * relative[mode] for mode in scores}
     normalized = np.sum([weights[mode] * relative[mode].clip(0, 1) for mode in scores], axis=0)
     return Fused(parts, np.sum(list(parts.values()), axis=0), normalized)
+
+
+def _varies(scores: np.ndarray) -> bool:
+    """By more than rounding, which division by a deviation would blow up."""
+    return bool(np.ptp(scores) > 1e-5 * np.abs(scores).max())
 
 
 def _reciprocal_ranks(scores: np.ndarray) -> np.ndarray:

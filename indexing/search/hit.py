@@ -4,6 +4,10 @@ from dataclasses import asdict, dataclass
 from typing import Any
 
 
+def normalized(score: float, ceiling: float) -> float:
+    return 0.0 if score < 0 else 1.0 if score > ceiling else score / ceiling
+
+
 @dataclass(slots=True)
 class Contribution:
     """One query token's or term's part of a hit's score."""

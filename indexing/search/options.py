@@ -1,5 +1,6 @@
 """What a search may be asked. The CLI, the Python API and the HTTP routes all fill in this one model."""
 
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
@@ -20,7 +21,9 @@ class SearchOptions(Value):
     mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = None
     """By default, the best that the index has."""
     filter: dict[str, Any] | str | None = None
-    must: tuple[Annotated[str, Field(max_length=256)], ...] = Field(default=(), max_length=MAX_MUST_TERMS)
+    must: tuple[Annotated[str, Field(max_length=256, pattern=r"\S")], ...] = Field(
+        default=(), max_length=MAX_MUST_TERMS
+    )
     """Words or identifiers that a hit's chunk or title must hold exactly."""
     per: Literal["document", "chunk"] = "document"
     exact: bool = False
@@ -31,6 +34,13 @@ class SearchOptions(Value):
     weights: dict[Mode, Annotated[float, Field(ge=0, le=1e6)]] | None = None
     """For hybrid search. A mode that is not named keeps its default weight."""
     fusion: Literal["weighted", "rrf"] = "weighted"
+
+    @field_validator("filter", mode="before")
+    @classmethod
+    def _an_object(cls, filter: Any) -> Any:
+        if not isinstance(filter, Mapping | str | None):
+            raise ValueError('give one object, such as {"year": {"$gte": 2024}}, and join several with $and')
+        return filter
 
     @field_validator("must", mode="before")
     @classmethod

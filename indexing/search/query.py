@@ -1,6 +1,6 @@
 """From what a user gives to an encoded query, which any partition of the index can answer."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any
 
@@ -18,8 +18,8 @@ MAX_QUERY_VECTORS = 1024
 _MISSING = {
     "maxsim": "This index has no MaxSim model. Rebuild it with --model, or pass your own `vectors`",
     "splade": "This index has no SPLADE model. Rebuild it with --splade, or pass your own `sparse` vector",
-    "bm25": "BM25 needs the query's text. Pass `query`",
 }
+_NO_INPUT = "Nothing was given that {} can search with. Pass the query's text"
 
 
 @dataclass(slots=True)
@@ -40,6 +40,12 @@ def check_text(text: object) -> None:
         raise InputError(f"The query is over the limit of {MAX_QUERY_CHARACTERS:,} characters. Shorten it.")
     if not text or text.isspace():
         raise InputError("The query is empty. Give some words to search for.")
+
+
+def listed(values: Iterable[Any], what: str) -> list[Any]:
+    if isinstance(values, str) or not isinstance(values, Iterable):
+        raise InputError(f"Give a list of {what}, even if there is only one.")
+    return list(values)
 
 
 def plan_query(
@@ -86,7 +92,7 @@ def plan_query(
     for mode in wanted:
         if mode not in usable:
             raise InputError(
-                f"{_MISSING[mode if text else 'bm25']}, or choose another mode: {', '.join(usable)}."
+                f"{_MISSING[mode] if text else _NO_INPUT.format(mode)}, or choose another mode: {', '.join(usable)}."
             )
     query.modes = tuple(wanted)
     return query

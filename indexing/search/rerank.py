@@ -7,9 +7,10 @@ import numpy as np
 
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.errors import InputError
+from lateshard.indexing.maxsim.own import ceiling_of
 from lateshard.indexing.ragged import offsets_of
-from lateshard.indexing.search.hit import Hit
-from lateshard.indexing.search.query import check_text
+from lateshard.indexing.search.hit import Hit, normalized
+from lateshard.indexing.search.query import check_text, listed
 
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.models import Models
@@ -18,8 +19,9 @@ if TYPE_CHECKING:
 def rerank_texts(models: "Models", query: str, texts: Sequence[str], k: int | None = None) -> list[Hit]:
     """A hit for each text, best first. Its id is the text's position, and a long text counts its best chunk."""
     check_text(query)
-    if isinstance(texts, str) or not all(isinstance(text, str) for text in texts):
-        raise InputError("The texts to rerank must be a list of strings.")
+    texts = listed(texts, "texts")
+    if not all(isinstance(text, str) for text in texts):
+        raise InputError("The texts to rerank must be strings.")
     if k is not None and k < 1:
         raise InputError(f"k must be 1 or more, not {k}.")
     if models.maxsim is None:
@@ -37,13 +39,11 @@ def rerank_texts(models: "Models", query: str, texts: Sequence[str], k: int | No
             axis=0
         )
 
-    ceiling = float(np.linalg.norm(query_vectors, axis=1).sum())
+    ceiling = ceiling_of(query_vectors)
     hits, first = [], 0
     for place, (text, own) in enumerate(zip(texts, spans, strict=True)):
         best = int(scores[first : first + len(own)].argmax())
         (start, end), score = own[best], float(scores[first + best])
-        hits.append(
-            Hit(str(place), text[start:end], start, end, "", {}, score, min(max(score / ceiling, 0), 1))
-        )
+        hits.append(Hit(str(place), text[start:end], start, end, "", {}, score, normalized(score, ceiling)))
         first += len(own)
     return sorted(hits, key=lambda hit: -hit.score)[:k]

@@ -10,7 +10,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 import numpy as np
 
 from lateshard.indexing.search.fusion import fuse
-from lateshard.indexing.search.hit import Hit, Hits
+from lateshard.indexing.search.hit import Hit, Hits, normalized
 from lateshard.indexing.search.options import Mode, SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.scorer import Scored, Scorer
@@ -189,8 +189,7 @@ def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked
 
 def _single(chunks: np.ndarray, scores: np.ndarray, ceiling: float) -> Ranked:
     values = scores.tolist()
-    normalized = [0.0 if score < 0 else 1.0 if score > ceiling else score / ceiling for score in values]
-    return Ranked(chunks.tolist(), values, normalized, {})
+    return Ranked(chunks.tolist(), values, [normalized(score, ceiling) for score in values], {})
 
 
 def _depth(query: Query, options: SearchOptions) -> int:

@@ -9,6 +9,7 @@ import pyarrow as pa
 
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.reader import ChunkFields
+from lateshard.indexing.storage.manifest import joint_norms
 
 if TYPE_CHECKING:
     from lateshard.indexing.maxsim.family import Family
@@ -62,15 +63,13 @@ class Snapshot:
     def maxsim(self) -> "list[Family]":
         from lateshard.indexing.maxsim.family import Family
 
-        groups: dict[str, list] = {}
-        for ref, first, arrays in zip(
-            self.manifest.shards, self._chunk_base, self.catalog.parts("maxsim"), strict=False
-        ):
-            if ref.codebook:
-                groups.setdefault(ref.codebook, []).append((first, arrays))
-        return [
-            Family(self.catalog.codebook(name), group, self._chunk_base[-1]) for name, group in groups.items()
-        ]
+        refs, parts, families = self.manifest.shards, self.catalog.parts("maxsim"), []
+        for name in dict.fromkeys(ref.codebook for ref in refs if ref.codebook):
+            members = [number for number, ref in enumerate(refs) if ref.codebook == name]
+            shards: list = [(self._chunk_base[number], parts[number]) for number in members]
+            norms = joint_norms(refs[number] for number in members)
+            families.append(Family(self.catalog.codebook(name), shards, self._chunk_base[-1], norms))
+        return families
 
     @cached_property
     def splade(self) -> "SpladeIndex":

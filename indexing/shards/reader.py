@@ -8,14 +8,13 @@ import pyarrow.compute as pc
 
 from lateshard.indexing.corpus.document import Document, decode_metadata, decode_text, from_table
 from lateshard.indexing.maxsim import codes
-from lateshard.indexing.ragged import Ragged, spread
+from lateshard.indexing.ragged import Arrays, Ragged, spread
 from lateshard.indexing.shards.rows import SCHEMA, Rows
 from lateshard.indexing.sparse.postings import rows_of
 from lateshard.indexing.storage.arrays import unpack
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.manifest import FileRef
 
-Arrays = dict[str, np.ndarray]
 ChunkFields = tuple[str, str, int, int, str, dict]
 """A chunk's document id, text, start, end, title and metadata."""
 
@@ -88,7 +87,16 @@ class Shard:
     def _views(self) -> tuple[memoryview, ...]:
         """Python reads single numbers from a memoryview several times faster than from an array."""
         keys, text = self.part("keys"), self.part("text")
-        names = ["owners", "spans", "byte_spans", "text", "title", "title_offsets", "metadata", "metadata_offsets"]
+        names = [
+            "owners",
+            "spans",
+            "byte_spans",
+            "text",
+            "title",
+            "title_offsets",
+            "metadata",
+            "metadata_offsets",
+        ]
         return tuple(
             array.data for array in [keys["id"], keys["id_offsets"], *(text[name] for name in names)]
         )

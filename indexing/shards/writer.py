@@ -6,15 +6,13 @@ import pyarrow.compute as pc
 
 from lateshard.indexing.corpus.document import decode_metadata
 from lateshard.indexing.maxsim import codes
-from lateshard.indexing.ragged import offsets_of
+from lateshard.indexing.ragged import Arrays, offsets_of
 from lateshard.indexing.search.filter_keys import filter_arrays
 from lateshard.indexing.shards.rows import Rows, stamps
 from lateshard.indexing.sparse.postings import invert
 from lateshard.indexing.storage.arrays import pack
 from lateshard.indexing.storage.manifest import ShardRef
 from lateshard.indexing.storage.writes import Write
-
-Arrays = dict[str, np.ndarray]
 
 SHARD_VECTORS = 1 << 22
 SHARD_CHUNKS = 1 << 16

@@ -23,7 +23,7 @@ And by term, as coarse upper bounds, for finding the few chunks that are worth s
 
 import numpy as np
 
-from lateshard.indexing.ragged import Ragged, offsets_of, spread
+from lateshard.indexing.ragged import Arrays, Ragged, offsets_of, spread
 from lateshard.indexing.sparse.weights import choose_step, narrow, quantise, saturate
 
 __all__ = ["choose_step", "invert", "quantise", "rows_of"]
@@ -32,8 +32,6 @@ WINDOW = 1 << 16
 TILE = 128
 GROUP = 32
 COMMON = 32  # A term in one of every so many chunks is quicker to add as a column than as a list.
-
-Arrays = dict[str, np.ndarray]
 
 
 def column_tiles(size: int) -> int:

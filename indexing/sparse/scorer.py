@@ -33,17 +33,18 @@ class SparseScorer:
         chunks = np.asarray(chunks, np.int64)
         order = chunks.argsort()
         scores = np.empty(len(chunks), np.float32)
-        scores[order] = self._score(self.weights, chunks[order])
+        scores[order] = self._score(slice(None), chunks[order])
         return scores
 
     def contributions(self, chunk: int) -> list[tuple[int, float]]:
         """Each term that the chunk shares with the query and its part of the score, the largest first."""
         chunks = np.array([chunk], np.int64)
-        parts = [
-            (term, float(self._score(self.weights * (self.terms == term), chunks)[0]))
-            for term in dict.fromkeys(self.terms.tolist())
-        ]
-        return sorted((part for part in parts if part[1] > 0), key=lambda part: -part[1])
+        parts: dict[int, float] = {}
+        for at, term in enumerate(self.terms.tolist()):
+            parts[term] = parts.get(term, 0) + float(self._score(slice(at, at + 1), chunks)[0])
+        return sorted((part for part in parts.items() if part[1] > 0), key=lambda part: -part[1])
 
-    def _score(self, weights: np.ndarray, chunks: np.ndarray) -> np.ndarray:
-        return score_chunks(self.windows.table, self.terms, weights, self.average_length, chunks)
+    def _score(self, terms: slice, chunks: np.ndarray) -> np.ndarray:
+        return score_chunks(
+            self.windows.table, self.terms[terms], self.weights[terms], self.average_length, chunks
+        )

@@ -1,5 +1,7 @@
 """What one version of an index holds. Values only: reading and writing them is the log's job."""
 
+from collections.abc import Iterable
+
 from pydantic import Field
 
 from lateshard.indexing.settings import IndexSettings
@@ -38,6 +40,8 @@ class ShardRef(Value):
     vectors: int = 0
     codebook: str | None = None
     distortion: float = 0.0
+    norms: tuple[float, float] | None = None
+    """Of a user's own vectors: the usual length, and the greatest."""
     built: bool = False
     """Whether a full build wrote it. Those are cut for workers and partitions, so only `compact` merges them."""
     deleted: FileRef | None = None
@@ -45,6 +49,11 @@ class ShardRef(Value):
     deleted_documents: int = 0
     deleted_chunks: int = 0
     deleted_vectors: int = 0
+
+
+def joint_norms(shards: Iterable[ShardRef]) -> tuple[float, float] | None:
+    norms = [shard.norms for shard in shards if shard.norms]
+    return (min(usual for usual, _ in norms), max(greatest for _, greatest in norms)) if norms else None
 
 
 class Manifest(Value):

@@ -9,6 +9,7 @@ from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.corpus.document import decode_text
 from lateshard.indexing.corpus.staging import estimate_tokens
 from lateshard.indexing.errors import InputError
+from lateshard.indexing.maxsim.own import norms_of
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import Rows
@@ -59,7 +60,8 @@ def write_own(write: Write, base: Catalog, documents: pa.Table, own: Sequence[Ow
         content = Rows(
             table, spans_of([[(0, len(text))] for text in texts]), bm25, codes, sparse and sparse.take(rows)
         )
-        shards.append(write_shard(write, content, chosen.name if chosen else None, settings.bits))
+        shard = write_shard(write, content, chosen.name if chosen else None, settings.bits)
+        shards.append(shard.but(norms=norms_of(vectors["vectors"]) if vectors else None))
     return codebooks.with_written(new.manifest, chosen, shards)
 
 

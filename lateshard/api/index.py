@@ -13,7 +13,7 @@ from lateshard.indexing.errors import DamagedError, InputError, NotFoundError
 from lateshard.indexing.runner import Worker
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.options import MAX_K, SearchOptions
-from lateshard.indexing.search.query import encode, plan_query
+from lateshard.indexing.search.query import encode, listed, plan_query
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
@@ -95,8 +95,7 @@ class Index:
 
     def search_many(self, queries: Sequence[str], k: int = 10, **options: Any) -> list[Hits]:
         """As `search`, all on one version, with the queries encoded in batches."""
-        if isinstance(queries, str):
-            raise InputError("Give a list of queries, or call `search` with this one.")
+        queries = listed(queries, "queries")
         chosen = _options(k, options)
 
         def run(snapshot: Snapshot) -> list[Hits]:
@@ -120,7 +119,8 @@ class Index:
         **options: Any,
     ) -> Hits:
         """Order some of the index's documents for a query, from what is stored. Only the query is encoded."""
-        if isinstance(ids, str) or len(ids) > MAX_K:
+        ids = listed(ids, "ids")
+        if len(ids) > MAX_K:
             raise InputError(f"Give a list of at most {MAX_K:,} ids.")
         if options.keys() & {"filter", "must"}:
             raise InputError("`rerank` scores every id that it is given. Use `search` to filter.")

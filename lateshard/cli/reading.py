@@ -7,7 +7,7 @@ from typer import Argument, Context, Option
 
 import lateshard
 from lateshard.cli import flags
-from lateshard.cli.output import print_fields, print_json, waiting
+from lateshard.cli.output import print_fields, print_json, say, waiting
 from lateshard.indexing.errors import InputError, NotFoundError
 
 
@@ -66,7 +66,13 @@ def get(
     document = lateshard.open(index, version=version).get(id)
     if document is None:
         raise NotFoundError(f"The index has no document with the id {id!r}.")
-    print_fields(asdict(document), as_json)
+    if as_json:
+        return print_json(asdict(document))
+    metadata = json.dumps(document.metadata, ensure_ascii=False)
+    print_fields({"id": document.id, "title": document.title or None, "metadata": metadata}, as_json)
+    for line in ["", *document.text.splitlines()]:
+        say(line)
+    return None
 
 
 def _weights(text: str | None) -> dict[str, float] | None:

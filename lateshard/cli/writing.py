@@ -133,7 +133,11 @@ def print_report(report: "Report", as_json: bool) -> None:
     names = ("added", "updated", "deleted", "unchanged", "skipped")
     counts = ", ".join(f"{getattr(report, name):,} {name}" for name in names)
     if report.dry_run:
-        return say(f"Dry run against version {report.version}: {counts}. Nothing was changed.")
+        say(f"Dry run against version {report.version}: {counts}. Nothing was changed.")
+        for name in ("added", "updated", "deleted"):
+            if ids := getattr(report, f"{name}_ids"):
+                say(f"  {name}: {', '.join(ids)}{', ...' if len(ids) < getattr(report, name) else ''}")
+        return say(f"  about {report.tokens_to_encode:,} tokens to encode")
     resumed = (
         f", {report.shards_reused:,} shards taken from an interrupted run" if report.shards_reused else ""
     )

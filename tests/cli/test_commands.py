@@ -79,6 +79,7 @@ def test_a_history_of_changes(value, cli, index, tmp_path):
     )
     assert value("delete", index, "a", "nobody")["deleted"] == 1
     assert value("get", index, "007")["metadata"] == {"year": 2021}
+    assert '{"year": 2021}' in cli("get", index, "007")[1]
     assert value("search", index, "laptop", "--mode", "bm25", "--version", 1)["hits"][0]["id"] == "a"
     assert value("rollback", index, 2)["version"] == 4
     assert value("compact", index)["shards_after"] == 1

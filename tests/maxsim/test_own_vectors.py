@@ -29,6 +29,32 @@ def test_vectors_with_no_structure_still_find_themselves(tmp_path):
     assert [index.search(vectors=vectors[at], k=1)[0].id for at in range(20)] == [str(at) for at in range(20)]
 
 
+def test_a_few_long_vectors_are_found_after_compaction_too(tmp_path):
+    data = collection(1500, 32)
+    index = indexed(tmp_path, data)
+    index.upsert(
+        {"id": str(at), "vectors": 2 * data.vectors[at], "token_ids": data.token_ids[at]} for at in range(12)
+    )
+    for _ in range(2):
+        for query in data.queries[:8]:
+            assert index.search(vectors=query) == index.search(vectors=query, exact=True)
+        index.compact()
+
+
+def test_the_widest_lone_vector_is_found(tmp_path):
+    vector = unit(np.random.default_rng(0).normal(size=(1, 2048)))
+    [hit] = indexed(tmp_path, Collection([vector], [[1]], []), bits=4).search(vectors=vector)
+    assert hit.score == pytest.approx(1, abs=0.01)
+
+
+def test_a_mode_that_scores_all_alike_has_no_say_in_hybrid_search(tmp_path):
+    data, index = collection(45, 32), lateshard.create(tmp_path / "index", model=None)
+    index.upsert({"id": str(at), "text": "laptop", "vectors": each} for at, each in enumerate(data.vectors))
+    for query in data.queries:
+        hybrid, alone = (index.search("laptop", vectors=query, mode=mode) for mode in ("hybrid", "maxsim"))
+        assert [hit.id for hit in hybrid] == [hit.id for hit in alone]
+
+
 def test_padding_never_wins_a_maximum(tmp_path):
     query = unit(np.ones((3, 32)))
     documents = [-query[:1], unit(np.random.default_rng(0).normal(size=(40, 32)))]

@@ -226,6 +226,8 @@ def test_merged_partitions_rank_as_one_snapshot(tmp_path):
         ("cat", {"filter": "{year: 3}"}, "JSON"),
         ("cat", {"k": 10_001}, "10000"),
         ("cat", {"top_k": 3}, "top_k"),
+        ("cat", {"filter": [{"year": 3}]}, "one object"),
+        ("zzz", {"must": " "}, "must"),
         (" ", {}, "empty"),
         ("cat " * 5000, {}, "limit"),
         (None, {}, "nothing to search for"),
@@ -236,6 +238,11 @@ def test_a_bad_search_names_the_fix(tmp_path, query, options, message):
     index = built(tmp_path, SPECIAL, model="none")
     with pytest.raises(lateshard.InputError, match=message):
         index.search(query, **options)
+
+
+def test_a_term_with_no_exact_span_is_still_explained(tmp_path):
+    [hit] = built(tmp_path, [{"id": "a", "text": "ㄱㅏ 나"}], model="none").search("가", explain=True)
+    assert sum(part.score for part in hit.explanation) == pytest.approx(hit.score)
 
 
 def test_an_open_index_moves_only_when_asked_or_when_its_version_is_gone(tmp_path):
