@@ -86,8 +86,10 @@ class SourceFile:
 
 
 def without_secrets(text: str) -> str:
-    """Hide the password and the query of any URL in a message."""
+    """Hide the password or token, and the query of any URL in a message."""
     text = re.sub(r"://[^\s/@]*:[^\s/]*@", "://", text)
+    # Only for the web: Azure's URLs put a container's name there.
+    text = re.sub(r"(https?://)[^\s/?]*@", r"\1", text)
     return re.sub(r"(https?://[^\s?]*)\?\S+", r"\1", text)
 
 

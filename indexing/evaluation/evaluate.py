@@ -19,6 +19,7 @@ from lateshard.indexing.evaluation.results import Evaluation, Result
 from lateshard.indexing.evaluation.searching import Answer, Encoded, Searcher, encode_topic, modes_of
 from lateshard.indexing.evaluation.sparsity import sparsity
 from lateshard.indexing.progress import Progress
+from lateshard.indexing.search.options import Mode
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
@@ -56,7 +57,7 @@ class _Evaluator:
         self._models = Models(snapshot.manifest.settings, trust_remote_code=options.trust_remote_code)
         present = modes_of(snapshot, "hybrid")
         names = options.modes or (present if len(present) == 1 else (*present, "hybrid"))
-        self._modes = {name: modes_of(snapshot, name) for name in names}
+        self._modes: dict[str, tuple[Mode, ...]] = {name: modes_of(snapshot, name) for name in names}
         self._grades = None
         if options.qrels is None:
             self._topics = _spread(read_queries(options.queries, options.encoding), options.limit)

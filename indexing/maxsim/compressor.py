@@ -15,6 +15,9 @@ from lateshard.indexing.ragged import Ragged
 log = logging.getLogger("lateshard.maxsim")
 
 _PARENTS_TRIED = 4
+_LEAST_EXPLAINED = 0.1
+"""A vector that its own token's centroids explain less of than this tries the others too, so that token ids
+which mean nothing cannot hide a document."""
 _CPU_VECTORS_AT_ONCE = 1 << 15
 _GPU_VECTORS_AT_ONCE = 1 << 17
 ALONG_WEIGHT = 8.0
@@ -45,7 +48,7 @@ class Compressor:
         best, nearness = nearest_in_group(stored, groups, self._centroids(numbers), centroid_groups[numbers])
         return numbers[best], nearness
 
-    def _nearest_through_parents(self, stored: torch.Tensor) -> torch.Tensor:
+    def _nearest_through_parents(self, stored: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         parents = (self._book["parents"].float() - ROW_ZERO) * self._book["parent_scales"][:, None]
         tried = nearest(stored, parents, _PARENTS_TRIED)
         # A GPU tries all the parents in one go.
@@ -53,14 +56,17 @@ class Compressor:
         parent_of = self._book["parent_of"].long()
         found = [self._nearest(stored.repeat(len(turn), 1), turn.flatten(), parent_of) for turn in turns]
         numbers, nearness = (torch.cat(column).view(-1, len(stored)) for column in zip(*found, strict=True))
-        return numbers.gather(0, nearness.argmax(0, keepdim=True))[0]
+        best = nearness.argmax(0, keepdim=True)
+        return numbers.gather(0, best)[0], nearness.gather(0, best)[0]
 
     def _assign(self, stored: torch.Tensor, token_ids: torch.Tensor) -> torch.Tensor:
         own_token = token_ids.masked_fill(token_ids == NO_TOKEN, NO_TOKEN - 1)  # NO_TOKEN is not a group.
         numbers, nearness = self._nearest(stored, own_token, self._book["tokens"])
-        strangers = nearness.isinf().nonzero()[:, 0]
+        # Twice the nearness is how much of a vector's squared length its centroid accounts for.
+        strangers = (2 * nearness < _LEAST_EXPLAINED * stored.square().sum(1)).nonzero()[:, 0]
         if len(strangers):
-            numbers[strangers] = self._nearest_through_parents(stored[strangers])
+            others, their_nearness = self._nearest_through_parents(stored[strangers])
+            numbers[strangers] = numbers[strangers].where(nearness[strangers] > their_nearness, others)
         return numbers
 
     def _pack(self, levels: torch.Tensor) -> torch.Tensor:

@@ -90,9 +90,8 @@ def plan(sample: Sequence[Moments], growth: float = 1.0) -> Plan:
     second = np.average([moments.second for moments in sample], axis=0, weights=weights)
     tokens, where = np.unique(np.concatenate([moments.tokens for moments in sample]), return_inverse=True)
     counts = np.bincount(where, np.concatenate([moments.token_counts for moments in sample]))
-    return Plan(
-        mean.astype(np.float32), *_bases(mean, second), *_allot(tokens, counts, growth, MAX_CENTROIDS)
-    )
+    basis, query_basis = _bases(mean, second)
+    return Plan(mean.astype(np.float32), basis, query_basis, *_allot(tokens, counts, growth, MAX_CENTROIDS))
 
 
 def part_of(plan: Plan, token_ids: np.ndarray, parts: int) -> np.ndarray:
