@@ -9,7 +9,7 @@ install: $(INSTALLED)
 
 $(INSTALLED): pyproject.toml constraints.txt
 	test -x $(BIN)/python || $(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev]"
 	touch $@
 
 # The two builds of faiss overwrite each other's files, so one has to go before the other comes.
@@ -30,7 +30,7 @@ test: install
 	$(BIN)/python -m pytest -m "not slow"
 
 test-slow: install
-	$(BIN)/python -m pip install --quiet --constraint constraints.txt --editable ".[dev,clients]"
+	$(BIN)/python -m pip install --constraint constraints.txt --editable ".[dev,clients]"
 	$(BIN)/python -m pytest -m slow
 
 lint: install

@@ -1,6 +1,6 @@
 """ColBERTv2's vectors for a collection, through a disk cache, because encoding takes most of an hour.
 
-    python -m benchmarks.vectors COLLECTION CHUNK_TOKENS    fills the cache for a build with these chunks
+python -m benchmarks.vectors COLLECTION CHUNK_TOKENS    fills the cache for a build with these chunks
 """
 
 import hashlib

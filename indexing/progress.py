@@ -43,7 +43,7 @@ class Display:
 
         bar = progress.Progress(
             progress.SpinnerColumn(),
-            progress.TextColumn("{task.description:<12}", markup=False),
+            progress.TextColumn("{task.description:<17}", markup=False),
             progress.BarColumn(),
             progress.TextColumn("{task.fields[summary]}", markup=False),
             console=Console(file=self._stream),

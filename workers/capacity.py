@@ -56,4 +56,5 @@ def _survey_from_node() -> Capacity:
 
 
 def _room(resources: Mapping[str, float]) -> Room:
-    return Room(resources.get("CPU", 0), resources.get("GPU", 0), resources.get("memory", 0))
+    accelerator = " ".join(name for name in resources if name.startswith("accelerator_type:"))
+    return Room(resources.get("CPU", 0), resources.get("GPU", 0), resources.get("memory", 0), accelerator)

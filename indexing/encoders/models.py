@@ -87,7 +87,10 @@ def _encoder(
     checkpoint: Checkpoint, device: str, threads: int | None, chunk_tokens: int
 ) -> MaxSimEncoder | SpladeEncoder:
     encoder = MaxSimEncoder if checkpoint.kind == "maxsim" else SpladeEncoder
-    return encoder(Runtime(checkpoint, device, threads), chunk_tokens)
+    return encoder(_runtime(checkpoint, device, threads), chunk_tokens)
+
+
+_runtime = lru_cache(maxsize=SHARED_MODELS)(Runtime)
 
 
 @cache

@@ -88,7 +88,7 @@ class Compressor:
         direction = torch.nn.functional.normalize(stored, dim=1, eps=1e-30)
         values_along, residuals_along = (values * direction).sum(1), (residuals * direction).sum(1)
         agreement = (values * residuals).sum(1) + ALONG_WEIGHT * values_along * residuals_along
-        scales = agreement / (values.square().sum(1) + ALONG_WEIGHT * values_along.square())
+        scales = agreement / (values.square().sum(1) + ALONG_WEIGHT * values_along.square()).clamp(min=1)
         return {
             "centroids": numbers.int(),
             "scales": scales.clamp(min=0).bfloat16().view(torch.uint16),

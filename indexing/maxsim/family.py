@@ -98,5 +98,5 @@ class Family:
         deeper = (self._chunks / population * wanted / EFFORT.candidates) ** 0.5
         if wanted == population or population * self._mean_length <= _SCANNED_VECTORS:
             return np.flatnonzero(allowed)
-        depths = int(EFFORT.parent_depth * max(deeper, 1)), int(EFFORT.depth * max(deeper, 1))
+        depths = int(EFFORT.parent_depth * deeper**0.5), int(EFFORT.depth * deeper)
         return probe(self.book, self.shards, query, table, allowed, *depths, wanted)

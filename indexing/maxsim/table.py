@@ -14,7 +14,7 @@ from lateshard.indexing.maxsim.fixed_point import BLOCK, ROW_ZERO, padded, to_in
 from lateshard.indexing.maxsim.layout import CENTROID_SCALES, CENTROIDS, PARENT_COUNT, WIDTH, number_at
 from lateshard.indexing.native import kernel, pointer, prefetch
 
-_FREE_DIMENSIONS = 128
+_FREE_DIMENSIONS = 96
 """Wider vectors vary in about this many directions at most, so their residuals line up with a query more
 often than random ones would."""
 

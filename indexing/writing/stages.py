@@ -41,7 +41,7 @@ class Stages:
             (self.context, self._ticket("sample", each.fingerprint, budget), each, budget) for each in some
         ]
         total = sum(int(min(each.tokens, budget)) for each in some)
-        return self.runner.map(sample_piece, items, stage="Encoding", total=total, unit="tokens")
+        return self.runner.map(sample_piece, items, stage="Encoding a sample", total=total, unit="tokens")
 
     def train(self, samples: Sequence[Sample]) -> Trained | None:
         files = [sample.file for sample in samples if sample.file]
@@ -68,4 +68,4 @@ class Stages:
             for each, file in zip(self.pieces, files, strict=True)
         ]
         total = sum(each.tokens for each in self.pieces)
-        return self.runner.map(write_piece, items, stage="Writing", total=total, unit="tokens")
+        return self.runner.map(write_piece, items, stage="Encoding shards", total=total, unit="tokens")

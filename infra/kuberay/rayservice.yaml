@@ -42,6 +42,7 @@ spec:
               envFrom: &store
                 - secretRef: {name: lateshard-store}
               env: &keys
+                - {name: RAY_worker_niceness, value: "0"}  # or other work on the node delays searches
                 # No pod starts without this key. Writes stay off unless the Secret has the second.
                 - name: LATESHARD_API_KEY
                   valueFrom:

@@ -54,7 +54,8 @@ GraceHours = Annotated[
 
 RayAddress = Annotated[str | None, Option(help="A Ray cluster. By default, a private one on this machine.")]
 Workers = Annotated[
-    int | None, Option(help="How many Ray actors. By default, one for each GPU, or else CPU.")
+    int | None,
+    Option(help="How many Ray actors. By default, several for each GPU, or else one for each CPU."),
 ]
 Gpus = Annotated[float | None, Option(help="GPUs for each actor: a whole number, or a share of one.")]
 

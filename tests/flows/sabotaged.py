@@ -38,7 +38,7 @@ if __name__ == "__main__":
             return function(worker, item)
 
         return plain_map(
-            pool, after_accident if options["stage"] == "Writing" else function, items, **options
+            pool, after_accident if options["stage"] == "Encoding shards" else function, items, **options
         )
 
     Pool.map = map_with_accident

@@ -25,7 +25,7 @@ def before_writing(monkeypatch):
         plain_map = Pool.map
 
         def map_after_action(pool, function, items, **options):
-            replacement = action() if options["stage"] == "Writing" else None
+            replacement = action() if options["stage"] == "Encoding shards" else None
             return plain_map(pool, replacement or function, items, **options)
 
         monkeypatch.setattr(Pool, "map", map_after_action)

@@ -89,7 +89,9 @@ def test_odd_characters_come_back_as_given(tmp_path, models):
 @pytest.mark.parametrize("kind", ["5 MB", "no spaces"])
 def test_the_last_word_of_a_huge_document_is_found(tmp_path, model, kind):
     # Few tokens to a character keep this quick.
-    body = ("document" + " " * 30 + "number.\n\n" + " " * 60) * 47_000 if kind == "5 MB" else "ab-cd," * 17_000
+    body = (
+        ("document" + " " * 30 + "number.\n\n" + " " * 60) * 47_000 if kind == "5 MB" else "ab-cd," * 17_000
+    )
     index = built(
         tmp_path, [{"id": "huge", "text": body + "zebra"}, *corpus(5)], model=model, chunk_tokens=120
     )

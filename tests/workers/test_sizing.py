@@ -15,7 +15,7 @@ GB = 1 << 30
         ([Room(2, 0, GB)], None, None, Size(1, 2, 0)),
         ([Room(8, 0, 64 * GB)], 2, None, Size(2, 4, 0)),
         ([Room(0), Room(3), Room(3)], 3, None, Size(3, 1, 0)),
-        ([Room(16, 2), Room(64)], None, None, Size(2, 8, 1)),
+        ([Room(16, 2), Room(64)], None, None, Size(6, 2, 0.333)),
         ([Room(16, 1)], 3, None, Size(3, 5, 0.333)),
         ([Room(16, 2)], None, 0.5, Size(4, 4, 0.5)),
         ([Room(16, 2)], None, 0.4, Size(4, 4, 0.4)),
