@@ -21,7 +21,7 @@ install-gpu: install
 # The first run builds the index. Later runs encode only the pages that have changed.
 demo: install
 	$(BIN)/lateshard $(if $(wildcard .demo/docs/commits),sync --force,build) .demo/docs docs
-	@for query in "what happens when a worker dies" "how are token vectors compressed" "only hits from one tenant"; do \
+	@for query in "what happens when a worker dies" "how are token vectors compressed" "rolling back to an earlier version"; do \
 		printf '\n$$ lateshard search .demo/docs "%s" -k 3\n\n' "$$query"; \
 		$(BIN)/lateshard search .demo/docs "$$query" -k 3 || exit 1; \
 	done

@@ -34,7 +34,8 @@ def search(
     as_json: flags.Json = False,
 ) -> None:
     """Search an index."""
-    options = flags.given(context, "version", "trust_remote_code") | {"weights": _weights(weights)}
+    options = flags.given(context, "version", "trust_remote_code")
+    options["weights"] = _weights(weights)
     with waiting("Searching. The first search on a machine compiles kernels and exports the model."):
         hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
     if as_json:

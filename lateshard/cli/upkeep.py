@@ -3,7 +3,7 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import lateshard
 from lateshard.cli import flags
@@ -64,14 +64,15 @@ def compact(index: flags.Index, as_json: flags.Json = False) -> None:
 
 
 def gc(
+    context: Context,
     index: flags.Index,
-    retain_days: Annotated[float, Option(help="Keep a version this long after the next replaced it.")] = 7,
-    grace_hours: Annotated[float, Option(help="Take a write for abandoned once it is idle this long.")] = 24,
+    retain_days: flags.RetainDays = None,
+    grace_hours: flags.GraceHours = None,
     dry_run: flags.DryRun = False,
     as_json: flags.Json = False,
 ) -> None:
     """Delete old versions, and the files of abandoned writes."""
-    print_fields(lateshard.open(index).gc(retain_days, grace_hours, dry_run).model_dump(), as_json)
+    print_fields(lateshard.open(index).gc(**flags.given(context)).model_dump(), as_json)
 
 
 COMMANDS = [versions, rollback, verify, compact, gc]

@@ -19,7 +19,7 @@ from tests import indexes
 from tests.flows.runs import answers, artifact_of, command, flow_runs, succeeded, tasks_of, version_of
 from tests.workers.processes import wait_until
 
-PROGRESS = re.compile(r"[A-Z][a-z]+: (done in \d+:\d\d:\d\d|\d[\w ,./:]*)")
+PROGRESS = re.compile(r"[A-Z][a-z ]+: (done in \d+:\d\d:\d\d|\d[\w ,./:]*)")
 
 
 def test_the_command_needs_no_settings(tmp_path, model):
