@@ -33,7 +33,7 @@ def unseal(kind: type[Sealed], data: bytes, path: str) -> Sealed:
     if opening and int(opening[1]) > FORMAT:
         raise TooNewError(
             f"{path} is in format {int(opening[1])}, and this release reads format {FORMAT}. "
-            "Run: pip install --upgrade lateshard"
+            "Upgrade lateshard to open it."
         )
     content = data.partition(CONTENT)[2].removesuffix(b"}\n")
     if data != _envelope(kind, content):
