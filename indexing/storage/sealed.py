@@ -33,7 +33,7 @@ def unseal(kind: type[Sealed], data: bytes, path: str) -> Sealed:
     if opening and int(opening[1]) > FORMAT:
         raise TooNewError(
             f"{path} is in format {int(opening[1])}, and this release reads format {FORMAT}. "
-            "Upgrade lateshard to open it."
+            "To open it, upgrade lateshard."
         )
     content = data.partition(CONTENT)[2].removesuffix(b"}\n")
     if data != _envelope(kind, content):
