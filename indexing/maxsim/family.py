@@ -17,18 +17,22 @@ from lateshard.indexing.search.scorer import Scored, best_first
 class Effort(NamedTuple):
     """How hard a search looks at first. None of these is a score, so they hold for any model."""
 
-    parent_depth: int = 12
+    parent_depth: int
     """Parents opened for each query vector."""
-    depth: int = 24
+    centroids: int
+    """More parents are opened until about this many centroids are scored."""
+    depth: int
     """Inverted lists read for each query vector."""
-    candidates: int = 160
-    reach: float = 2.0
+    candidates: int
+    reach: float
     """See `rescoring.score_chunk`."""
-    caution: float = 2.5
+    caution: float
     """See `rescoring.rescore`."""
 
 
-EFFORT = Effort()
+_QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.5, caution=2.0)
+EFFORT = {1: _QUICK, 2: _QUICK, 4: Effort(12, 2048, 24, 160, 2.0, 2.5)}
+"""By bits. With fewer, compression costs more recall than pruning does, so looking harder gains little."""
 _WIDENINGS = (1, 8, 64)
 _EVEN_NORMS = 1.2
 _FEW_VECTORS = 4096
@@ -53,6 +57,7 @@ class Family:
         self.shards = layout.shard_table(shards)
         self.gain = residual_gain(codebook.width)
         bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
+        self._effort = EFFORT[bits]
         self._levels = np.resize(residual_levels(bits, codebook.width) + ROW_ZERO, 32).astype(np.uint8)
         row: list = [codebook.width, codebook.centroids, codebook.scales, len(codebook.parents)]
         row += [codebook.parents, codebook.parent_scales, bits, self._levels]
@@ -65,7 +70,7 @@ class Family:
         self._mean_length = sum(int(arrays["offsets"][-1]) for _, arrays in shards) / self._chunks
 
     def reach(self, exact: bool) -> float:
-        return EFFORT.reach if self._prunable and not exact else np.inf
+        return self._effort.reach if self._prunable and not exact else np.inf
 
     def score(self, query: Query, chunks: np.ndarray, exact: bool) -> np.ndarray:
         table = new_table(self.codebook, query)
@@ -81,11 +86,11 @@ class Family:
 
         # Where centroids say little about scores, rescoring runs out of candidates before it is sure.
         for widening in _WIDENINGS:
-            wanted = min(max(EFFORT.candidates, 5 * count) * widening, population)
+            wanted = min(max(self._effort.candidates, 5 * count) * widening, population)
             table = new_table(self.codebook, query)
             candidates = self._candidates(query, table, allowed, population, wanted)
             ranked = rank_roughly(self.book, self.shards, query, table, candidates, wanted)
-            settings = count, EFFORT.reach, EFFORT.caution
+            settings = count, self._effort.reach, self._effort.caution
             chunks, scores, sure = rescore(self.book, self.shards, query, table, *ranked, *settings)
             if sure or wanted == population:
                 break
@@ -95,8 +100,12 @@ class Family:
         self, query: Query, table: Table, allowed: np.ndarray, population: int, wanted: int
     ) -> np.ndarray:
         # More candidates, or a filter that leaves few chunks, put the best ones further down every list.
-        deeper = (self._chunks / population * wanted / EFFORT.candidates) ** 0.5
+        deeper = (self._chunks / population * wanted / self._effort.candidates) ** 0.5
         if wanted == population or population * self._mean_length <= _SCANNED_VECTORS:
             return np.flatnonzero(allowed)
-        depths = int(EFFORT.parent_depth * deeper**0.5), int(EFFORT.depth * deeper)
+        depths = (
+            int(self._effort.parent_depth * deeper**0.5),
+            self._effort.centroids,
+            int(self._effort.depth * deeper),
+        )
         return probe(self.book, self.shards, query, table, allowed, *depths, wanted)

@@ -18,7 +18,8 @@ from lateshard.indexing.maxsim.table import (
 from lateshard.indexing.native import keep, kernel, pointer, prefetch
 from lateshard.indexing.search.topk import drain, new_heap, offer
 
-_LEAST_CHILDREN = 2048
+_FEW_CENTROIDS = 2048
+"""A codebook of this many is scored whole."""
 _DEEPEST = 254
 """Rows are counted in bytes, so a greater depth takes them all."""
 
@@ -63,7 +64,7 @@ def _best_rows(table: Table, first: int, count: int, depth: int) -> tuple[np.nda
 
 
 @kernel
-def _open_parents(book: np.ndarray, query: Query, table: Table, depth: int) -> np.ndarray:
+def _open_parents(book: np.ndarray, query: Query, table: Table, depth: int, least: int) -> np.ndarray:
     """Score the parents, then the children of the best. Gives those children, in their rows' order."""
     parents = book[layout.PARENT_COUNT]
     table.used[0] = 0
@@ -71,10 +72,10 @@ def _open_parents(book: np.ndarray, query: Query, table: Table, depth: int) -> n
     score_rows(query, table, book[layout.WIDTH], book[layout.PARENTS], book[layout.PARENT_SCALES], numbers)
     chosen, _ = _best_rows(table, 0, parents, depth)
     # A query of few distinct vectors opens few parents, and can afford to look deeper.
-    while chosen.sum() * len(table.row_of) < _LEAST_CHILDREN * parents and depth < _DEEPEST:
-        depth *= 2
+    while chosen.sum() * len(table.row_of) < least * parents and depth < _DEEPEST:
+        depth += depth // 2 + 1
         chosen, _ = _best_rows(table, 0, parents, depth)
-    chosen |= len(table.row_of) <= _LEAST_CHILDREN
+    chosen |= len(table.row_of) <= _FEW_CENTROIDS
 
     children, count = np.empty(len(table.row_of), np.int64), 0
     for centroid in range(len(table.row_of)):
@@ -117,6 +118,7 @@ def probe(
     table: Table,
     allowed: np.ndarray,
     parent_depth: int,
+    centroids: int,
     depth: int,
     count: int,
 ) -> np.ndarray:
@@ -124,7 +126,7 @@ def probe(
 
     The table must be new. A query vector that finds nothing in a chunk counts its floor there.
     """
-    children = _open_parents(book, query, table, parent_depth)
+    children = _open_parents(book, query, table, parent_depth, centroids)
     chosen, floors = _best_rows(table, book[layout.PARENT_COUNT], len(children), depth)
     probes = children[chosen]
 

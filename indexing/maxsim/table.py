@@ -39,15 +39,41 @@ class Table(NamedTuple):
 
 
 def prepare(vectors: np.ndarray, codebook: Codebook, residual_gain: float) -> Query:
-    stored = np.zeros((padded(len(vectors)), codebook.width), np.float32)
-    np.matmul(vectors, codebook.query_basis, out=stored[: len(vectors)])
+    stored, longest, base = _project(vectors, codebook.query_basis, codebook.mean, padded(len(vectors)))
     integers, weights = to_integers(stored, 127)
-    longest = max(float(np.einsum("ij,ij->i", stored, stored).max()) ** 0.5, 1e-15)
     step = longest * max(codebook.radius, 1e-15) / 127
     spread = longest * residual_gain * max(codebook.width / _FREE_DIMENSIONS, 1) ** 0.5
-    base = float((vectors @ codebook.mean).sum())
     packed, starts, real = _pack(integers)
     return Query(packed, starts, real, weights, weights / step, step, spread / step, base)
+
+
+@kernel
+def _project(
+    vectors: np.ndarray, basis: np.ndarray, mean: np.ndarray, rows: int
+) -> tuple[np.ndarray, float, float]:
+    """`vectors @ basis` with rows of zeros added, its greatest norm, and the sum of `vectors @ mean`.
+
+    BLAS would wake threads for this, and they then spin on cores that the encoder needs.
+    """
+    (dimensions, width), longest, base = basis.shape, 1e-30, 0.0
+    stored = np.zeros((rows, width), np.float32)
+    for row in range(len(vectors)):
+        vector, out = vectors[row], stored[row]
+        for first in range(0, dimensions - 3, 4):
+            a, b, c, d = vector[first], vector[first + 1], vector[first + 2], vector[first + 3]
+            e, f, g, h = basis[first], basis[first + 1], basis[first + 2], basis[first + 3]
+            for at in range(width):
+                out[at] += a * e[at] + b * f[at] + c * g[at] + d * h[at]
+        for rest in range(dimensions - dimensions % 4, dimensions):
+            for at in range(width):
+                out[at] += vector[rest] * basis[rest, at]
+        squares = 0.0
+        for at in range(width):
+            squares += out[at] * out[at]
+        for at in range(dimensions):
+            base += vector[at] * mean[at]
+        longest = max(longest, squares)
+    return stored, np.sqrt(longest), base
 
 
 @kernel
