@@ -5,7 +5,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lateshard.indexing.maxsim import layout
-from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.codebook import NO_TOKEN, Codebook
 from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_gain, residual_levels
 from lateshard.indexing.maxsim.rescoring import rescore, score_chunks
 from lateshard.indexing.maxsim.routing import probe, rank_roughly
@@ -31,14 +31,27 @@ class Effort(NamedTuple):
 
 
 _QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.5, caution=2.0)
-EFFORT = {1: _QUICK, 2: _QUICK, 4: Effort(12, 2048, 24, 160, 2.0, 2.5)}
-"""By bits. With fewer, compression costs more recall than pruning does, so looking harder gains little."""
+_CAREFUL = Effort(parent_depth=12, centroids=2048, depth=24, candidates=160, reach=2.0, caution=2.5)
+_THOROUGH = Effort(parent_depth=12, centroids=2048, depth=48, candidates=256, reach=2.5, caution=2.5)
+_SMALL_CODEBOOK = 12_288
 _WIDENINGS = (1, 8, 64)
 _EVEN_NORMS = 1.2
 _FEW_VECTORS = 4096
 """Rescoring this many costs less than choosing among them."""
 _SCANNED_VECTORS = 30_000
 """Rough scores for this many cost less than reading inverted lists."""
+
+
+def _effort_for(codebook: Codebook, bits: int) -> Effort:
+    """Below 4 bits, compression costs more recall than pruning does, so looking harder gains little.
+
+    Centroids say less of scores where vectors are wide, or came with no token ids.
+    A larger codebook spreads a token's matches over more lists.
+    """
+    untokened = np.count_nonzero(codebook.tokens == NO_TOKEN) > len(codebook) / 2
+    effort = _THOROUGH if codebook.width > 128 or untokened else _CAREFUL if bits == 4 else _QUICK
+    growth = max(len(codebook) / _SMALL_CODEBOOK, 1) ** 0.5
+    return effort._replace(depth=int(effort.depth * growth), candidates=int(effort.candidates * growth))
 
 
 class Family:
@@ -57,7 +70,7 @@ class Family:
         self.shards = layout.shard_table(shards)
         self.gain = residual_gain(codebook.width)
         bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
-        self._effort = EFFORT[bits]
+        self._effort = _effort_for(codebook, bits)
         self._levels = np.resize(residual_levels(bits, codebook.width) + ROW_ZERO, 32).astype(np.uint8)
         row: list = [codebook.width, codebook.centroids, codebook.scales, len(codebook.parents)]
         row += [codebook.parents, codebook.parent_scales, bits, self._levels]

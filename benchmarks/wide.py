@@ -1,0 +1,55 @@
+"""Recall with a multilingual model's 384-wide vectors, against uncompressed MaxSim over the same chunks.
+
+python -m benchmarks.wide COLLECTION
+"""
+
+import sys
+import tempfile
+from itertools import pairwise
+from pathlib import Path
+
+import numpy as np
+
+import lateshard
+from benchmarks.common import print_table, recall, records
+from benchmarks.vectors import best_by_maxsim
+from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.encoders.resolve import resolve_settings
+from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.writing.batch import Encoder
+
+MODEL = "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
+QUERIES = 200
+
+
+def main(collection: Path) -> None:
+    models = Models(resolve_settings(BuildOptions(model=MODEL), None))
+    passages = [
+        Passage(record["title"], record["text"][start:end])
+        for record in records(collection / "corpus.jsonl.gz")
+        for start, end in models.chunk(record["title"], record["text"])
+    ]
+    rows, asked = Encoder(models).vectors(passages), records(collection / "queries.jsonl.gz")
+    vectors = rows["vectors"].astype(np.float32)
+    queries = models.maxsim.encode_queries(
+        [query["text"] for query in asked[:: max(len(asked) // QUERIES, 1)]]
+    )
+    truth = best_by_maxsim(queries, vectors, rows.offsets)[:, :10].tolist()
+
+    with tempfile.TemporaryDirectory() as folder:
+        index = lateshard.create(folder, model=None)
+        index.upsert(
+            {"id": str(number), "vectors": vectors[start:end], "token_ids": rows["token_ids"][start:end]}
+            for number, (start, end) in enumerate(pairwise(rows.offsets))
+        )
+        results = []
+        for name, exact in (("default", False), ("exact", True)):
+            found = [[int(hit.id) for hit in index.search(vectors=query, exact=exact)] for query in queries]
+            results.append([name, f"{recall(found, truth):.3f}"])
+    print(f"{len(vectors):,} vectors, {len(queries)} queries\n")
+    print_table(["Search", "Recall@10"], results)
+
+
+if __name__ == "__main__":
+    main(Path(sys.argv[1]))
