@@ -32,7 +32,7 @@ class Effort(NamedTuple):
 
 _QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.5, caution=2.0)
 _CAREFUL = Effort(parent_depth=12, centroids=2048, depth=24, candidates=160, reach=2.0, caution=2.5)
-_THOROUGH = Effort(parent_depth=12, centroids=2048, depth=48, candidates=256, reach=2.5, caution=2.5)
+_THOROUGH = Effort(parent_depth=12, centroids=4096, depth=48, candidates=256, reach=2.5, caution=2.5)
 _SMALL_CODEBOOK = 12_288
 _WIDENINGS = (1, 8, 64)
 _EVEN_NORMS = 1.2
