@@ -34,6 +34,7 @@ _QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=
 _CAREFUL = Effort(parent_depth=12, centroids=2048, depth=24, candidates=160, reach=2.0, caution=2.5)
 _THOROUGH = Effort(parent_depth=12, centroids=4096, depth=48, candidates=256, reach=2.5, caution=2.5)
 _SMALL_CODEBOOK = 12_288
+_DRIFTED = 1.1
 _WIDENINGS = (1, 8, 64)
 _EVEN_NORMS = 1.2
 _FEW_VECTORS = 4096
@@ -42,14 +43,15 @@ _SCANNED_VECTORS = 30_000
 """Rough scores for this many cost less than reading inverted lists."""
 
 
-def _effort_for(codebook: Codebook, bits: int) -> Effort:
+def _effort_for(codebook: Codebook, bits: int, drift: float) -> Effort:
     """Below 4 bits, compression costs more recall than pruning does, so looking harder gains little.
 
-    Centroids say less of scores where vectors are wide, or came with no token ids.
+    Centroids say less of scores where vectors are wide, came with no token ids, or have drifted from them.
     A larger codebook spreads a token's matches over more lists.
     """
     untokened = np.count_nonzero(codebook.tokens == NO_TOKEN) > len(codebook) / 2
-    effort = _THOROUGH if codebook.width > 128 or untokened else _CAREFUL if bits == 4 else _QUICK
+    says_little = codebook.width > 128 or untokened or drift > _DRIFTED
+    effort = _THOROUGH if says_little else _CAREFUL if bits == 4 else _QUICK
     growth = max(len(codebook) / _SMALL_CODEBOOK, 1) ** 0.5
     return effort._replace(depth=int(effort.depth * growth), candidates=int(effort.candidates * growth))
 
@@ -61,6 +63,7 @@ class Family:
         shards: list[tuple[int, dict[str, np.ndarray]]],
         chunks: int,
         norms: tuple[float, float] | None = None,
+        drift: float = 1.0,
     ) -> None:
         """`shards` has each one's first chunk number and arrays; `chunks` counts the whole snapshot's."""
         self.codebook = codebook
@@ -70,7 +73,7 @@ class Family:
         self.shards = layout.shard_table(shards)
         self.gain = residual_gain(codebook.width)
         bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
-        self._effort = _effort_for(codebook, bits)
+        self._effort = _effort_for(codebook, bits, drift)
         self._levels = np.resize(residual_levels(bits, codebook.width) + ROW_ZERO, 32).astype(np.uint8)
         row: list = [codebook.width, codebook.centroids, codebook.scales, len(codebook.parents)]
         row += [codebook.parents, codebook.parent_scales, bits, self._levels]

@@ -10,6 +10,7 @@ import pyarrow as pa
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.reader import ChunkFields
 from lateshard.indexing.storage.manifest import joint_norms
+from lateshard.indexing.storage.summary import drift
 
 if TYPE_CHECKING:
     from lateshard.indexing.maxsim.family import Family
@@ -67,8 +68,9 @@ class Snapshot:
         for name in dict.fromkeys(ref.codebook for ref in refs if ref.codebook):
             members = [number for number, ref in enumerate(refs) if ref.codebook == name]
             shards: list = [(self._chunk_base[number], parts[number]) for number in members]
-            norms = joint_norms(refs[number] for number in members)
-            families.append(Family(self.catalog.codebook(name), shards, self._chunk_base[-1], norms))
+            own = self.manifest.but(shards=tuple(refs[number] for number in members))
+            fit = joint_norms(own.shards), drift(own) or 1.0
+            families.append(Family(self.catalog.codebook(name), shards, self._chunk_base[-1], *fit))
         return families
 
     @cached_property
