@@ -8,7 +8,7 @@ import subprocess
 import time
 from collections.abc import Callable, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 
 CACHE = Path(os.environ.get("LATESHARD_BENCH_CACHE", Path.home() / ".cache" / "lateshard-bench"))
 PEERS = Path(os.environ.get("LATESHARD_PEERS", CACHE / "peers"))
@@ -16,6 +16,17 @@ ONE_THREAD = dict.fromkeys(
     ["OMP_NUM_THREADS", "OPENBLAS_NUM_THREADS", "MKL_NUM_THREADS", "NUMBA_NUM_THREADS", "RAYON_NUM_THREADS"],
     "1",
 )
+
+
+class Timing(NamedTuple):
+    """One engine on one task. Within a task, the peers are at their quickest settings that reach its quality."""
+
+    task: str
+    engine: str
+    """Ours is "lateshard"."""
+    setting: str
+    quality: float | None
+    seconds: float
 
 
 def records(path: Path) -> list[dict[str, Any]]:

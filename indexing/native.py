@@ -19,21 +19,17 @@ from numba.extending import intrinsic
 
 
 @cache
-def _edition() -> str:
-    """Changes with any file of kernels. numba watches only a kernel's own file, not those that it calls into."""
+def _edition(package: str) -> str:
+    """Changes with any file that a package's kernels may call into. numba watches only a kernel's own."""
     here = Path(__file__).parent
-    files = [
-        here / "native.py",
-        here / "search/topk.py",
-        *here.glob("maxsim/*.py"),
-        *here.glob("sparse/*.py"),
-    ]
+    files = {here / "native.py", here / "search/topk.py", *here.glob(f"{package}/*.py")}
     return f"{crc32(b''.join(file.read_bytes() for file in sorted(files))):08x}"
 
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the machine code on disk."""
-    function.__qualname__ += f"_{_edition()}"  # numba names its cache files after this.
+    package = function.__module__.split(".")[-2]
+    function.__qualname__ += f"_{_edition(package)}"  # numba names its cache files after this.
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     # Where neither the install nor the user's cache folder can be written, each process compiles.
     with contextlib.suppress(RuntimeError):
