@@ -37,6 +37,8 @@ class ShardRef(Value):
     """By part: keys, text, filters, bm25, and maxsim and splade where it has them."""
     documents: int
     chunks: int
+    key_range: tuple[int, int] = (0, 2**64 - 1)
+    """The lowest and highest key of its ids. A build's shards hardly overlap, so a lookup opens few of them."""
     vectors: int = 0
     codebook: str | None = None
     distortion: float = 0.0
