@@ -1,12 +1,10 @@
-"""Rows of CSV and TSV files. Every value is text until `typed` says otherwise."""
+"""Rows of CSV and TSV files. Every value is text here; `columns.py` says what it means."""
 
 import csv
-import re
 from collections import Counter, deque
 from collections.abc import Callable, Iterator, Sequence
-from decimal import Decimal
 from itertools import chain, islice
-from typing import IO, Any
+from typing import IO
 
 from lateshard.indexing.corpus import files
 from lateshard.indexing.corpus.fields import Field, MissingField
@@ -17,35 +15,12 @@ Headerless = Callable[[list[str]], Sequence[str] | None]
 """Given the first row of a TSV file with no header, its columns' names if it is in a known form."""
 
 HEADER_LINES = 50
-_INTEGER = re.compile(r"0|-?[1-9][0-9]{0,18}")
-_DECIMAL = re.compile(r"-?(0|[1-9][0-9]*)(\.[0-9]+|(\.[0-9]+)?[eE][-+][0-9]{2})")
-# With exactly three digits after it, a comma may be grouping thousands.
-_DECIMAL_COMMA = re.compile(r"-?(0,[0-9]+|[1-9][0-9]*,([0-9]{1,2}|[0-9]{4,}))")
-_BOOLEANS = {"true": True, "false": False}
 
 
-def typed(cell: str) -> str | int | float | bool:
-    """A plain integer, decimal or true/false, where its value is kept exactly. Anything else stays text."""
-    if _INTEGER.fullmatch(cell):
-        return int(cell) if -(2**63) <= int(cell) < 2**63 else cell
-    if _DECIMAL.fullmatch(cell):
-        return float(cell) if Decimal(repr(float(cell))) == Decimal(cell) else cell
-    return _BOOLEANS.get(cell.lower(), cell) if len(cell) <= 5 else cell
+class Cells(dict[str, str]):
+    """A row, by its columns' names."""
 
-
-class _DecimalComma(str):
-    """A cell such as `9,5`, in a file whose delimiter is no comma. As metadata it is a number."""
-
-
-def typed_cells(cells: dict[str, Any]) -> dict[str, Any]:
-    """Cells as metadata: trimmed and typed, and absent where empty."""
-    metadata: dict[str, Any] = {}
-    for name, cell in cells.items():
-        if isinstance(cell, _DecimalComma) and isinstance(number := typed(cell.replace(",", ".")), float):
-            metadata[name] = number
-        elif trimmed := cell.strip():
-            metadata[name] = typed(trimmed)
-    return metadata
+    delimiter: str
 
 
 def delimited_rows(
@@ -66,7 +41,6 @@ def delimited_rows(
     if twice := [name for name, count in Counter(names).items() if count > 1]:
         raise InputError(f"{file.at(start)}: the header has {twice[0]!r} twice; rename one of them")
     width = max(number for number, name in enumerate(header, 1) if name)
-    key = wanted[0].find(names)
     for number, line in head[: max(start - 1, 0)]:
         if sum(map(bool, _cells(line, delimiter))) >= width:
             raise InputError(
@@ -86,11 +60,8 @@ def delimited_rows(
             remedy = f"put double quotes round a value that holds {delimiter!r} or a line break"
             yield number, InputError(f"expected {width} values, found {len(cells)}; {remedy}")
         else:
-            if delimiter != ",":
-                cells = [_DecimalComma(cell) if _DECIMAL_COMMA.fullmatch(cell) else cell for cell in cells]
-            row = dict(zip(names, cells, strict=False))
-            if key:
-                row[key] = row[key].strip()
+            row = Cells(zip(names, cells, strict=False))
+            row.delimiter = delimiter
             yield number, row
 
 

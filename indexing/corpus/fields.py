@@ -30,6 +30,7 @@ TITLE_NAMES = ("title", "headline", "heading", "タイトル", "題名")
 
 _SEPARATORS = re.compile(r"(?<=.)[\s_-]")
 _MAX_LAYOUTS = 1024
+_NAMES_SHOWN = 30
 
 
 class MissingField(InputError):
@@ -48,12 +49,12 @@ class Field:
     def find(self, present: Iterable[Any]) -> str | None:
         """The field's name as it is written among `present`. Case, spaces and `_` or `-` may differ."""
         written = [name for name in present if isinstance(name, str)]
-        folded = {_fold(name): name for name in reversed(written)}
+        folded = {fold(name): name for name in reversed(written)}
         for name in self.names:
             if name in written:
                 return name
-            if _fold(name) in folded:
-                return folded[_fold(name)]
+            if fold(name) in folded:
+                return folded[fold(name)]
         return None
 
     def require(self, present: Collection[Any]) -> str:
@@ -63,14 +64,15 @@ class Field:
         return name
 
     def missing(self, present: Iterable[Any]) -> MissingField:
-        found = ", ".join([reprlib.repr(name) for name in present][:30]) or "none"
+        found = ", ".join([reprlib.repr(name) for name in present][:_NAMES_SHOWN]) or "none"
         remedy = f"Name the right one with {self.flag}" if self.flag else "Rename the right one"
         return MissingField(
             f"no {self.role} field (looked for {', '.join(self.names)}); the fields are {found}. {remedy}"
         )
 
 
-def _fold(name: str) -> str:
+def fold(name: str) -> str:
+    """The same for two names that differ only in case, spaces, `_` and `-`."""
     return _SEPARATORS.sub("", name.strip()).casefold()
 
 
@@ -81,6 +83,8 @@ class DocumentFields:
         self.id = _field("id", options.id_field, ID_NAMES)
         self.text = _field("text", options.text_field, TEXT_NAMES)
         self.title = _field("title", options.title_field, TITLE_NAMES)
+        self.seen: dict[str, None] = {}
+        """The first few names in the rows so far, and any title's."""
         self._layouts: dict[tuple[Any, ...], tuple[str, str | None, str | None, str | None]] = {}
 
     def pick(
@@ -103,7 +107,7 @@ class DocumentFields:
             if name:
                 row.pop(name, None)
         metadata = convert(row) if convert else row
-        if nested_name in metadata:
+        if nested_name and (nested_name := _NESTED.find(metadata)):
             _merge_nested(metadata, nested_name)
         return id, text, title, metadata
 
@@ -111,6 +115,8 @@ class DocumentFields:
         id_name = self.id.require(names)
         text_name = self.text.find(names)
         title_name = self.title.find(name for name in names if name != text_name)
+        shown = names[: max(_NAMES_SHOWN - len(self.seen), 0)]
+        self.seen.update(dict.fromkeys(filter(None, [*shown, title_name])))
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
         self._layouts[names] = id_name, text_name, title_name, _NESTED.find(names)

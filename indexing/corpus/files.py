@@ -76,6 +76,11 @@ class SourceFile:
         return FORMATS.get(self.suffix)
 
     @property
+    def is_table(self) -> bool:
+        """Whether every value in it is text."""
+        return self.format in ("csv", "tsv")
+
+    @property
     def is_http(self) -> bool:
         return self.url.startswith(("http://", "https://"))
 

@@ -7,9 +7,9 @@ from urllib.parse import unquote
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lateshard.indexing.corpus.delimited import typed
 from lateshard.indexing.corpus.fields import Field, MissingField
 from lateshard.indexing.corpus.files import Row, SourceFile, open_raw
+from lateshard.indexing.corpus.spellings import typed
 
 _BATCH_BYTES = 4 << 20
 

@@ -3,10 +3,11 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
-from itertools import islice
+from itertools import chain, islice
 from typing import Any
 
-from lateshard.indexing.corpus.delimited import typed_cells
+from lateshard.indexing.corpus.columns import Ambiguous, Columns
+from lateshard.indexing.corpus.delimited import Cells
 from lateshard.indexing.corpus.document import EncodedRow, encode_row, is_blank
 from lateshard.indexing.corpus.fields import DocumentFields, MissingField
 from lateshard.indexing.corpus.files import Row, SourceFile
@@ -16,12 +17,6 @@ from lateshard.indexing.errors import InputError
 from lateshard.indexing.settings import SourceOptions
 
 MAX_EXAMPLES = 20
-
-_CONVERTERS: dict[str | None, Callable[[dict[str, Any]], dict[str, Any]]] = {
-    "csv": typed_cells,
-    "tsv": typed_cells,
-    "parquet": without_nulls,
-}
 
 
 @dataclass(frozen=True)
@@ -67,10 +62,12 @@ class LeftOut:
     bad_rows: list[BadRow] = field(default_factory=list)
 
 
-def read_part(part: Part, options: SourceOptions, left_out: LeftOut) -> Iterator[EncodedRow]:
-    # A text file has no fields for the options to name.
-    fields = DocumentFields(SourceOptions() if part.file.format == "text" else options)
-    convert = _CONVERTERS.get(part.file.format)
+def read_part(
+    part: Part, options: SourceOptions, fields: DocumentFields, left_out: LeftOut
+) -> Iterator[EncodedRow]:
+    if part.file.format == "text":  # It has no fields for the options to name.
+        fields = DocumentFields(SourceOptions())
+    convert = _converter(part, fields, options.encoding)
     found_fields = False
     first_missing = None
     for place, row in _rows(part, fields, options.encoding):
@@ -82,7 +79,7 @@ def read_part(part: Part, options: SourceOptions, left_out: LeftOut) -> Iterator
             encoded = encode_row(id, text, title, metadata)
         except InputError as error:
             bad_row = BadRow(part, place, str(error))
-            if not options.skip_bad_rows:
+            if not options.skip_bad_rows or isinstance(error, Ambiguous):
                 raise InputError(*describe([bad_row])) from None
             if isinstance(error, MissingField):
                 first_missing = first_missing or bad_row
@@ -99,6 +96,24 @@ def read_part(part: Part, options: SourceOptions, left_out: LeftOut) -> Iterator
     # A wrong field name is no bad row: skipping would lose the whole file.
     if first_missing and not found_fields and (part.span is None or part.span.start == 0):
         raise InputError(*describe([first_missing]))
+
+
+def _converter(
+    part: Part, fields: DocumentFields, encoding: str | None
+) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+    """How a row's other fields become metadata. A table that has any is read once more, to learn their types."""
+    if not part.file.is_table:
+        return without_nulls if part.file.format == "parquet" else None
+    rows = (row for _, row in _rows(part, fields, encoding) if isinstance(row, Cells))
+    first = next(rows, None)
+    if first is None:
+        return None
+    taken = {each.find(first) for each in (fields.id, fields.text, fields.title)}
+    others = [name for name in first if name not in taken]
+    if not others:
+        return None
+    cells = ({name: row.get(name, "") for name in others} for row in chain([first], rows))
+    return Columns(cells, first.delimiter).convert
 
 
 def holds_documents(file: SourceFile, options: SourceOptions) -> bool:

@@ -3,6 +3,7 @@
 import codecs
 from collections.abc import Iterator, Sequence
 
+from lateshard.indexing.corpus.columns import with_plain_ids
 from lateshard.indexing.corpus.delimited import Headerless, delimited_rows
 from lateshard.indexing.corpus.fields import Field
 from lateshard.indexing.corpus.files import Row, SourceFile, open_text
@@ -19,25 +20,31 @@ def read_rows(
     encoding: str | None = None,
     headerless: Headerless | None = None,
     span: range | None = None,
+    ids: int = 1,
 ) -> Iterator[Row]:
     """Stream a file's rows. A broken row comes as its error; a file that cannot be read on raises.
 
-    `wanted` are the fields that a header must name, the rows' id first. `Field.find` gives their names
-    in a row. `span` limits the reading to some row groups of Parquet, or bytes of JSON Lines, whose
-    lines then count from the span's start.
+    `wanted` are the fields that a header must name, of which the first `ids` hold ids. `Field.find` gives
+    their names in a row. `span` limits the reading to some row groups of Parquet, or bytes of JSON Lines,
+    whose lines then count from the span's start.
     """
+
+    def table() -> Iterator[Row]:
+        with open_text(file, encoding) as text:
+            yield from delimited_rows(text, file, encoding, wanted, headerless)
+
     if file.format == "parquet":
         yield from parquet_rows(file, wanted, span)
     elif file.format == "text":
         yield from text_rows(file, encoding)
+    elif file.is_table:
+        yield from with_plain_ids(table, wanted[:ids])
     else:
         with open_text(file, encoding, span) as text:
             if file.format == "jsonl":
                 yield from json_lines(text, file, encoding)
-            elif file.format == "json":
-                yield from json_values(text, file, encoding, wanted)
             else:
-                yield from delimited_rows(text, file, encoding, wanted, headerless)
+                yield from json_values(text, file, encoding, wanted)
 
 
 def count_lines(file: SourceFile, span: range) -> int:

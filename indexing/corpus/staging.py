@@ -9,6 +9,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lateshard.indexing.corpus.document import SCHEMA, EncodedRow, table_of_rows
+from lateshard.indexing.corpus.fields import DocumentFields
 from lateshard.indexing.corpus.reader import MAX_EXAMPLES, BadRow, LeftOut, describe, read_part
 from lateshard.indexing.corpus.sources import Split
 from lateshard.indexing.corpus.spill import bucket_range, read_spill, write_spill
@@ -24,6 +25,7 @@ __all__ = [
     "cut",
     "estimate_tokens",
     "load_bucket",
+    "require_title",
     "stage_split",
     "summarize",
 ]
@@ -53,6 +55,8 @@ class StagedSplit:
     bad: int
     """Above zero only with `skip_bad_rows`. Their ids are unknown, so a sync must then delete nothing."""
     bad_rows: tuple[BadRow, ...]
+    names: tuple[str, ...]
+    """Of the rows' first few fields, and of their title."""
 
 
 @dataclass(frozen=True)
@@ -87,7 +91,7 @@ def stage_split(
     split: Split, order: int, options: SourceOptions, store: Store, prefix: str, buckets: int
 ) -> StagedSplit:
     """Read one split into spills under `prefix`. Running it again writes the same files."""
-    left_out = LeftOut()
+    fields, left_out = DocumentFields(options), LeftOut()
     spills: list[str] = []
     held: list[pa.Table] = []
     rows = text_bytes = tokens = 0
@@ -98,7 +102,7 @@ def stage_split(
         held.clear()
         write_spill(store, spills[-1], table, buckets)
 
-    for table in _batches(split, options, left_out):
+    for table in _batches(split, options, fields, left_out):
         rows += table.num_rows
         text_bytes += int(pc.binary_length(table["text"]).to_numpy().sum())
         tokens += int(estimate_tokens(table).sum())
@@ -117,14 +121,17 @@ def stage_split(
         skipped_ids=tuple(left_out.blank_ids),
         bad=left_out.bad,
         bad_rows=tuple(left_out.bad_rows),
+        names=tuple(fields.seen),
     )
 
 
-def _batches(split: Split, options: SourceOptions, left_out: LeftOut) -> Iterator[pa.Table]:
+def _batches(
+    split: Split, options: SourceOptions, fields: DocumentFields, left_out: LeftOut
+) -> Iterator[pa.Table]:
     rows: list[EncodedRow] = []
     size = 0
     for part in split.parts:
-        for row in read_part(part, options, left_out):
+        for row in read_part(part, options, fields, left_out):
             rows.append(row)
             size += _ROW_BYTES + len(row[1]) + len(row[3]) + len(row[4]) + len(row[5])
             if size >= _BATCH_BYTES:
@@ -132,6 +139,12 @@ def _batches(split: Split, options: SourceOptions, left_out: LeftOut) -> Iterato
                 rows, size = [], 0
     if rows:
         yield table_of_rows(rows)
+
+
+def require_title(staged: Sequence[StagedSplit], options: SourceOptions) -> None:
+    """Any row or file may lack a title. But a name that none of them has can only be a mistake."""
+    if names := dict.fromkeys(name for split in staged for name in split.names):
+        DocumentFields(options).title.require(names)
 
 
 def summarize(staged: Sequence[StagedSplit]) -> Summary:

@@ -6,9 +6,9 @@ from typing import Any
 
 import yaml
 
-from lateshard.indexing.corpus.delimited import typed
 from lateshard.indexing.corpus.document import MAX_DOCUMENT_BYTES
 from lateshard.indexing.corpus.files import Row, SourceFile, open_text, utf8
+from lateshard.indexing.corpus.spellings import typed
 from lateshard.indexing.errors import InputError
 
 _HEAD = 1 << 16

@@ -1,9 +1,12 @@
 """Reading judgments: BEIR's table, TREC's four columns, or JSON of the form {query: {document: grade}}."""
 
+import csv
 import re
 from collections.abc import Iterator
+from functools import partial
 from typing import Any
 
+from lateshard.indexing.corpus.columns import with_plain_ids
 from lateshard.indexing.corpus.fields import ID_NAMES, Field, MissingField, as_id
 from lateshard.indexing.corpus.files import Row, SourceFile, open_text, read_lines, utf8
 from lateshard.indexing.corpus.rows import read_rows
@@ -19,7 +22,7 @@ _QUERY = Field("query id", ("query-id", "qid", "question_id", "topic_id", "topic
 _DOCUMENT = Field("document id", ("corpus-id", *ID_NAMES[2:], "document", "doc", *ID_NAMES[:2]))
 _GRADE = Field("grade", ("score", "relevance", "rel", "grade", "label", "rating", "judgment", "judgement"))
 # Not `1,000` or `1.000`, which may be a thousand.
-_WHOLE = re.compile(r"([-+]?[0-9]{1,9})([.,]00?)?")
+_WHOLE = re.compile(r"([-+]?\d{1,9})([.,]00?)?([eE]\+00)?")
 _ITERATION = re.compile(r"Q?[0-9.]+", re.IGNORECASE)
 
 
@@ -29,8 +32,6 @@ def read_judgments(location: Location, encoding: str | None = None) -> dict[str,
     for place, row in _rows(file, encoding):
         try:
             for query, document, grade in _judgments(row):
-                if file.format in ("csv", "tsv"):
-                    document = document.strip()  # As a corpus's ids are in these formats.
                 if judgments.setdefault(query, {}).setdefault(document, grade) != grade:
                     raise InputError(
                         f"query {query!r:.200} already has another grade for {document!r:.200}; keep one"
@@ -44,11 +45,11 @@ def read_judgments(location: Location, encoding: str | None = None) -> dict[str,
 
 def _rows(file: SourceFile, encoding: str | None) -> Iterator[Row]:
     try:
-        yield from read_rows(file, (_QUERY, _DOCUMENT), encoding=encoding)
+        yield from read_rows(file, (_QUERY, _DOCUMENT), encoding=encoding, ids=2)
     except MissingField as no_header:
         if file.format != "tsv":
             raise
-        yield from _headerless(file, encoding, no_header)
+        yield from with_plain_ids(partial(_headerless, file, encoding, no_header), (_QUERY, _DOCUMENT))
 
 
 def _headerless(file: SourceFile, encoding: str | None, no_header: MissingField) -> Iterator[Row]:
@@ -56,8 +57,7 @@ def _headerless(file: SourceFile, encoding: str | None, no_header: MissingField)
     width = 0
     with open_text(file, encoding) as text:
         for number, line in read_lines(text, file):
-            cells = [cell.strip() for cell in line.strip().split("\t")] if "\t" in line else []
-            cells = cells if len(cells) >= 3 else line.split()
+            cells = _cells(line)
             if not cells or cells[0].startswith("#"):
                 continue
             is_known = len(cells) == 3 or (len(cells) == 4 and _ITERATION.fullmatch(cells[1]))
@@ -72,6 +72,15 @@ def _headerless(file: SourceFile, encoding: str | None, no_header: MissingField)
                 yield number, error
             else:
                 yield number, {"qid": cells[0], "doc_id": cells[-2], "score": cells[-1]}
+
+
+def _cells(line: str) -> list[str]:
+    line = line.rstrip()
+    if line.count("\t") < 2:
+        return line.split()
+    # A spreadsheet may have quoted every cell.
+    cells = next(csv.reader([line], delimiter="\t")) if line.startswith('"') else line.split("\t")
+    return [cell.strip() for cell in cells]
 
 
 def _judgments(row: dict[str, Any] | InputError) -> Iterator[tuple[str, str, int]]:

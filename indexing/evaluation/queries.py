@@ -7,6 +7,8 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
+from lateshard.indexing.corpus.columns import filled
+from lateshard.indexing.corpus.delimited import Cells
 from lateshard.indexing.corpus.fields import Field, as_id, as_text
 from lateshard.indexing.corpus.files import Row, SourceFile, open_text, utf8
 from lateshard.indexing.corpus.rows import is_utf8, read_rows
@@ -90,5 +92,7 @@ def _topic(row: dict[str, Any] | InputError) -> Topic:
         raise row
     id = as_id(row.pop(_ID.require(row))).strip()
     text = as_text(row.pop(_TEXT.require(row)), "text", id)
+    if isinstance(row, Cells):
+        return Topic(id, text, filled(row))
     nested = row.get(_METADATA.find(row) or "")
     return Topic(id, text, {**nested, **row} if isinstance(nested, dict) else row)

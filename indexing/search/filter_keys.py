@@ -6,20 +6,25 @@ A key is an 8-byte tag, which names a field and a kind of value, and then the va
 import re
 import struct
 import sys
-from collections import defaultdict
+from collections import Counter, defaultdict
 from collections.abc import Sequence
 from datetime import UTC, date, datetime, timedelta
+from decimal import Decimal
 from enum import IntEnum
+from functools import lru_cache
 from typing import Any
 
 import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
+from lateshard.indexing.corpus.fields import fold
+from lateshard.indexing.corpus.spellings import readings
 from lateshard.indexing.ragged import offsets_of
 
 ORDERED_BYTES = 256  # A longer string is kept as this many bytes and a hash.
 NAMES_KEPT = 256  # For error messages.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,32})?", re.ASCII)
+_DIGIT = re.compile(r"\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -33,6 +38,8 @@ class Kind(IntEnum):
     OBJECT = 4
     LIST = 5
     NULL = 6
+    AMBIGUOUS = 7
+    """Text such as `01/02/2024`, which a test for a date or a number could neither pass nor fail."""
 
 
 def field_tag(path: str, parent: int = 0) -> int:
@@ -40,6 +47,33 @@ def field_tag(path: str, parent: int = 0) -> int:
     for name in path.split("."):
         parent = xxh3_64_intdigest(name.encode("utf-8", "surrogatepass"), parent) & ~7
     return parent
+
+
+def loose_tag(path: str) -> int:
+    """Where a field is kept, so that `Unit Price` and `unit_price` are one. Nested names may be data, and stay."""
+    first, dot, rest = path.partition(".")
+    return field_tag(fold(first) + dot + rest)
+
+
+def strict_tag(path: str) -> int:
+    """Where it is kept instead if its document has another field with a like name, as `T` is like `t`."""
+    return field_tag(path, 8)
+
+
+@lru_cache(maxsize=256)
+def _top_tags(names: tuple[str, ...]) -> list[int]:
+    firsts = [name.partition(".")[0] for name in names]
+    spellings = Counter(map(fold, set(firsts)))
+    return [
+        strict_tag(name) if spellings[fold(first)] > 1 else loose_tag(name)
+        for name, first in zip(names, firsts, strict=True)
+    ]
+
+
+def meanings(text: str) -> set[Decimal | str]:
+    """The numbers or ISO dates that a string may stand for. Outside a table, `1.234` has a decimal point."""
+    found = readings(text) if _DIGIT.search(text, 0, 16) else {}
+    return {found["decimal point"]} if "." in text and "decimal point" in found else set(found.values())
 
 
 def key(tag: int, value: bytes = b"") -> bytes:
@@ -107,8 +141,9 @@ class _Collector:
     def add_fields(
         self, document: int, fields: dict[str, Any], parent: int, prefix: str, listed: bool
     ) -> None:
-        for name, value in fields.items():
-            field, path = field_tag(name, parent), (prefix + name)[:100]
+        tags = [field_tag(name, parent) for name in fields] if parent else _top_tags(tuple(fields))
+        for field, (name, value) in zip(tags, fields.items(), strict=True):
+            path = (prefix + name)[:100]
             if len(self.names) < NAMES_KEPT:
                 self.names[path] = None
             if listed:  # In a list of objects, one document can give a field several values.
@@ -118,10 +153,7 @@ class _Collector:
     def _add(self, document: int, value: Any, field: int, path: str, listed: bool) -> None:
         kind, encoded = Kind.NULL, b""
         if isinstance(value, str):
-            kind, encoded = Kind.STRING, string_bytes(value)
-            if instant := date_bytes(value):
-                self.documents[key(field | kind, encoded)].append(document)
-                kind, encoded = Kind.DATE, instant
+            kind, encoded = self._add_text(document, value, field)
         elif isinstance(value, bool):
             kind, encoded = Kind.BOOLEAN, bytes([value])
         elif isinstance(value, int | float):
@@ -134,6 +166,25 @@ class _Collector:
             for element in value:
                 self._add(document, element, field, path, True)
         self.tags.add(field | kind)
-        holders = self.documents[key(field | kind, encoded)]
+        self._hold(document, field | kind, encoded)
+
+    def _add_text(self, document: int, text: str, field: int) -> tuple[Kind, bytes]:
+        """Adds the second key of a string that spells a date or a number, and gives its main one."""
+        instant = date_bytes(text)
+        found = [] if instant else list(meanings(text))
+        if len(found) > 1:
+            self.tags.add(field | Kind.AMBIGUOUS)
+        elif found and isinstance(found[0], Decimal):
+            number = int(found[0]) if found[0] == found[0].to_integral_value() else float(found[0])
+            self._add(document, number, field, "", False)
+        elif found and (instant := date_bytes(found[0])):
+            text = found[0]  # So that a bound such as `2024-03` compares with it rightly.
+        if not instant:
+            return Kind.STRING, string_bytes(text)
+        self._hold(document, field | Kind.STRING, string_bytes(text))
+        return Kind.DATE, instant
+
+    def _hold(self, document: int, tag: int, encoded: bytes) -> None:
+        holders = self.documents[key(tag, encoded)]
         if not holders or holders[-1] != document:
             holders.append(document)

@@ -13,7 +13,14 @@ from uuid import UUID
 import numpy as np
 
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.search.filter_keys import ORDERED_BYTES, Kind, date_bytes, number_bytes, string_bytes
+from lateshard.indexing.search.filter_keys import (
+    ORDERED_BYTES,
+    Kind,
+    date_bytes,
+    meanings,
+    number_bytes,
+    string_bytes,
+)
 
 MAX_DEPTH = 32
 MAX_CONDITIONS = 1024
@@ -169,7 +176,8 @@ def _bound(field: str, operator: str, value: Any) -> Operand:
 def _operand(field: str, value: Any) -> Operand:
     match value:
         case str():
-            instant = date_bytes(value)
+            meant = list(meanings(value))
+            instant = date_bytes(meant[0] if len(meant) == 1 and isinstance(meant[0], str) else value)
             return (
                 Operand(Kind.DATE, instant, value)
                 if instant

@@ -3,18 +3,19 @@
 import difflib
 import re
 from collections.abc import Callable, Iterator, Sequence, Set
-from functools import cached_property
+from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.search.filter_keys import Kind, field_tag, filter_arrays, key
+from lateshard.indexing.search.filter_keys import Kind, date_bytes, filter_arrays, key, loose_tag, strict_tag
 from lateshard.indexing.search.filter_ranges import KeyRanges
 from lateshard.indexing.search.filter_syntax import RANGES, Condition, Filter, Group, Operand, parse_filter
 
 __all__ = ["Filter", "FilterIndex", "filter_arrays", "parse_filter"]
 
+_KINDS = tuple(Kind)
 _VALUE_KINDS = (Kind.STRING, Kind.NUMBER, Kind.BOOLEAN, Kind.DATE, Kind.OBJECT)
 _ARROW_COMPARISONS = {"$gt": "greater", "$gte": "greater_equal", "$lt": "less", "$lte": "less_equal"}
 _YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
@@ -51,30 +52,37 @@ class FilterIndex:
 
     def _mask(self, filter: Filter) -> np.ndarray:
         if isinstance(filter, Condition):
-            mask = self._id_mask(filter) if filter.field == "id" else self._ranges.mask(_key_ranges(filter))
+            mask = (
+                self._id_mask(filter) if filter.field == "id" else self._ranges.mask(self._key_ranges(filter))
+            )
             return np.logical_not(mask, out=mask) if filter.negated else mask
         if not filter.parts:
             return np.ones(self._documents, np.bool_)
         if between := self._between(filter):
-            return self._ranges.mask([between])
+            return self._ranges.mask(between)
         mask = self._mask(filter.parts[0])
         join = np.logical_and if filter.operator == "$and" else np.logical_or
         for part in filter.parts[1:]:
             join(mask, self._mask(part), out=mask)
         return mask
 
-    def _between(self, group: Group) -> tuple[bytes, bytes] | None:
+    def _between(self, group: Group) -> list[tuple[bytes, bytes]] | None:
         """Bounds on one single-valued field are one range, which spares marking all that each allows."""
         bounds = [part for part in group.parts if isinstance(part, Condition) and part.operator in RANGES]
         if group.operator != "$and" or len(bounds) < len(group.parts):
             return None
         field, kind = bounds[0].field, bounds[0].operands[0].kind
-        if field == "id" or field_tag(field) | Kind.LIST in self.fields:
+        if field == "id" or Kind.LIST in _kinds(field, self.fields):
             return None
         if any((bound.field, bound.operands[0].kind) != (field, kind) for bound in bounds):
             return None
-        lows, highs = zip(*(_key_ranges(bound)[0] for bound in bounds), strict=True)
-        return max(lows), min(highs)
+        by_tag = zip(*map(self._key_ranges, bounds), strict=True)
+        return [(max(low for low, _ in ranges), min(high for _, high in ranges)) for ranges in by_tag]
+
+    def _key_ranges(self, condition: Condition) -> list[tuple[bytes, bytes]]:
+        loose, strict = _tags(condition.field)
+        is_used = any(strict + kind in self.fields for kind in _KINDS)
+        return _key_ranges(condition, loose) + (_key_ranges(condition, strict) if is_used else [])
 
     def _id_mask(self, condition: Condition) -> np.ndarray:
         if condition.operator == "$exists":
@@ -93,24 +101,26 @@ class FilterIndex:
 
     def _check(self, condition: Condition, fields: Set[int]) -> None:
         """Refuse what can only be a mistake, which would otherwise look like a search with no hits."""
-        name, tag = condition.field, field_tag(condition.field)
+        name = condition.field
         if name == "id":
             if any(operand.text is None for operand in condition.operands):
                 raise InputError("The field 'id' holds strings. Put the filter's value in quotes.")
             return
         if condition.operator == "$exists":
             return
-        held = [kind for kind in _VALUE_KINDS if tag | kind in fields]
-        if not held and tag | Kind.LIST not in fields and tag | Kind.NULL not in fields:
+        kinds = _kinds(name, fields)
+        if not kinds:
             raise InputError(f"No document has the field {name!r}. {self._suggest(name)}")
+        held = [kind for kind in _VALUE_KINDS if kind in kinds]
         for operand in condition.operands:
+            _check_clear(name, operand, condition.operator, kinds)
             if held and operand.kind not in held and not _fits_as_text(operand, condition.operator, held):
-                kinds = " and ".join(f"{kind.name.lower()}s" for kind in held)
+                names = " and ".join(f"{kind.name.lower()}s" for kind in held)
                 remedy = (
                     "Name a field inside it, with a dot" if held == [Kind.OBJECT] else "Give such a value"
                 )
                 raise InputError(
-                    f"The field {name!r} holds {kinds}, but the filter compares it with a "
+                    f"The field {name!r} holds {names}, but the filter compares it with a "
                     f"{operand.kind.name.lower()}. {remedy}."
                 )
 
@@ -119,6 +129,28 @@ class FilterIndex:
         names = sorted({"id", *filter(None, stored)})
         likely = difflib.get_close_matches(name, names, 3) or names[:20]
         return f"Use a metadata field or the id, such as {', '.join(map(repr, likely))}."
+
+
+@lru_cache(maxsize=256)
+def _tags(field: str) -> tuple[int, int]:
+    return loose_tag(field), strict_tag(field)
+
+
+def _kinds(field: str, fields: Set[int]) -> list[Kind]:
+    loose, strict = _tags(field)
+    return [kind for kind in _KINDS if loose + kind in fields or strict + kind in fields]
+
+
+def _check_clear(field: str, operand: Operand, operator: str, kinds: list[Kind]) -> None:
+    """Text that may be read in two ways can be matched as written, and nothing more."""
+    if Kind.AMBIGUOUS not in kinds:
+        return
+    is_iso = operand.kind == Kind.DATE and (operand.text is None or date_bytes(operand.text))
+    if operator in RANGES or operand.kind == Kind.NUMBER or is_iso:
+        raise InputError(
+            f"The field {field!r} holds text, such as 01/02/2024 or 1,234, that can be read in two ways, so "
+            "this test could miss documents. Write its dates as 2024-01-31 and its numbers as 1234.5, then compact."
+        )
 
 
 def _fits_as_text(operand: Operand, operator: str, held: list[Kind]) -> bool:
@@ -138,9 +170,8 @@ def _conditions(filter: Filter) -> Iterator[Condition]:
         yield from _conditions(part)
 
 
-def _key_ranges(condition: Condition) -> list[tuple[bytes, bytes]]:
+def _key_ranges(condition: Condition, field: int) -> list[tuple[bytes, bytes]]:
     """Adding a zero byte to a key gives the very next one."""
-    field = field_tag(condition.field)
     if condition.operator == "$exists":
         return [(key(field), key(field | Kind.NULL))]
     keys = [key(field | operand.kind, operand.encoded) for operand in condition.operands]

@@ -121,7 +121,10 @@ class Job:
     def _stage(self) -> list[staging.StagedSplit]:
         self._buckets = planning.bucket_count(self.request, self.splits, self._base.manifest)
         items = [(self._context, order, split, self._buckets) for order, split in enumerate(self.splits)]
-        return self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
+        staged = self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
+        if self.request.options.title_field:
+            staging.require_title(staged, self._source)
+        return staged
 
     def _plan(self) -> Plan:
         gate, base, buckets = self.request.gate, self._base.manifest, self._buckets

@@ -15,7 +15,6 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lateshard.indexing.corpus import files, json_rows
-from lateshard.indexing.corpus.delimited import typed
 from lateshard.indexing.corpus.document import Document
 from lateshard.indexing.errors import InputError
 from tests.corpus.reading import jsonl, stage, texts, write
@@ -61,7 +60,7 @@ SAVED = {
     "tabs.csv": table(delimiter="\t"),
     "old-mac.csv": table(lineterminator="\r"),
     "european.csv": "sep=;\n" + table(delimiter=";").replace("12.5", "12,5").replace("True", "TRUE"),
-    "header.csv": table().replace("id,title,text,year", " ID ,Title,TEXT, year "),
+    "header.csv": table().replace("id,title,text,year", " ID ,Title,TEXT, YEAR "),
     "report.csv": "Catalogue,,,,,\n\nMade on Monday\n" + table() + ",,,,,\n\n",
     "trailing.csv": table(lineterminator=",\r\n"),
     "joined.csv": table() + "\ufeff" + table(),
@@ -146,24 +145,6 @@ def test_csv_agrees_with_the_standard_writer(tmp_path_factory, cells, delimiter)
     out = io.StringIO()
     csv.writer(out, delimiter=delimiter).writerows([("id", "text"), *expected.items()])
     assert texts(write(tmp_path_factory.getbasetemp() / "a.csv", out.getvalue())) == expected
-
-
-def test_cells_are_typed_only_where_the_value_is_kept():
-    for cell, value in {"7": 7, "-3": -3, "0": 0, "9.50": 9.5, "1e-05": 1e-05, "FALSE": False}.items():
-        assert (typed(cell), type(typed(cell))) == (value, type(value))
-    for cell in [
-        "007",
-        "+81",
-        "1e5",
-        "1,234",
-        "1_000",
-        "nan",
-        "１２",
-        "9" * 19,
-        "0.12345678901234567890",
-        "no",
-    ]:
-        assert typed(cell) == cell
 
 
 @pytest.mark.parametrize(

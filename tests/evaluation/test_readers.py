@@ -34,6 +34,7 @@ def saved(folder, name, text, encoding="utf-8"):
         ("q.json", '[{"qid": 1.0, "query": "light laptop"}, {"qid": 2, "query": "梅雨 & a < b"}]'),
         ("q.csv", "\ufeffMy queries\r\n\r\n Query ID ;Question\r\n1;light laptop\r\n;\r\n2;梅雨 & a < b\r\n"),
         ("q.tsv", "1\tlight laptop\n2\t梅雨 & a < b\n"),
+        ("pandas.csv", "id,text,\n1.0,light laptop,\n2.0,梅雨 & a < b,\n"),
         ("queries.txt.gz", "1\tlight laptop\n2\t梅雨 & a < b\n"),
         ("topics.51-100", TOPICS),
     ],
@@ -51,11 +52,16 @@ def test_forms_of_queries(tmp_path, name, text):
         ("qrels.tsv", "\ufeff1\tQ0\t007\t2\r\n1\tQ0\t文書\t0\r\n2\tQ0\t7\t-1\r\n"),
         ("qrels.txt.gz", "1\t007\t2\n1\t文書\t0\n2\t7\t-1\n"),
         ("qrels.csv", "Judgments\nRelevance;Doc ID;QID\n2,0; 007 ;1\n0;文書;1\n-1;7;2\n"),
+        ("quoted.tsv", '"1.0"\t"0"\t"007"\t"2"\n"1.0"\t"0"\t"文書"\t"0"\n"2.0"\t"0"\t"7"\t"-1"\n'),
         ("qrels.json", '{"1": {"007": 2, "文書": 0}, "2": {"7": -1}}'),
     ],
 )
 def test_forms_of_judgments(tmp_path, name, text):
     assert read_judgments(saved(tmp_path, name, text)) == {"1": {"007": 2, "文書": 0}, "2": {"7": -1}}
+
+
+def test_judged_ids_that_were_floats(tmp_path):
+    assert read_judgments(saved(tmp_path, "j.csv", "qid,doc_id,score\n1.0,7.0,2.0\n")) == {"1": {"7": 2}}
 
 
 def test_a_list_of_pairs_names_the_relevant_documents(tmp_path):

@@ -45,6 +45,11 @@ DATES = [
 ]
 DATES += ["2024-01-01T08:00:00+09:00", "1969-07-20T20:17", "9999-12-31T23:59:59-12:00"]
 SCALARS = [*NUMBERS, *STRINGS, *LONG_STRINGS, *DATES, True, False]
+SPELLED = [
+    {"unit_price": 5, "at": "31 Jan 2024", "T": 300, "t": 1, "acl": {"aB": True}, "due": "01/02/2024"},
+    {"Unit Price": "4.50", "at": "2024/2/1", "t": 5, "acl": {"ab": True}, "due": "13/02/2024"},
+    {"unitPrice": "1,299.5", "at": "2024年3月1日"},
+]
 COMPARISONS = {
     "$eq": operator.eq,
     "$gt": operator.gt,
@@ -86,6 +91,8 @@ def instant(text):
 def compares(value, name, operand):
     if operand in DATES:
         return value in DATES and COMPARISONS[name](instant(value), instant(operand))
+    if value == "1" and type(operand) in (int, float):
+        value = 1
     alike = type(value) is type(operand) or {type(value), type(operand)} == {int, float}
     return alike and COMPARISONS[name](value, operand)
 
@@ -228,6 +235,33 @@ def test_examples(filter, expected):
 def test_a_mistake_is_named(filter, message):
     with pytest.raises(InputError, match=re.escape(message)):
         passing([{"year": 2020, "at": "2024-03-01", "author": {"name": "Ada"}}], filter)
+
+
+@pytest.mark.parametrize(
+    ("filter", "expected"),
+    [
+        ({"unit_price": {"$gt": 4, "$lt": 2000}}, [0, 1, 2]),
+        ({"UNIT PRICE": 4.5}, [1]),
+        ({"unit_price": "4.50"}, [1]),
+        ({"at": {"$gte": "2024-02-01"}}, [1, 2]),
+        ({"at": {"$gte": "2024-02"}}, [1, 2]),
+        ({"at": "31 Jan 2024"}, [0]),
+        ({"at": "2024-01-31"}, [0]),
+        ({"t": {"$gte": 1, "$lte": 5}}, [0, 1]),
+        ({"t": 300}, []),
+        ({"T": 300}, [0]),
+        ({"acl.aB": True}, [0]),
+        ({"due": {"$in": ["01/02/2024", "13/02/2024"]}}, [0, 1]),
+    ],
+)
+def test_spellings_of_names_and_values(filter, expected):
+    assert passing(SPELLED, filter) == expected
+
+
+@pytest.mark.parametrize("test", ["2024-02-01", date(2024, 2, 1), {"$gt": "13/01/2024"}, 3])
+def test_ambiguous_text_is_not_missed_in_silence(test):
+    with pytest.raises(InputError, match="two ways"):
+        passing(SPELLED, {"due": test})
 
 
 def test_an_empty_index_has_no_hits():

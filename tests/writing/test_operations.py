@@ -104,6 +104,15 @@ def test_a_broken_row_deletes_nothing(site):
         assert site.texts() == BASE
 
 
+def test_a_title_field_that_no_row_has_is_refused(site):
+    rows = [{"id": "a", "text": "cat"}, {"id": "b", "text": "dog", "name": "Rex"}]
+    with pytest.raises(InputError, match=r"no title field \(looked for nmae\).*'name'"):
+        site.build(rows, title_field="nmae")
+    site.build(rows, title_field="name")
+    site.run("upsert", {"c": "apple"})
+    assert [document.title for _, document in sorted(site.documents().items())] == ["", "Rex", ""]
+
+
 def test_many_buckets_give_what_one_does(site, monkeypatch):
     monkeypatch.setattr(staging, "BUCKET_BYTES", 300)
     site.build(BASE)
