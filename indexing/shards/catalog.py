@@ -67,7 +67,25 @@ class Catalog:
 
     @cached_property
     def live(self) -> np.ndarray:
+        self._cache.paths(self._unread_bitmaps(range(len(self.shards))))
         return np.concatenate([np.zeros(0, bool), *map(self.live_in, range(len(self.shards)))])
+
+    def _unread_bitmaps(self, numbers: Sequence[int]) -> list[FileRef]:
+        refs = (self.manifest.shards[number] for number in numbers if number not in self._live)
+        return [ref.deleted for ref in refs if ref.deleted]
+
+    @cached_property
+    def key_ranges(self) -> np.ndarray:
+        """Two rows: each shard's lowest key, and its highest."""
+        return np.array([ref.key_range for ref in self.manifest.shards], np.uint64).reshape(-1, 2).T
+
+    def _opened(self, wanted: np.ndarray) -> list[tuple[int, Shard]]:
+        """Some shards, from a bool for each. Their keys and bitmaps are fetched together."""
+        numbers = np.flatnonzero(wanted).tolist()
+        shards = [self.shards[number] for number in numbers]
+        unread = [shard.files["keys"] for shard in shards if "keys" not in shard.loaded]
+        self._cache.paths(unread + self._unread_bitmaps(numbers))
+        return list(zip(numbers, shards, strict=True))
 
     def by_shard(
         self, numbers: np.ndarray, base: np.ndarray | None = None
@@ -94,7 +112,8 @@ class Catalog:
         order = np.argsort(keys)
         keys, ids = keys[order], ids.take(order).cast(pa.large_binary())
         found = np.full(len(keys), ABSENT)
-        for number, shard in enumerate(self.shards if len(keys) and self.parts("keys") else []):
+        lowest, highest = self.key_ranges
+        for number, shard in self._opened(keys.searchsorted(lowest) < keys.searchsorted(highest, "right")):
             positions, rows = shard.find(keys, ids)
             if len(rows):
                 live = self.live_in(number)[rows]
@@ -103,9 +122,9 @@ class Catalog:
 
     def with_keys(self, low: int, high: int) -> np.ndarray:
         """The live documents whose keys lie from `low` to `high`, both included."""
-        self.parts("keys")
+        lowest, highest = self.key_ranges
         found = [np.zeros(0, np.int64)]
-        for number, shard in enumerate(self.shards):
+        for number, shard in self._opened((lowest <= high) & (highest >= low)):
             if len(rows := shard.with_keys(low, high)):
                 found.append(self.document_base[number] + rows[self.live_in(number)[rows]])
         return np.concatenate(found)

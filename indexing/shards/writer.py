@@ -38,7 +38,8 @@ def write_shard(write: Write, rows: Rows, codebook: str | None, bits: int) -> Sh
     name = write.unique_key("shard")
     files = write.store.each(lambda part: write.store.put(f"{name}.{part}", pack(parts[part])), [*parts])
     named = dict(zip(parts, files, strict=True))
-    return ShardRef(name=name, files=named, documents=len(documents), chunks=chunks, **maxsim)
+    ends = tuple(parts["keys"]["sorted_keys"][[0, -1]].tolist())
+    return ShardRef(name=name, files=named, documents=len(documents), chunks=chunks, key_range=ends, **maxsim)
 
 
 def _strings(name: str, column: pa.ChunkedArray) -> Arrays:
