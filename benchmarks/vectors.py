@@ -1,11 +1,11 @@
 """ColBERTv2's vectors for a collection, through a disk cache, because encoding takes most of an hour.
 
-python -m benchmarks.vectors COLLECTION CHUNK_TOKENS    fills the cache for a build with these chunks
+python -m benchmarks.vectors COLLECTION CHUNK_TOKENS [int8]    fills the cache for a build with these chunks
 """
 
 import hashlib
 import sys
-from collections.abc import Callable
+from collections.abc import Callable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -13,15 +13,17 @@ import numpy as np
 import torch
 
 from benchmarks.common import CACHE, records
-from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.corpus.chunking import Passage, Span
 from lateshard.indexing.encoders.maxsim import MaxSimEncoder
 from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.encoders.precision import Precision
 from lateshard.indexing.encoders.resolve import resolve_settings
 from lateshard.indexing.ragged import offsets_of
 from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
 
 CUT_AT = 300
-_FOLDER = CACHE / "vectors" / DEFAULT_MODEL.replace("/", "--")
+PRECISIONS: dict[str, Precision] = {"fp32": "fp32", "int8": "auto"}
+"""The setting that gives each on a CPU."""
 
 
 class Vectors(NamedTuple):
@@ -35,16 +37,20 @@ class Vectors(NamedTuple):
     """For each query, the 100 best documents by exhaustive, uncompressed MaxSim."""
 
 
-def with_cache(encoder: MaxSimEncoder) -> None:
+def named(stem: str, precision: str) -> str:
+    return stem if precision == "fp32" else f"{stem}-{precision}"
+
+
+def _with_cache(encoder: MaxSimEncoder, folder: Path) -> None:
     """Put the disk cache in front of an encoder's forward pass."""
     forward: Callable = encoder.backend
-    _FOLDER.mkdir(parents=True, exist_ok=True)
+    folder.mkdir(parents=True, exist_ok=True)
 
     def cached(ids: np.ndarray, mask: np.ndarray) -> torch.Tensor:
         output = torch.zeros(*ids.shape, encoder.dim)
         for row, length in enumerate(mask.sum(axis=1)):
             one = np.s_[row : row + 1, :length]
-            path = _FOLDER / f"{hashlib.sha1(ids[one].astype(np.int32).tobytes()).hexdigest()}.npy"
+            path = folder / f"{hashlib.sha1(ids[one].astype(np.int32).tobytes()).hexdigest()}.npy"
             if not path.exists():
                 np.save(path.with_suffix(".part.npy"), forward(ids[one], mask[one])[0].numpy())
                 path.with_suffix(".part.npy").rename(path)
@@ -54,9 +60,10 @@ def with_cache(encoder: MaxSimEncoder) -> None:
     encoder.backend = cached
 
 
-def cached_models(chunk_tokens: int) -> Models:
-    models = Models(resolve_settings(BuildOptions(chunk_tokens=chunk_tokens), None))
-    with_cache(models.maxsim)
+def cached_models(chunk_tokens: int, precision: str = "fp32", overlap: int | None = None) -> Models:
+    settings = resolve_settings(BuildOptions(chunk_tokens=chunk_tokens, overlap=overlap), None)
+    models = Models(settings, device="cpu", precision=PRECISIONS[precision])
+    _with_cache(models.maxsim, CACHE / "vectors" / named(DEFAULT_MODEL.replace("/", "--"), precision))
     return models
 
 
@@ -89,14 +96,24 @@ def cut_documents(collection: Path) -> Vectors:
     return Vectors(*np.load(path).values())
 
 
-def fill_cache(collection: Path, chunk_tokens: int) -> None:
-    models = cached_models(chunk_tokens)
-    for record in records(collection / "corpus.jsonl.gz"):
+def encoded_chunks(models: Models, collection: Path) -> Iterator[tuple[int, Span, np.ndarray]]:
+    """Each chunk's document by number, its span and its vectors."""
+    for number, record in enumerate(records(collection / "corpus.jsonl.gz")):
         title, text = record["title"], record["text"]
-        passages = [Passage(title, text[start:end]) for start, end in models.chunk(title, text)]
-        for _ in models.maxsim.encode_documents(passages):
-            pass
+        for start, end in models.chunk(title, text):
+            [batch] = models.maxsim.encode_documents([Passage(title, text[start:end])])
+            yield number, (start, end), batch.vectors.numpy()
+
+
+def chunk_scores(
+    models: Models, collection: Path, queries: list[np.ndarray]
+) -> Iterator[tuple[int, Span, np.ndarray]]:
+    """The same, with its uncompressed MaxSim score for each query in place of its vectors."""
+    joined, starts = np.concatenate(queries).T, offsets_of([len(query) for query in queries])[:-1]
+    for number, span, vectors in encoded_chunks(models, collection):
+        yield number, span, np.add.reduceat((vectors @ joined).max(axis=0), starts)
 
 
 if __name__ == "__main__":
-    fill_cache(Path(sys.argv[1]), int(sys.argv[2]))
+    for _ in encoded_chunks(cached_models(int(sys.argv[2]), *sys.argv[3:]), Path(sys.argv[1])):
+        pass

@@ -12,7 +12,7 @@ import numpy as np
 
 import lateshard
 from benchmarks.common import print_table, recall, records
-from benchmarks.vectors import best_by_maxsim
+from benchmarks.maxsim_inputs import best_by_maxsim
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.encoders.resolve import resolve_settings

@@ -15,6 +15,7 @@ from contextlib import ExitStack, contextmanager
 from urllib.parse import urlsplit
 
 from lateshard.indexing import telemetry
+from lateshard.indexing.encoders.precision import runtime_env
 from lateshard.indexing.errors import ClusterError
 from lateshard.workers.child import Child, environment
 
@@ -101,10 +102,11 @@ class _Connection:
 
         self._exit.enter_context(_driver_settings())
         address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
+        inherited = runtime_env() or None  # Serve's replicas get the job's.
         self._exit.callback(ray.shutdown)
         try:
             with environment({"RAY_ADDRESS": address}), _own_sigterm_handler():
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False)
+                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=inherited)
         except Exception as error:
             raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
         self._joined = True

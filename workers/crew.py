@@ -11,6 +11,7 @@ import ray
 from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
+from lateshard.indexing.encoders.precision import runtime_env
 from lateshard.indexing.errors import ClusterError
 from lateshard.workers.actor import Actor, installed_version
 from lateshard.workers.sizing import Size
@@ -39,7 +40,8 @@ class Crew:
         self._probe = cloudpickle.dumps(probe)
         self._failed_starts = 0
         # Ray restarts nothing: the pool does, so that a new actor is checked like any other.
-        self._actor = ray.remote(num_cpus=size.cpus, num_gpus=size.gpus, max_concurrency=2)(Actor)
+        options = {"num_cpus": size.cpus, "num_gpus": size.gpus, "runtime_env": runtime_env()}
+        self._actor = ray.remote(**options, max_concurrency=2)(Actor)
 
     def grow(self, items: int) -> bool:
         """Start actors until there is one for each item or the pool is full. True if any was started."""

@@ -29,6 +29,7 @@ if TYPE_CHECKING:
 
 LAYOUT = 1
 """Raise it when the derived files change, so that old ones are left alone."""
+FAILURE_FILE = "failure.txt"
 
 
 class Checkpoint:
@@ -116,6 +117,13 @@ class Checkpoint:
         loaded = self._load(offline=False)
         check_trained(loaded, self._load(offline=True), self.pin.name, self.kind)
         return loaded
+
+
+def record_failure(folder: Path, reason: str) -> None:
+    """Leave only the reason in a derived folder, so that no process tries again."""
+    for file in folder.iterdir():
+        file.unlink()
+    (folder / FAILURE_FILE).write_text(reason, encoding="utf-8")
 
 
 def _fill(folder: Path, make: Callable[[Path], None]) -> None:

@@ -43,19 +43,30 @@ _MODELS = {
 """Where each keeps its layers, which setting names its activation, and the parts of a layer."""
 
 
+def known_layers(model: torch.nn.Module) -> list[tuple[Any, ...]]:
+    """The parts of each layer, in the order above, if the model is a plain one of those architectures."""
+    known = _MODELS.get(_name(model))
+    if known is None:
+        return []
+    path, activation, parts = known
+    if getattr(model.config, activation) != "gelu" or getattr(model.config, "is_decoder", False):
+        return []
+    return list(map(attrgetter(*parts), model.get_submodule(path)))
+
+
+def _name(model: torch.nn.Module) -> str:
+    return f"{type(model).__module__}.{type(model).__name__}"
+
+
 @torch.no_grad()
 def fuse(network: torch.nn.Module) -> torch.nn.Module:
     """Replace, in place, the layers of the architectures above. Any other stays as it is."""
     for model in list(network.modules()):
-        known = _MODELS.get(f"{type(model).__module__}.{type(model).__name__}")
-        if known is None:
-            continue
-        path, activation, parts = known
-        config, layers = model.config, model.get_submodule(path)
-        is_plain = getattr(config, activation) == "gelu" and not getattr(config, "is_decoder", False)
-        if is_plain and config._attn_implementation == "sdpa":
-            for number, layer in enumerate(layers):
-                layers[number] = FusedLayer(config.num_attention_heads, *attrgetter(*parts)(layer))
+        known = known_layers(model)
+        if known and model.config._attn_implementation == "sdpa":
+            layers = model.get_submodule(_MODELS[_name(model)][0])
+            for number, parts in enumerate(known):
+                layers[number] = FusedLayer(model.config.num_attention_heads, *parts)
             for before, layer in pairwise(layers):
                 layer.leave_bias_to(before.last_norm)
     return network

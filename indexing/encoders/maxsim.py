@@ -1,6 +1,6 @@
 """One vector for each token of a chunk or a query."""
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING
 
@@ -10,7 +10,7 @@ from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.batching import Batch, Batcher, pad, query_batches
 from lateshard.indexing.encoders.config import MaxSimConfig, Role
 from lateshard.indexing.encoders.once import once
-from lateshard.indexing.encoders.runtime import Runtime
+from lateshard.indexing.encoders.runtime import DocumentBackend, Runtime
 from lateshard.indexing.encoders.tokenizer import TokenSpan
 
 if TYPE_CHECKING:
@@ -42,7 +42,7 @@ class MaxSimEncoder:
         self.dim = self._config.dim
 
     @once
-    def backend(self) -> Callable[[np.ndarray, np.ndarray], "torch.Tensor"]:
+    def backend(self) -> DocumentBackend:
         """The forward pass for documents: ids and mask give [batch, tokens, dim]. It can be replaced."""
         return self._runtime.documents
 

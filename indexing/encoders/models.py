@@ -12,6 +12,7 @@ from lateshard.indexing.encoders.checkpoint import Checkpoint
 from lateshard.indexing.encoders.config import Kind
 from lateshard.indexing.encoders.maxsim import MaxSimEncoder
 from lateshard.indexing.encoders.once import once
+from lateshard.indexing.encoders.precision import Precision, chosen_precision
 from lateshard.indexing.encoders.revisions import check_unchanged
 from lateshard.indexing.encoders.runtime import Runtime
 from lateshard.indexing.encoders.splade import SpladeEncoder
@@ -33,11 +34,13 @@ class Models:
         *,
         threads: int | None = None,
         device: str | None = None,
+        precision: Precision | None = None,
         trust_remote_code: bool = False,
     ) -> None:
         self.settings = settings
         self._threads = threads
         self._device = device
+        self._precision = precision or chosen_precision()
         self._trust_remote_code = trust_remote_code
 
     @once
@@ -74,7 +77,7 @@ class Models:
         device = str(self._device or _default_device())
         with _SHARING:
             checkpoint = _checkpoint(pin.model_dump_json(), kind, self._trust_remote_code, cache_root())
-            return _encoder(checkpoint, device, self._threads, self.settings.chunk_tokens)
+            return _encoder(checkpoint, device, self._threads, self._precision, self.settings.chunk_tokens)
 
 
 @lru_cache(maxsize=SHARED_MODELS)
@@ -84,10 +87,10 @@ def _checkpoint(pin: str, kind: Kind, trust_remote_code: bool, _cache: Path) -> 
 
 @lru_cache(maxsize=SHARED_MODELS)
 def _encoder(
-    checkpoint: Checkpoint, device: str, threads: int | None, chunk_tokens: int
+    checkpoint: Checkpoint, device: str, threads: int | None, precision: Precision, chunk_tokens: int
 ) -> MaxSimEncoder | SpladeEncoder:
     encoder = MaxSimEncoder if checkpoint.kind == "maxsim" else SpladeEncoder
-    return encoder(_runtime(checkpoint, device, threads), chunk_tokens)
+    return encoder(_runtime(checkpoint, device, threads, precision), chunk_tokens)
 
 
 _runtime = lru_cache(maxsize=SHARED_MODELS)(Runtime)

@@ -1,13 +1,14 @@
-"""Queries on the CPU: fp32 ONNX Runtime, from an export that is made once for each pin."""
+"""fp32 queries on the CPU: ONNX Runtime, from an export that is made once for each pin."""
 
 import logging
-import os
 from collections.abc import Sequence
 from pathlib import Path
 from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lateshard.indexing.encoders.checkpoint import record_failure
+from lateshard.indexing.encoders.probes import Probe
 from lateshard.indexing.encoders.quiet import quiet
 
 if TYPE_CHECKING:
@@ -16,23 +17,19 @@ if TYPE_CHECKING:
 log = logging.getLogger("lateshard.encoders")
 
 MODEL_FILE = "model.onnx"
-FAILURE_FILE = "failure.txt"
 TOLERANCE = 2e-4
 MOST_THREADS = 8
 """By default. One short query gains little from more."""
-
-Probe = tuple[np.ndarray, np.ndarray]
-"""Ids and an attention mask."""
 
 
 class OnnxBackend:
     """Ids and attention mask, int64 [batch, tokens], give the network's output."""
 
-    def __init__(self, file: Path, threads: int | None) -> None:
+    def __init__(self, file: Path, threads: int) -> None:
         import onnxruntime
 
         options = onnxruntime.SessionOptions()
-        options.intra_op_num_threads = threads or min(_cores(), MOST_THREADS)
+        options.intra_op_num_threads = threads
         options.log_severity_level = 4
         # Threads that spin after a query would take the cores from the search that follows it.
         options.add_session_config_entry("session.force_spinning_stop", "1")
@@ -46,16 +43,14 @@ def export(reference: "TorchBackend", probes: Sequence[Probe], folder: Path) -> 
     """Leave in a folder either a model that agrees with torch on every probe, or the reason why not."""
     try:
         _trace(reference, probes[0], folder / MODEL_FILE)
-        exported = OnnxBackend(folder / MODEL_FILE, reference.threads)
+        exported = OnnxBackend(folder / MODEL_FILE, reference.threads or 1)
         for probe in probes:
             if not np.allclose(exported(*probe), reference(*probe).numpy(), rtol=TOLERANCE, atol=TOLERANCE):
                 raise ValueError(f"the export differs from torch on an input of shape {probe[0].shape}")
     except (OSError, MemoryError):
         raise  # These are faults of the moment, not of the model, so they must not be recorded.
     except Exception as error:
-        for file in folder.iterdir():
-            file.unlink()
-        (folder / FAILURE_FILE).write_text(f"{type(error).__name__}: {error}", encoding="utf-8")
+        record_failure(folder, f"{type(error).__name__}: {error}")
         log.info("The model cannot be exported to ONNX, so torch will encode its queries: %s", error)
 
 
@@ -74,7 +69,3 @@ def _trace(reference: "TorchBackend", probe: Probe, file: Path) -> None:
             opset_version=20,
             dynamo=False,
         )
-
-
-def _cores() -> int:
-    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

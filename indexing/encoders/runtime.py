@@ -1,54 +1,71 @@
 """Choosing what runs a checkpoint's networks on a device."""
 
 import logging
+import os
 from collections.abc import Callable
-from typing import TYPE_CHECKING
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from lateshard.indexing.encoders.batching import pad
-from lateshard.indexing.encoders.checkpoint import Checkpoint
+from lateshard.indexing.encoders.checkpoint import FAILURE_FILE, Checkpoint
 from lateshard.indexing.encoders.config import Role
 from lateshard.indexing.encoders.once import once
-from lateshard.indexing.encoders.onnx_backend import MODEL_FILE, OnnxBackend, Probe, export
-from lateshard.indexing.encoders.tokenizer import Tokenizer
+from lateshard.indexing.encoders.onnx_backend import MODEL_FILE, MOST_THREADS, OnnxBackend, export
+from lateshard.indexing.encoders.precision import Precision
+from lateshard.indexing.encoders.probes import probes
 from lateshard.indexing.errors import ModelError, StoreError
 
 if TYPE_CHECKING:
+    import torch
+
     from lateshard.indexing.encoders.torch_backend import TorchBackend
 
+T = TypeVar("T")
 log = logging.getLogger("lateshard.encoders")
 
 QueryBackend = Callable[[np.ndarray, np.ndarray], np.ndarray]
 """Ids and attention mask, int64 [batch, tokens], give the network's output in fp32."""
-
-_PROBE_TEXT = "How far does light travel in 3 years, and who first measured it?"
-_LONG_PROBE_TOKENS = 160
-"""More than the window of ModernBERT's local attention."""
+DocumentBackend = Callable[[np.ndarray, np.ndarray], "torch.Tensor"]
+"""The same, with the output on the device."""
 
 
 class Runtime:
-    def __init__(self, checkpoint: Checkpoint, device: str, threads: int | None) -> None:
+    def __init__(
+        self, checkpoint: Checkpoint, device: str, threads: int | None, precision: Precision
+    ) -> None:
         self.checkpoint = checkpoint
         self.device = device
         self._threads = threads
+        self._precision = precision
 
     @once
-    def documents(self) -> "TorchBackend":
-        return self._torch("document")
+    def documents(self) -> DocumentBackend:
+        import torch
+
+        quantised = self._int8("document", self._threads or torch.get_num_threads())
+        if quantised is None:
+            return self._torch_documents
+        return lambda ids, mask: torch.from_numpy(quantised(ids, mask))
 
     @once
     def queries(self) -> QueryBackend:
-        exported = self._onnx() if self.device == "cpu" else None
-        if exported is not None:
-            return exported
-        networks = self.checkpoint.loaded.networks
-        backend = self.documents if networks["query"] is networks["document"] else self._torch("query")
+        threads = self._threads or min(_cores(), MOST_THREADS)
+        if self.device == "cpu" and (compiled := self._int8("query", threads) or self._onnx(threads)):
+            return compiled
+        backend = self._torch_documents if self._has_one_network() else self._torch("query")
         if self.device.startswith("cuda"):
             from lateshard.indexing.encoders.graphs import GraphedQueries
 
             return GraphedQueries(backend, self.checkpoint.query_tokenizer.framing)
         return lambda ids, mask: backend(ids, mask).cpu().numpy()
+
+    def _has_one_network(self) -> bool:
+        return len(set(self.checkpoint.loaded.networks.values())) == 1
+
+    @once
+    def _torch_documents(self) -> "TorchBackend":
+        return self._torch("document")
 
     def _torch(self, role: Role) -> "TorchBackend":
         from lateshard.indexing.encoders.torch_backend import TorchBackend
@@ -56,33 +73,52 @@ class Runtime:
         backend = TorchBackend(self.checkpoint.loaded.networks[role], "cpu", self._threads)
         if self.device == "cpu":
             return backend
-        return backend.accelerated(self.device, *_probes(self.checkpoint.document_tokenizer)[0])
+        probe = probes(self.checkpoint.document_tokenizer)[0]
+        return backend.accelerated(self.device, *probe, try_half=self._precision == "auto")
 
-    def _onnx(self) -> OnnxBackend | None:
-        probes = _probes(self.checkpoint.query_tokenizer)
+    def _onnx(self, threads: int) -> OnnxBackend | None:
+        def make(folder: Path) -> None:
+            export(self._torch("query"), probes(self.checkpoint.query_tokenizer), folder)
+
+        return self._compiled("onnx", make, lambda folder: OnnxBackend(folder / MODEL_FILE, threads))
+
+    def _int8(self, role: Role, threads: int) -> QueryBackend | None:
+        if self.device != "cpu" or self._precision == "fp32":
+            return None
+        from lateshard.indexing.encoders.int8 import network
+
+        def load(folder: Path) -> QueryBackend:
+            file = folder / role if (folder / role).exists() else folder / "document"
+            expansion = self.checkpoint.pin.config.get("expansion") if role == "query" else None
+            return network.Int8Backend(file, threads, expansion["length"] if expansion else 0)
+
+        return self._compiled(f"int8-{network.FORM}", self._convert, load) if network.can_run() else None
+
+    def _convert(self, folder: Path) -> None:
+        from lateshard.indexing.encoders.int8.conversion import convert
+
+        networks = {"document": (self._torch("document"), probes(self.checkpoint.document_tokenizer))}
+        if not self._has_one_network():
+            networks["query"] = self._torch("query"), probes(self.checkpoint.query_tokenizer)
+        convert(networks, folder)
+
+    def _compiled(self, name: str, make: Callable[[Path], None], load: Callable[[Path], T]) -> T | None:
+        """A form of the model that is made and checked once for all processes. None if it did not pass."""
         try:
-            folder = self.checkpoint.derived("onnx", lambda new: export(self._torch("query"), probes, new))
+            folder = self.checkpoint.derived(name, make)
         except StoreError as error:
-            log.warning("Queries will be encoded by torch, which is slower. %s", error)
+            log.warning("The model runs in a slower form. %s", error)
             return None
-        if not (folder / MODEL_FILE).exists():
+        if (folder / FAILURE_FILE).exists():
             return None
         try:
-            return OnnxBackend(folder / MODEL_FILE, self._threads)
-        except Exception as error:  # ONNX Runtime's errors have no common base.
+            return load(folder)
+        except Exception as error:  # ONNX Runtime's and Arrow's errors have no common base.
             raise ModelError(
-                f"Cannot load the export of {self.checkpoint.pin.name!r}. "
+                f"Cannot load the compiled form of {self.checkpoint.pin.name!r}. "
                 f"Delete {folder}, and it will be made again. ({error})"
             ) from error
 
 
-def _probes(tokenizer: Tokenizer) -> list[Probe]:
-    """Inputs that differ in each way that a trace could mistake for a constant: rows, length and padding."""
-    framing, body = tokenizer.framing, np.array(tokenizer.tokens(_PROBE_TEXT))
-    most = framing.max_tokens - len(framing.head) - len(framing.tail)
-
-    def probe(*lengths: int) -> Probe:
-        bodies = [np.resize(body, min(length, most)).tolist() for length in lengths]
-        return pad([np.array([*framing.head, *ids, *framing.tail]) for ids in bodies], framing.pad)
-
-    return [probe(12, 7), probe(3), probe(1, 9, 5), probe(_LONG_PROBE_TOKENS)]
+def _cores() -> int:
+    return len(os.sched_getaffinity(0)) if hasattr(os, "sched_getaffinity") else os.cpu_count() or 1

@@ -36,15 +36,22 @@ class TorchBackend:
         others = [SDPBackend.FLASH_ATTENTION, SDPBackend.EFFICIENT_ATTENTION, SDPBackend.MATH]
         return sdpa_kernel(others) if self.device.startswith("cuda") else nullcontext()
 
-    def accelerated(self, device: str, ids: np.ndarray, mask: np.ndarray) -> "TorchBackend":
+    def accelerated(
+        self, device: str, ids: np.ndarray, mask: np.ndarray, *, try_half: bool = True
+    ) -> "TorchBackend":
         """A copy on a device: in half precision, unless that spoils the output for this input."""
         if device.startswith("cuda") and not torch.cuda.is_available():
             raise ModelError(f"The device {device!r} was asked for, but torch sees no GPU. Use 'cpu'.")
         try:
-            half = TorchBackend(fuse(deepcopy(self.network)).to(device, torch.float16), device, self.threads)
-            if agrees(half(ids, mask).cpu(), self(ids, mask)):
-                return half
-            log.warning("The model is not accurate in half precision, so it runs in fp32, which is slower")
+            if try_half:
+                half = TorchBackend(
+                    fuse(deepcopy(self.network)).to(device, torch.float16), device, self.threads
+                )
+                if agrees(half(ids, mask).cpu(), self(ids, mask)):
+                    return half
+                log.warning(
+                    "The model is not accurate in half precision, so it runs in fp32, which is slower"
+                )
             return TorchBackend(deepcopy(self.network).to(device), device, self.threads)
         except RuntimeError as error:
             if not is_out_of_memory(error):

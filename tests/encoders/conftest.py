@@ -30,8 +30,9 @@ def resolve(current=None, **options):
     return resolve_settings(BuildOptions(**options), current)
 
 
-def models_for(**options):
-    return Models(resolve(**options), threads=1, device="cpu")
+def models_for(precision="fp32", **options):
+    """In fp32 unless asked, since only that can equal a reference to the last digits."""
+    return Models(resolve(**options), threads=1, device="cpu", precision=precision)
 
 
 def vectors_of(encoder, passages):

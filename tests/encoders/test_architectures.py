@@ -20,7 +20,7 @@ EXTRAS = {
 }
 
 
-def save(folder, architecture, auto_class):
+def save(folder, architecture, auto_class, **changes):
     """A random network, with a byte-level tokenizer."""
     special = {f"{name}_token": f"[{name.upper()}]" for name in ("pad", "cls", "sep", "mask")}
     trained = tokenizers.ByteLevelBPETokenizer()
@@ -33,7 +33,13 @@ def save(folder, architecture, auto_class):
     )
     tokenizer.add_tokens(["[Q] ", "[D] "])
     tokenizer.save_pretrained(folder)
-    sizes = {**SIZES, **EXTRAS[architecture], "hidden_size": checkpoints.WIDTH, "vocab_size": len(tokenizer)}
+    sizes = {
+        **SIZES,
+        **EXTRAS.get(architecture, EXTRAS["roberta"]),
+        "hidden_size": checkpoints.WIDTH,
+        "vocab_size": len(tokenizer),
+    }
+    sizes |= changes
     torch.manual_seed(0)
     auto_class.from_config(transformers.AutoConfig.for_model(architecture, **sizes)).save_pretrained(folder)
     return str(folder)

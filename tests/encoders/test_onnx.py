@@ -6,7 +6,7 @@ import sys
 import numpy as np
 import pytest
 
-from lateshard.indexing.encoders import onnx_backend
+from lateshard.indexing.encoders import checkpoint, onnx_backend
 from lateshard.indexing.encoders.heads import TokenVectors
 from lateshard.indexing.encoders.models import Models
 from tests import checkpoints
@@ -24,7 +24,7 @@ def no_network(event, _arguments):
 
 sys.addaudithook(no_network)
 settings = resolve_settings(BuildOptions(model=sys.argv[1], splade_model=sys.argv[2]), None)
-models = Models(settings, device="cpu")
+models = Models(settings, device="cpu", precision=sys.argv[4])
 models.chunk("title", "cat " * 500)
 found = models.maxsim.encode_query("cat").tolist(), models.splade.encode_query("cat")[1].tolist()
 heavy = sorted({"torch", "transformers"} & set(sys.modules))
@@ -34,11 +34,11 @@ print(json.dumps([heavy, *found]))
 """
 
 
-def check_warm_use(model, splade, extent):
-    models = models_for(model=model, splade_model=splade)
+def check_warm_use(model, splade, extent, precision):
+    models = models_for(precision, model=model, splade_model=splade)
     models.warm()
     run = subprocess.run(
-        [sys.executable, "-c", WARM_USE, model, splade, extent], capture_output=True, text=True
+        [sys.executable, "-c", WARM_USE, model, splade, extent, precision], capture_output=True, text=True
     )
     assert (run.returncode, run.stderr) == (0, "")
     heavy, vectors, weights = json.loads(run.stdout)
@@ -47,20 +47,28 @@ def check_warm_use(model, splade, extent):
     np.testing.assert_allclose(weights, models.splade.encode_query("cat")[1], atol=1e-5)
 
 
-@pytest.mark.parametrize(("model", "splade"), [("stanford", "splade"), ("pylate", "inference_free_splade")])
-def test_a_warm_query_imports_neither_torch_nor_transformers(folder_of, model, splade):
-    check_warm_use(folder_of(model), folder_of(splade), "queries")
+@pytest.mark.parametrize(
+    ("model", "splade", "precision"),
+    [
+        ("stanford", "splade", "fp32"),
+        ("stanford", "splade", "auto"),
+        ("pylate", "inference_free_splade", "auto"),
+    ],
+)
+def test_a_warm_query_imports_neither_torch_nor_transformers(folder_of, model, splade, precision):
+    check_warm_use(folder_of(model), folder_of(splade), "queries", precision)
 
 
 @pytest.mark.slow
 def test_a_warm_hub_model_loads_silently_with_no_network(folder_of):
-    check_warm_use("colbert-ir/colbertv2.0", folder_of("splade"), "documents")
+    check_warm_use("colbert-ir/colbertv2.0", folder_of("splade"), "documents", "fp32")
 
 
-def test_a_first_use_prints_nothing(tmp_path, capfd):
+@pytest.mark.parametrize("precision", ["fp32", "auto"])
+def test_a_first_use_prints_nothing(tmp_path, capfd, precision):
     folder = checkpoints.stanford(tmp_path)
     capfd.readouterr()
-    models_for(model=str(folder)).warm()
+    models_for(precision, model=str(folder)).warm()
     assert capfd.readouterr() == ("", "")
 
 
@@ -77,7 +85,7 @@ def test_torch_answers_when_the_export_is_wrong(folder_of, tmp_path, monkeypatch
         models_for(model=folder_of("stanford")).maxsim.encode_query("cat"), expected, atol=1e-5
     )
     [left] = tmp_path.glob("models/*/onnx/*")
-    assert left.name == onnx_backend.FAILURE_FILE and "differs from torch" in left.read_text()
+    assert left.name == checkpoint.FAILURE_FILE and "differs from torch" in left.read_text()
 
 
 def test_a_full_disk_leaves_no_export_and_is_not_remembered(folder_of, tmp_path, monkeypatch):
@@ -91,6 +99,6 @@ def test_a_full_disk_leaves_no_export_and_is_not_remembered(folder_of, tmp_path,
         patch.setattr(onnx_backend, "_trace", fill_the_disk)
         by_torch = models.maxsim.encode_query("cat")
     assert not list(tmp_path.glob("models/*/onnx*/*"))
-    by_onnx = Models(models.settings, threads=2, device="cpu").maxsim.encode_query("cat")
+    by_onnx = Models(models.settings, threads=2, device="cpu", precision="fp32").maxsim.encode_query("cat")
     np.testing.assert_allclose(by_onnx, by_torch, atol=1e-5)
     assert [file.name for file in tmp_path.glob("models/*/onnx/*")] == [onnx_backend.MODEL_FILE]
