@@ -3,6 +3,7 @@
 import math
 import os
 from collections.abc import Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
@@ -13,6 +14,7 @@ from lateshard.indexing.corpus.reader import Part
 from lateshard.indexing.corpus.rows import is_utf8
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.settings import SourceOptions
+from lateshard.indexing.storage.backends import PARALLEL_REQUESTS
 
 SPLIT_BYTES = 48 << 20
 SPLIT_FILES = 2000
@@ -45,7 +47,10 @@ def find_splits(
     lines_are_bytes = is_utf8(options.encoding)
     files = _distinct([file for source in sources for file in list_source(source, options, exclude)])
     ratio = _compression_ratio(files)
-    parts = [part for file in files for part in _parts(file, ratio, lines_are_bytes)]
+    large = [file for file in files if file.format == "parquet" and file.size * _USUAL_RATIO > SPLIT_BYTES]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        row_groups = dict(zip(large, pool.map(row_group_sizes, large), strict=True))
+    parts = [part for file in files for part in _parts(file, row_groups.get(file), ratio, lines_are_bytes)]
     groups = _group([part.size for part in parts], SPLIT_FILES)
     return [Split(tuple(parts[group.start : group.stop])) for group in groups]
 
@@ -76,11 +81,11 @@ def _compression_ratio(files: list[SourceFile]) -> float:
         return max(_USUAL_RATIO, unpacked / raw.tell())
 
 
-def _parts(file: SourceFile, ratio: float, lines_are_bytes: bool) -> Iterator[Part]:
+def _parts(file: SourceFile, sizes: list[int] | None, ratio: float, lines_are_bytes: bool) -> Iterator[Part]:
+    """`sizes` are those of a large Parquet file's row groups."""
     if file.compression:
         yield Part(file, int(file.size * ratio))
-    elif file.format == "parquet" and file.size * _USUAL_RATIO > SPLIT_BYTES:
-        sizes = row_group_sizes(file)
+    elif sizes is not None:
         for groups in _group(sizes, len(sizes)):
             yield Part(file, sum(sizes[groups.start : groups.stop]), groups)
     elif file.format == "parquet":

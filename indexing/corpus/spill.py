@@ -1,8 +1,11 @@
 """A spill: one file of staged rows, from which each bucket is read alone.
 
-It starts with a directory of (start, stop, checksum) for every bucket, as 64-bit integers. Each bucket's
-rows follow as a compressed Arrow stream. So the driver need hold only the file's key.
+It holds some neighbouring buckets, and starts with a directory of (start, stop, checksum) for each, as 64-bit
+integers. Each bucket's rows follow as a compressed Arrow stream. So the driver need hold no offsets.
 """
+
+from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -15,36 +18,51 @@ from lateshard.indexing.storage.store import Store
 _ENTRY_BYTES = 24
 
 
+class Spill(NamedTuple):
+    key: str
+    size: int
+    """Its rows' bytes, uncompressed."""
+    parts: int
+    """How many buckets it holds. The first one's number is a multiple of this."""
+
+
 def bucket_range(bucket: int, buckets: int) -> tuple[int, int]:
     """The bucket's lowest and highest key. Both are in it, so both fit 64 bits."""
     width = 2**64 // buckets
     return bucket * width, (bucket + 1) * width - 1
 
 
-def write_spill(store: Store, key: str, table: pa.Table, buckets: int) -> None:
-    """Rows with one key keep their order."""
+def write_spill(store: Store, key: str, table: pa.Table, held: range, buckets: int) -> Spill:
+    """The rows lie in the `held` ones of so many buckets. Rows with one key keep their order."""
     keys = table["key"].to_numpy()
     order = np.argsort(keys, kind="stable")
-    lowest = np.array([bucket_range(bucket, buckets)[0] for bucket in range(buckets)], np.uint64)
+    lowest = np.array([bucket_range(bucket, buckets)[0] for bucket in held], np.uint64)
     groups = np.split(order, np.searchsorted(keys[order], lowest[1:]))
 
     table = table.combine_chunks()
     streams = [_pack(table.take(rows)) if len(rows) else b"" for rows in groups]
     sizes = np.array([len(stream) for stream in streams], np.uint64)
-    stops = buckets * _ENTRY_BYTES + np.cumsum(sizes)
+    stops = len(held) * _ENTRY_BYTES + np.cumsum(sizes)
     checksums = np.array([xxh3_64_intdigest(stream) for stream in streams], np.uint64)
     directory = np.column_stack([stops - sizes, stops, checksums]).astype("<u8")
     store.write(key, b"".join([directory.tobytes(), *streams]))
+    return Spill(key, table.nbytes, len(held))
 
 
-def read_spill(store: Store, key: str, bucket: int, buckets: int) -> pa.Table:
+def read_spills(store: Store, spills: Sequence[Spill], bucket: int) -> pa.Table:
+    tables = store.each(lambda spill: _read_part(store, spill, bucket % spill.parts), spills)
+    return pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
+
+
+def _read_part(store: Store, spill: Spill, part: int) -> pa.Table:
+    key = spill.key
     # A lone bucket takes one request for the whole file.
-    whole = store.read(key) if buckets == 1 else None
+    whole = store.read(key) if spill.parts == 1 else None
 
     def read(start: int, stop: int) -> bytes:
         return store.read_range(key, start, stop) if whole is None else whole[start:stop]
 
-    entry = read(bucket * _ENTRY_BYTES, (bucket + 1) * _ENTRY_BYTES)
+    entry = read(part * _ENTRY_BYTES, (part + 1) * _ENTRY_BYTES)
     if len(entry) == _ENTRY_BYTES:
         start, stop, checksum = np.frombuffer(entry, "<u8").tolist()
         stream = read(start, stop)

@@ -8,11 +8,11 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.corpus.document import SCHEMA, EncodedRow, table_of_rows
+from lateshard.indexing.corpus.document import EncodedRow, table_of_rows
 from lateshard.indexing.corpus.fields import DocumentFields
 from lateshard.indexing.corpus.reader import MAX_EXAMPLES, BadRow, LeftOut, describe, read_part
 from lateshard.indexing.corpus.sources import Split
-from lateshard.indexing.corpus.spill import bucket_range, read_spill, write_spill
+from lateshard.indexing.corpus.spill import Spill, bucket_range, read_spills, write_spill
 from lateshard.indexing.settings import SourceOptions
 from lateshard.indexing.storage.store import Store
 
@@ -33,6 +33,8 @@ __all__ = [
 BUCKET_BYTES = 64 << 20
 SPILL_BYTES = 64 << 20
 """A worker writes its rows out whenever it holds this many bytes of them."""
+FAN_OUT = 128
+"""The most buckets in a spill. A power of two, as their number is."""
 _BATCH_BYTES = 2 << 20
 _ROW_BYTES = 44
 """A row's key, digest and offsets."""
@@ -43,8 +45,8 @@ class StagedSplit:
     """Every row read is counted once: in `rows`, `skipped` or `bad`."""
 
     order: int
-    spills: tuple[str, ...]
-    """Keys in the store, in source order."""
+    spills: tuple[Spill, ...]
+    """In source order."""
     rows: int
     """Rows staged, duplicates included."""
     text_bytes: int
@@ -92,15 +94,16 @@ def stage_split(
 ) -> StagedSplit:
     """Read one split into spills under `prefix`. Running it again writes the same files."""
     fields, left_out = DocumentFields(options), LeftOut()
-    spills: list[str] = []
+    parts = min(buckets, FAN_OUT)
+    spills: list[Spill] = []
     held: list[pa.Table] = []
     rows = text_bytes = tokens = 0
 
     def spill() -> None:
-        spills.append(f"{prefix.rstrip('/')}/{order:06}-{len(spills):04}.spill")
+        key = f"{prefix.rstrip('/')}/{order:06}-{len(spills):04}.spill"
         table = pa.concat_tables(held).combine_chunks()
         held.clear()
-        write_spill(store, spills[-1], table, buckets)
+        spills.append(write_spill(store, key, table, range(parts), parts))
 
     for table in _batches(split, options, fields, left_out):
         rows += table.num_rows
@@ -161,12 +164,9 @@ def summarize(staged: Sequence[StagedSplit]) -> Summary:
     )
 
 
-def load_bucket(store: Store, staged: Sequence[StagedSplit], bucket: int, buckets: int) -> Bucket:
-    """`buckets` is the count that the splits were staged with."""
-    keys = [key for split in sorted(staged, key=lambda split: split.order) for key in split.spills]
-    tables = store.each(lambda key: read_spill(store, key, bucket, buckets), keys)
-    table = pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
-    del tables  # Sorting makes another copy.
+def load_bucket(store: Store, spills: Sequence[Spill], bucket: int) -> Bucket:
+    """`spills` are the bucket's own, from `spills_by_bucket`."""
+    table = read_spills(store, spills, bucket)
     if table.num_rows == 0:
         return Bucket(table, 0, ())
 

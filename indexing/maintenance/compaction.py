@@ -22,6 +22,7 @@ logger = logging.getLogger("lateshard.maintenance")
 
 FAN_IN = 8
 """Unasked, this many shards of about one size are merged, so each row is copied a few times in all."""
+MOST_INPUTS = 512
 Group = tuple[ShardRef, ...]
 
 
@@ -38,11 +39,11 @@ def _fullness(shard: ShardRef) -> float:
 
 
 def _pack(shards: Sequence[ShardRef]) -> list[Group]:
-    """Runs of neighbours that each fill a shard at most."""
+    """Runs of neighbours that each fill a shard at most, and are few enough to map at once."""
     groups: list[list[ShardRef]] = []
     filled = math.inf
     for shard in shards:
-        if filled + _fullness(shard) > 1:
+        if filled + _fullness(shard) > 1 or len(groups[-1]) == MOST_INPUTS:
             groups.append([])
             filled = 0
         groups[-1].append(shard)
@@ -74,6 +75,8 @@ def plan_due(manifest: Manifest) -> list[Group]:
 def _merge(_worker: Worker, item: tuple[Write, Manifest]) -> ShardRef:
     write, manifest = item
     catalog = Catalog(write.store, manifest)
+    for part in {part for shard in manifest.shards for part in shard.files}:
+        catalog.parts(part)  # Fetched together, and not one by one below.
     parts = [
         shard.rows(np.flatnonzero(catalog.live_in(number))) for number, shard in enumerate(catalog.shards)
     ]
@@ -91,13 +94,12 @@ def compact(
     base = log.head()  # Read after the write began, so that GC spares it.
     before = after = base
     if write and (groups := plan(base)):
-        catalog = open(base) if open else Catalog(log.store, base)
         items = [(write, changes.with_shards(base, group)) for group in groups]
 
         def resolve(head: Manifest | None) -> Manifest | None:
             nonlocal before
             before = head or base
-            return _swap(write, catalog, before, groups, merged)
+            return _swap(write, before, groups, merged)
 
         with running(log, write):
             merged = (runner or InProcess()).map(_merge, items, stage="Merging", unit="shards")
@@ -112,7 +114,7 @@ def compact(
 
 
 def _swap(
-    write: Write, before: Catalog, head: Manifest, groups: Sequence[Group], merged: Sequence[ShardRef]
+    write: Write, head: Manifest, groups: Sequence[Group], merged: Sequence[ShardRef]
 ) -> Manifest | None:
     """Put each merged shard where its first input was, with the deletes that have landed on its inputs."""
     shards = {shard.name: shard for shard in head.shards}
@@ -122,25 +124,26 @@ def _swap(
             new and new.codebook != old.codebook for new, old in zip(now, group, strict=True)
         ):
             continue  # Another writer has replaced an input, and this group's work is void.
-        old, current = (before.at(head.but(shards=tuple(refs))) for refs in (group, now))
-        if (current.live & ~old.live).any():
-            continue  # A rollback has revived a row that the merge left out.
-        single = before.at(head.but(shards=(shard,)))
-        remaining = changes.remove(write, single, np.flatnonzero(~current.live[old.live]))
-        shards[group[0].name] = remaining.shards[0]
+        if now != list(group):
+            old, current = (Catalog(write.store, head.but(shards=tuple(refs))) for refs in (group, now))
+            if (current.live & ~old.live).any():
+                continue  # A rollback has revived a row that the merge left out.
+            single = Catalog(write.store, head.but(shards=(shard,)))
+            [shard] = changes.remove(write, single, np.flatnonzero(~current.live[old.live])).shards
+        shards[group[0].name] = shard
         for other in group[1:]:
             del shards[other.name]
     result = changes.with_shards(head, list(shards.values()))
     return result if result.shards != head.shards else None
 
 
-def compact_if_due(log: Log, open: Callable[[Manifest], Catalog], written: int) -> int:
+def compact_if_due(log: Log, written: int, runner: Runner | None = None) -> int:
     """Follows a write, which has been published as version `written`, and so must not fail.
 
     Gives the newest version that holds that write's documents and nobody's later ones.
     """
     try:
-        report = compact(log, plan=plan_due, open=open)
+        report = compact(log, runner, plan_due)
     except LateshardError as error:
         level = logging.INFO if isinstance(error, ConflictError) else logging.WARNING
         logger.log(level, "The write was published, but its shards were not merged. %s", error)

@@ -17,8 +17,8 @@ from lateshard.indexing.values import Value
 DAY = 24 * 3600
 RETAIN_SECONDS = 7 * DAY
 GRACE_SECONDS = DAY
-BATCH = 256
-"""How many versions are held in memory at once."""
+BATCH = 64
+"""How many bodies, or pages, are held in memory at once."""
 
 
 class GcReport(Value):
@@ -137,9 +137,10 @@ class _LiveFiles:
         store = self._store
         bodies = store.each(lambda record: read_sealed(store, Body, record.body), records)
         pages = list({page for body in bodies for page in body.pages if page.key not in self.keys})
-        shards = store.each(lambda page: read_sealed(store, Page, page).shards, pages)
-        manifests = [body.manifest for body in bodies] + [
-            bodies[0].manifest.but(shards=run) for run in shards
-        ]
-        self.keys.update(file.key for manifest in manifests for file in manifest.files())
-        self.keys.update(ref.key for ref in [*pages, *(record.body for record in records)])
+        for start in range(0, len(pages), BATCH):
+            batch = pages[start : start + BATCH]
+            for shards in store.each(lambda page: read_sealed(store, Page, page).shards, batch):
+                self.keys.update(file.key for file in bodies[0].manifest.but(shards=shards).files())
+            self.keys.update(page.key for page in batch)
+        self.keys.update(file.key for body in bodies for file in body.manifest.files())
+        self.keys.update(record.body.key for record in records)

@@ -1,13 +1,18 @@
 """Changes to a version, as functions from one manifest to the next. A commit applies them to each new head."""
 
 from collections.abc import Sequence
+from itertools import chain
 
 import numpy as np
 
+from lateshard.indexing.runner import InProcess, Runner, Worker
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
 from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
+
+SHARDS_AT_ONCE = 64
+"""How many shards one process holds mapped while it marks their rows."""
 
 
 class Stale(Exception):
@@ -18,23 +23,45 @@ def everything(catalog: Catalog) -> np.ndarray:
     return np.flatnonzero(catalog.live)
 
 
-def remove(write: Write, catalog: Catalog, documents: np.ndarray) -> Manifest:
-    """Mark documents as deleted. ABSENT ones are ignored, and a shard left with none goes."""
-    shards: list[ShardRef | None] = [*catalog.manifest.shards]
-    for number, _, rows in catalog.by_shard(documents):
+def remove(write: Write, catalog: Catalog, documents: np.ndarray, runner: Runner | None = None) -> Manifest:
+    """Mark documents as deleted. ABSENT ones are ignored, and a shard left with none goes.
+
+    Each shard's keys have to be fetched, so `runner` shares the work where there are many.
+    """
+    manifest = catalog.manifest
+    rows = {number: rows for number, _, rows in catalog.by_shard(documents)}
+    numbers = list(rows)
+    runs = [numbers[start : start + SHARDS_AT_ONCE] for start in range(0, len(numbers), SHARDS_AT_ONCE)]
+    items = [
+        (write, with_shards(manifest, [manifest.shards[at] for at in run]), [rows[at] for at in run])
+        for run in runs
+    ]
+    done = (runner if runner and len(runs) > 1 else InProcess()).map(
+        _mark, items, stage="Removing", unit="parts"
+    )
+    marked = dict(zip(numbers, chain.from_iterable(done), strict=True))
+    shards = (marked.get(number, shard) for number, shard in enumerate(manifest.shards))
+    return with_shards(manifest, [shard for shard in shards if shard])
+
+
+def _mark(_worker: Worker, item: tuple[Write, Manifest, list[np.ndarray]]) -> Sequence[ShardRef | None]:
+    write, manifest, rows = item
+    catalog = Catalog(write.store, manifest)
+
+    def marked(number: int) -> ShardRef | None:
         deleted = ~catalog.live_in(number)
-        deleted[rows] = True
+        deleted[rows[number]] = True
         if deleted.all():
-            shards[number] = None
-            continue
+            return None
         keys = catalog.shards[number].part("keys")
-        shards[number] = catalog.manifest.shards[number].but(
+        return manifest.shards[number].but(
             deleted=write.store.put(write.unique_key("deleted"), pack({"deleted": np.packbits(deleted)})),
             deleted_documents=int(np.count_nonzero(deleted)),
             deleted_chunks=int(np.diff(keys["chunk_offsets"])[deleted].sum()),
             deleted_vectors=int(keys["vector_counts"][deleted].sum()),
         )
-    return with_shards(catalog.manifest, [shard for shard in shards if shard])
+
+    return write.store.each(marked, range(len(rows)))
 
 
 def with_shards(manifest: Manifest, shards: Sequence[ShardRef]) -> Manifest:
@@ -44,8 +71,8 @@ def with_shards(manifest: Manifest, shards: Sequence[ShardRef]) -> Manifest:
     return manifest.but(shards=tuple(shards), codebooks=codebooks)
 
 
-def put(write: Write, current: Catalog, replaced: np.ndarray, new: Manifest, base: Manifest) -> Manifest:
-    """Swap some documents for the shards of `new`, which were prepared against `base`."""
+def require_fit(current: Catalog, new: Manifest, base: Manifest) -> None:
+    """Raises unless the shards of `new`, which were prepared against `base`, can still join the head."""
     if not current.manifest.settings.encodes_like(new.settings):
         raise Stale
     for name in new.codebooks.keys() & base.codebooks.keys():
@@ -53,7 +80,13 @@ def put(write: Write, current: Catalog, replaced: np.ndarray, new: Manifest, bas
         held = current.manifest.codebooks.get(name)
         if held is None or not _extends(current, held, base.codebooks[name]):
             raise Stale
-    remaining = remove(write, current, replaced).but(codebooks=current.manifest.codebooks)
+
+
+def put(
+    write: Write, current: Catalog, replaced: np.ndarray, new: Manifest, runner: Runner | None = None
+) -> Manifest:
+    """Swap some documents for the shards of `new`, which have passed `require_fit`."""
+    remaining = remove(write, current, replaced, runner).but(codebooks=current.manifest.codebooks)
     return add(current.at(remaining), new)
 
 

@@ -56,7 +56,7 @@ def delete(log: Log, open: Opener, ids: Iterable[str | int]) -> Report:
         return changes.remove(write, catalog, held) if report.deleted else None
 
     version = commit(log, write, "delete", resolve, lambda: report.counts()).version
-    return report.but(version=compact_if_due(log, open, version) if report.deleted else version)
+    return report.but(version=compact_if_due(log, version) if report.deleted else version)
 
 
 def upsert(log: Log, open: Opener, worker: Worker, records: Iterable[Mapping[str, Any] | Document]) -> Report:
@@ -84,10 +84,13 @@ def _try_upsert(log: Log, write: Write, open: Opener, worker: Worker, given: Rec
         if changed_codebook and current.manifest.codebooks != base.manifest.codebooks:
             raise changes.Stale
         report = report.but(**now.counts())
-        return changes.put(write, current, now.held[needed], new, base.manifest) if needed.any() else None
+        if not needed.any():
+            return None
+        changes.require_fit(current, new, base.manifest)
+        return changes.put(write, current, now.held[needed], new)
 
     version = commit(log, write, "upsert", resolve, lambda: report.counts()).version
-    return report.but(version=compact_if_due(log, open, version) if needed.any() else version)
+    return report.but(version=compact_if_due(log, version) if needed.any() else version)
 
 
 def _prepare(

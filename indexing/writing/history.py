@@ -28,6 +28,18 @@ def only_in(catalog: Catalog, other: Catalog) -> np.ndarray:
     return np.concatenate(found)
 
 
+def renumber(catalog: Catalog, other: Catalog, documents: np.ndarray) -> np.ndarray:
+    """The numbers in `other` of some documents whose shards are in both versions."""
+    firsts = dict(
+        zip((ref.name for ref in other.manifest.shards), other.document_base.tolist(), strict=False)
+    )
+    shifts = (
+        np.array([firsts.get(ref.name, 0) for ref in catalog.manifest.shards], np.int64)
+        - catalog.document_base[:-1]
+    )
+    return documents + shifts[catalog.document_base.searchsorted(documents, "right") - 1]
+
+
 def union(*ids: pa.Array | pa.ChunkedArray) -> pa.Array:
     parts = [part for each in ids for part in (each.chunks if isinstance(each, pa.ChunkedArray) else [each])]
     return pa.chunked_array(parts, pa.large_string()).unique()

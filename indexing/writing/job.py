@@ -8,6 +8,7 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from lateshard.indexing.corpus import staging
+from lateshard.indexing.corpus.regrouping import spills_by_bucket
 from lateshard.indexing.corpus.sources import find_splits
 from lateshard.indexing.errors import CheckError, InputError
 from lateshard.indexing.maintenance.compaction import compact_if_due
@@ -28,7 +29,7 @@ from lateshard.indexing.writing.replacing import Rebuild, Retraining
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
 from lateshard.indexing.writing.stages import Stages
-from lateshard.indexing.writing.workspace import Workspace
+from lateshard.indexing.writing.workspace import SCRATCH, Workspace
 
 if TYPE_CHECKING:
     from lateshard.indexing.evaluation.gate import Judged
@@ -76,9 +77,7 @@ class Job:
             raise
         self._workspace.finish()
         if has_published and not self.request.replaces_all:
-            self.report = self.report.but(
-                version=compact_if_due(self.log, self._base.at, self.report.version)
-            )
+            self.report = self.report.but(version=compact_if_due(self.log, self.report.version, runner))
         return self.report
 
     def discard(self) -> None:
@@ -95,13 +94,14 @@ class Job:
 
     def _until_published(self) -> bool:
         self._step("settings", self._rebase)
-        self._staged = self._step("stage", self._stage)
+        self._step("stage", self._stage)
         for _ in attempts():
             plan = self._step("plan", self._plan)
             if self.request.gate.dry_run:
                 return False
             kind = _CHANGES[self.request.operation]
-            change = kind(self._start, self._base, plan, self._encode(plan.pieces), self._encode_more)
+            new = self._encode(plan.pieces)
+            change = kind(self._start, self._base, plan, new, self._encode_more, self._runner)
             has_published = self._step("publish", partial(self._publish, change))
             if has_published is not None:
                 return has_published
@@ -118,17 +118,23 @@ class Job:
             [settings] = self._runner.map(_resolve, [item], stage="Models")
         self._context = Context(self.write, settings, head.version)
 
-    def _stage(self) -> list[staging.StagedSplit]:
-        self._buckets = planning.bucket_count(self.request, self.splits, self._base.manifest)
-        items = [(self._context, order, split, self._buckets) for order, split in enumerate(self.splits)]
-        staged = self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
+    def _stage(self) -> None:
+        buckets = planning.bucket_count(self.request, self.splits, self._base.manifest)
+        items = [(self._context, order, split, buckets) for order, split in enumerate(self.splits)]
+        self._staged = self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
         if self.request.options.title_field:
-            staging.require_title(staged, self._source)
-        return staged
+            staging.require_title(self._staged, self._source)
+        self._spills = spills_by_bucket(
+            self.log.store, self._runner, self._staged, self.write.key(SCRATCH), buckets
+        )
 
     def _plan(self) -> Plan:
-        gate, base, buckets = self.request.gate, self._base.manifest, self._buckets
-        items = [(self._context, self.request, self._staged, bucket, buckets) for bucket in range(buckets)]
+        gate, base = self.request.gate, self._base.manifest
+        has_bad_rows = any(split.bad for split in self._staged)
+        items = [
+            (self._context, self.request, spills, bucket, len(self._spills), has_bad_rows)
+            for bucket, spills in enumerate(self._spills)
+        ]
         plan = Plan.join(
             self._runner.map(planning.plan_bucket, items, stage="Comparing", unit="parts"), self._staged
         )

@@ -49,7 +49,7 @@ def write_batches(
     sampled: Ragged | None,
 ) -> list[ShardRef]:
     """A shard for each codebook that the batches use."""
-    codebooks = base.at(with_codebook(base.manifest, chosen))
+    codebooks = Catalog(base.store, with_codebook(base.manifest, chosen).but(shards=()))
     rows: dict[str | None, list[Rows]] = {}
     for batch in batches:
         name = batch.codebook or (chosen.name if chosen else None)

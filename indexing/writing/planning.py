@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import lru_cache
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
@@ -11,6 +12,7 @@ from xxhash import xxh3_128
 from lateshard.indexing.corpus import staging
 from lateshard.indexing.corpus.reader import MAX_EXAMPLES
 from lateshard.indexing.corpus.sources import Split
+from lateshard.indexing.corpus.spill import Spill
 from lateshard.indexing.runner import Worker
 from lateshard.indexing.settings import IndexSettings
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
@@ -37,15 +39,18 @@ class Context:
     """The version that the work is compared with, or 0 for none."""
 
     def catalog(self) -> Catalog:
-        if not self.base:
-            return Catalog(self.write.store, Manifest(settings=self.settings))
-        return _catalog(self.write.store, self.write.id, self.base)
+        """A new one for each item, or a worker would come to hold every shard of a large index mapped."""
+        store = self.write.store
+        return Catalog(
+            store,
+            _manifest(store, self.write.id, self.base) if self.base else Manifest(settings=self.settings),
+        )
 
 
 @lru_cache(maxsize=1)
-def _catalog(store: Store, _write: str, version: int) -> Catalog:
+def _manifest(store: Store, _write: str, version: int) -> Manifest:
     """Shared by the items of one write. Another write may find another index at the same place."""
-    return Catalog(store, Log(store).at(version))
+    return Log(store).at(version)
 
 
 @dataclass(frozen=True)
@@ -57,16 +62,27 @@ class Piece:
     fingerprint: str
 
 
+class Touched(NamedTuple):
+    """Documents of the compared version, by number, so that a commit need not look their ids up again."""
+
+    vanished: np.ndarray
+    """Those to remove."""
+    replaced: np.ndarray
+    """Those whose ids the pieces have."""
+    edited: np.ndarray
+    """The replaced ones whose content changes."""
+    already_held: np.ndarray
+    """For an upsert, those that need no writing as long as nobody else changes them."""
+
+
 @dataclass(frozen=True)
 class Plan:
     """What one bucket calls for, or all of them."""
 
     pieces: list[Piece]
     report: Report
-    vanished: pa.Array
-    """The ids to remove."""
-    already_held: np.ndarray
-    """For an upsert, the documents that need no writing as long as nobody else changes them."""
+    touched: Touched
+    """Empty for a run that replaces everything."""
     own_vectors: int
     """How many documents stay that cannot be encoded again."""
 
@@ -79,8 +95,7 @@ class Plan:
         return Plan(
             pieces=[piece for plan in plans for piece in plan.pieces],
             report=_total([left_out, *(plan.report for plan in plans)]),
-            vanished=pa.concat_arrays([plan.vanished for plan in plans]),
-            already_held=np.concatenate([plan.already_held for plan in plans]),
+            touched=Touched(*map(np.concatenate, zip(*(plan.touched for plan in plans), strict=True))),
             own_vectors=sum(plan.own_vectors for plan in plans),
         )
 
@@ -129,11 +144,9 @@ def stage_split(_worker: Worker, item: tuple[Context, int, Split, int]) -> stagi
     )
 
 
-def plan_bucket(
-    _worker: Worker, item: tuple[Context, Request, Sequence[staging.StagedSplit], int, int]
-) -> Plan:
-    context, request, staged, bucket, buckets = item
-    catalog, loaded = context.catalog(), staging.load_bucket(context.write.store, staged, bucket, buckets)
+def plan_bucket(_worker: Worker, item: tuple[Context, Request, Sequence[Spill], int, int, bool]) -> Plan:
+    context, request, spills, bucket, buckets, has_bad_rows = item
+    catalog, loaded = context.catalog(), staging.load_bucket(context.write.store, spills, bucket)
     documents = with_origin(loaded.table, Origin.UPSERT if request.operation == "upsert" else Origin.SOURCE)
     comparison = compare(catalog, documents)
 
@@ -142,11 +155,11 @@ def plan_bucket(
         lacking = np.setdiff1d(catalog.with_keys(*staging.bucket_range(bucket, buckets)), comparison.held)
     origins = catalog.column("origin", lacking)
     # A broken row's id is unknown, so any document that the source seems to lack may be that row.
-    removes = request.operation != "retrain" and not any(split.bad for split in staged)
+    removes = request.operation != "retrain" and not has_bad_rows
     vanishes = removes & (request.gate.prune | (origins == Origin.SOURCE))
     own = ~vanishes & (origins == Origin.OWN_VECTORS)
 
-    vanished = catalog.ids(lacking[vanishes]).combine_chunks()
+    vanished = lacking[vanishes]
     report = Report().but(
         **comparison.counts(),
         deleted=len(vanished),
@@ -164,13 +177,21 @@ def plan_bucket(
         report = report.but(
             added_ids=_some(documents["id"].filter(is_new)),
             updated_ids=_some(documents["id"].filter(~is_new & ~comparison.same)),
-            deleted_ids=_some(vanished),
+            deleted_ids=_some(catalog.ids(vanished[:MAX_EXAMPLES])),
             tokens_to_encode=tokens,
         )
     else:
         pieces = save_pieces(context, work, piece_tokens(tokens * buckets, context.settings))
-    already_held = comparison.held[~comparison.needs_writing & (request.operation == "upsert")]
-    return Plan(pieces, report, vanished, already_held, int(np.count_nonzero(own)))
+    held, is_replaced = comparison.held, comparison.needs_writing & (comparison.held != ABSENT)
+    touched = Touched(
+        vanished=vanished,
+        replaced=held[is_replaced],
+        edited=held[is_replaced & ~comparison.same],
+        already_held=held[~comparison.needs_writing & (request.operation == "upsert")],
+    )
+    if request.replaces_all:
+        touched = Touched(*(np.zeros(0, np.int64) for _ in touched))
+    return Plan(pieces, report, touched, int(np.count_nonzero(own)))
 
 
 def _some(ids: pa.Array | pa.ChunkedArray) -> tuple[str, ...]:

@@ -5,12 +5,13 @@ from dataclasses import dataclass
 
 import numpy as np
 import pyarrow as pa
-import pyarrow.compute as pc
 
 from lateshard.indexing.errors import ConflictError
+from lateshard.indexing.runner import Runner
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.summary import live_documents
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing import changes, history
 from lateshard.indexing.writing.comparison import differ
@@ -54,9 +55,11 @@ class Change:
     new: Manifest
     encode: Callable[[pa.Table, Manifest], Manifest]
     """Makes shards of more documents, to go with those of a manifest."""
+    runner: Runner
 
     def __post_init__(self) -> None:
         self.counts = self.plan.report.model_dump(include={"added", "updated", "deleted", "unchanged"})
+        self._touched = self.plan.touched
 
     def resolve(self, current: Catalog) -> Manifest | None:
         raise NotImplementedError
@@ -64,18 +67,39 @@ class Change:
     def _catch_up(self, documents: pa.Table) -> None:
         self.new = changes.add(self.base.at(self.new), self.encode(documents, self.new))
 
-    def _put(self, current: Catalog, new: Catalog, vanished: np.ndarray) -> Manifest | None:
-        rows = changes.everything(new)
-        held = current.locate(new.ids(rows), new.column("key", rows))
-        edited = (held != ABSENT) & (current.column("digest", held) != new.column("digest", rows))
-        added, updated, deleted = (int(each.sum()) for each in (held == ABSENT, edited, vanished != ABSENT))
+    def _put(self, current: Catalog, new: Catalog, theirs: pa.Array) -> Manifest | None:
+        """The head with the new shards, except that the ids in `theirs`, which those lack, are left alone.
+
+        The plan has found the documents that give way. Only what others have written or moved is looked up.
+        """
+        base, touched = self.base, self._touched
+        changes.require_fit(current, new.manifest, base.manifest)
+        gone, come, spared = (
+            history.only_in(base, current),
+            history.only_in(current, base),
+            base.locate(theirs),
+        )
+
+        def in_place(documents: np.ndarray) -> np.ndarray:
+            return history.renumber(base, current, documents[~np.isin(documents, np.append(gone, spared))])
+
+        ours = new.locate(current.ids(come), current.column("key", come))
+        rivals, ours = come[ours != ABSENT], ours[ours != ABSENT]
+        replaced = np.append(in_place(touched.replaced), rivals)
+        moved = current.locate(base.ids(np.setdiff1d(np.intersect1d(gone, touched.vanished), spared)))
+        vanished = np.append(in_place(touched.vanished), moved[moved != ABSENT])
+
+        added = live_documents(new.manifest) - len(replaced)
+        differing = current.column("digest", rivals) != new.column("digest", ours)
+        updated = len(in_place(touched.edited)) + int(differing.sum())
         planned = self.plan.report
         unchanged = planned.added + planned.updated + planned.unchanged - added - updated
-        self.counts = {"added": added, "updated": updated, "deleted": deleted, "unchanged": unchanged}
-        if not len(rows) and not deleted:
+        self.counts = {"added": added, "updated": updated, "deleted": len(vanished), "unchanged": unchanged}
+        if not new.shards and not len(vanished):
             return None
-        replaced = np.concatenate([held, vanished])
-        return changes.put(self.start.write, current, replaced, new.manifest, self.base.manifest)
+        return changes.put(
+            self.start.write, current, np.append(replaced, vanished), new.manifest, self.runner
+        )
 
 
 class Upsert(Change):
@@ -84,19 +108,21 @@ class Upsert(Change):
         if not current.manifest.settings.encodes_like(self.new.settings):
             raise changes.Stale
         # A document that needed no writing does once another writer has replaced or deleted it.
-        moved = np.intersect1d(history.only_in(base, current), self.plan.already_held)
+        moved = np.intersect1d(history.only_in(base, current), self._touched.already_held)
         ids = base.ids(moved)
         lost = moved[differ(base, current, ids) & (base.at(self.new).locate(ids) == ABSENT)]
         if len(lost):
             self._catch_up(base.table(lost))
-        return self._put(current, base.at(self.new), np.zeros(0, np.int64))
+            # A rollback may yet bring the older copies back.
+            self._touched = self._touched._replace(replaced=np.append(self._touched.replaced, lost))
+        return self._put(current, base.at(self.new), history.union())
 
 
 class Sync(Change):
     def resolve(self, current: Catalog) -> Manifest | None:
-        start, head, vanished = self.start, current.manifest, self.plan.vanished
+        start, head = self.start, current.manifest
         if start.is_overtaken(current):
-            if self.new.shards or len(vanished):
+            if self.new.shards or len(self._touched.vanished):
                 raise overtaken()
             return None
         read_since = head.source_read_at != self.base.manifest.source_read_at
@@ -106,9 +132,7 @@ class Sync(Change):
         start.meanwhile.follow(current)
         theirs, new = start.meanwhile.ids, self.base.at(self.new)
         ours = new.at(changes.remove(start.write, new, new.locate(theirs)))
-        result = self._put(
-            current, ours, current.locate(vanished.filter(pc.invert(pc.is_in(vanished, theirs))))
-        )
+        result = self._put(current, ours, theirs)
         # Finding nothing to do is news to an older run, which may hold text that the source has since undone.
         if result is None and not history.is_another_reading(start.log, head.source_read_at, start.time):
             return None

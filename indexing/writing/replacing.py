@@ -3,16 +3,20 @@
 import numpy as np
 import pyarrow as pa
 
+from lateshard.indexing.corpus.spill import bucket_range
 from lateshard.indexing.errors import ConflictError
+from lateshard.indexing.runner import Worker
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import Origin
 from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing import changes, history
 from lateshard.indexing.writing.comparison import differ
 from lateshard.indexing.writing.publishing import Change, overtaken
 
 MOST_CATCH_UPS = 5
 """After so many, a run that kept the settings takes later writes as they are, so that it always ends."""
+_COMPARED_AT_ONCE = 1 << 20
 
 
 class Replacement(Change):
@@ -25,7 +29,7 @@ class Replacement(Change):
         write, new = self.start.write, self.base.at(self.new)
         same_settings = current.manifest.settings.encodes_like(self.new.settings)
         outdated = theirs.filter(differ(new, current, theirs))
-        self.new = changes.remove(write, new, new.locate(outdated))
+        self.new = changes.remove(write, new, new.locate(outdated), self.runner)
 
         kept = self._own_vectors(current, theirs)
         if len(kept) and not same_settings:
@@ -41,7 +45,10 @@ class Replacement(Change):
             self._catch_up(current.table(missing))
         if not len(kept):
             return self.new
-        older = changes.remove(write, current, np.setdiff1d(changes.everything(current), kept))
+        holders = [current.manifest.shards[number] for number, _, _ in current.by_shard(kept)]
+        some = current.at(changes.with_shards(current.manifest, holders))
+        others = np.setdiff1d(changes.everything(some), history.renumber(current, some, kept))
+        older = changes.remove(write, some, others, self.runner)
         return changes.add(current.at(older), self.new)
 
     def _own_vectors(self, current: Catalog, theirs: pa.Array) -> np.ndarray:
@@ -49,8 +56,13 @@ class Replacement(Change):
         settings = current.manifest.settings
         if settings.model or settings.splade:
             return np.zeros(0, np.int64)
-        own = _of_origin(current, Origin.OWN_VECTORS)
-        own = np.intersect1d(own, current.locate(theirs)) if self.start.request.gate.prune else own
+        # If the plan kept none, only what was written since can be such a document.
+        candidates = (
+            changes.everything(current)
+            if self.plan.own_vectors
+            else np.setdiff1d(current.locate(theirs), ABSENT)
+        )
+        own = _of_origin(current, candidates, Origin.OWN_VECTORS)
         return own[self.base.at(self.new).locate(current.ids(own), current.column("key", own)) == ABSENT]
 
 
@@ -92,15 +104,33 @@ class Rebuild(Replacement):
     def _overruled(self, current: Catalog, is_later: bool) -> pa.Array:
         """Any other reading decides for the upserted documents that were carried over, and a later one for all."""
         new = self.base.at(self.new)
-        if is_later:
-            ids = history.union(
-                new.ids(changes.everything(new)), current.ids(_of_origin(current, Origin.SOURCE))
-            )
-        else:
-            ids = history.union(new.ids(_of_origin(new, Origin.UPSERT)))
-        return ids.filter(differ(new, current, ids))
+        count = (
+            1
+            << (int(max(new.document_base[-1], current.document_base[-1])) // _COMPARED_AT_ONCE).bit_length()
+        )
+        ranges = [bucket_range(bucket, count) for bucket in range(count)]
+        items = [(new.store, _within(new, *keys), _within(current, *keys), keys, is_later) for keys in ranges]
+        return history.union(*self.runner.map(_overruled_within, items, stage="Catching up", unit="parts"))
 
 
-def _of_origin(catalog: Catalog, origin: Origin) -> np.ndarray:
-    documents = changes.everything(catalog)
+def _within(catalog: Catalog, low: int, high: int) -> Manifest:
+    lowest, highest = catalog.key_ranges
+    numbers = np.flatnonzero((lowest <= high) & (highest >= low))
+    return changes.with_shards(catalog.manifest, [catalog.manifest.shards[number] for number in numbers])
+
+
+def _overruled_within(
+    _worker: Worker, item: tuple[Store, Manifest, Manifest, tuple[int, int], bool]
+) -> pa.Array:
+    store, built, head, keys, is_later = item
+    new, current = Catalog(store, built), Catalog(store, head)
+    if is_later:
+        sourced = _of_origin(current, current.with_keys(*keys), Origin.SOURCE)
+        ids = history.union(new.ids(new.with_keys(*keys)), current.ids(sourced))
+    else:
+        ids = history.union(new.ids(_of_origin(new, new.with_keys(*keys), Origin.UPSERT)))
+    return ids.filter(differ(new, current, ids))
+
+
+def _of_origin(catalog: Catalog, documents: np.ndarray, origin: Origin) -> np.ndarray:
     return documents[catalog.column("origin", documents) == origin]

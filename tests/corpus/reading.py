@@ -5,8 +5,10 @@ import uuid
 from typing import NamedTuple
 
 from lateshard.indexing.corpus.document import from_table
+from lateshard.indexing.corpus.regrouping import spills_by_bucket
 from lateshard.indexing.corpus.sources import find_splits
 from lateshard.indexing.corpus.staging import Summary, load_bucket, stage_split, summarize
+from lateshard.indexing.runner import InProcess
 from lateshard.indexing.settings import SourceOptions
 from lateshard.indexing.storage.store import Store
 
@@ -23,8 +25,9 @@ def stage(*sources, buckets=1, exclude=None, store=None, **options):
     splits = find_splits(sources, options, exclude)
     staged = [stage_split(split, at, options, store, "staging", buckets) for at, split in enumerate(splits)]
     # Reversed, because the order in which workers finish must not matter.
-    loaded = [load_bucket(store, staged[::-1], bucket, buckets) for bucket in range(buckets)]
-    store.delete(key for split in staged for key in split.spills)
+    holders = spills_by_bucket(store, InProcess(), staged[::-1], "staging", buckets)
+    loaded = [load_bucket(store, spills, bucket) for bucket, spills in enumerate(holders)]
+    store.delete(spill.key for spills in holders for spill in spills)
     documents = {each.id: each for bucket in loaded for each in from_table(bucket.table)}
     return Read(documents, summarize(staged[::-1]), loaded)
 

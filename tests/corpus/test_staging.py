@@ -24,8 +24,12 @@ from lateshard.indexing.storage.store import Store
 from tests.corpus.reading import jsonl, stage, texts, write
 
 
-@pytest.mark.parametrize(("split_bytes", "spill_bytes", "buckets"), [(1 << 20, 1 << 20, 1), (2000, 900, 8)])
-def test_staging_agrees_with_a_dictionary(tmp_path, monkeypatch, split_bytes, spill_bytes, buckets):
+@pytest.mark.parametrize(
+    ("split_bytes", "spill_bytes", "buckets", "fan_out"),
+    [(1 << 20, 1 << 20, 1, 8), (2000, 900, 8, 8), (2000, 900, 8, 4), (2000, 900, 8, 2)],
+)
+def test_staging_agrees_with_a_dictionary(tmp_path, monkeypatch, split_bytes, spill_bytes, buckets, fan_out):
+    monkeypatch.setattr(staging, "FAN_OUT", fan_out)
     monkeypatch.setattr(sources, "SPLIT_BYTES", split_bytes)
     monkeypatch.setattr(staging, "SPILL_BYTES", spill_bytes)
     monkeypatch.setattr(staging, "_BATCH_BYTES", 300)
@@ -54,6 +58,24 @@ def test_staging_agrees_with_a_dictionary(tmp_path, monkeypatch, split_bytes, sp
         assert all(sum(row["id"] == id for row in kept) > 1 for id in bucket.duplicate_ids)
 
 
+def test_reads_grow_with_the_corpus_and_not_with_its_square(tmp_path, monkeypatch):
+    for name, value in {"FAN_OUT": 4, "SPILL_BYTES": 2000, "_BATCH_BYTES": 200}.items():
+        monkeypatch.setattr(staging, name, value)
+    reads, read_range = [], Store.read_range
+    monkeypatch.setattr(Store, "read_range", lambda *given: reads.append(given) or read_range(*given))
+
+    def reads_for(buckets):
+        reads.clear()
+        rows = [{"id": number, "text": "x" * 150} for number in range(10 * buckets)]
+        store = Store(f"memory://{tmp_path.name}")
+        read = stage(write(tmp_path / "a.jsonl", jsonl(*rows)), buckets=buckets, store=store)
+        assert len(read.documents) == len(rows) and not store.list()
+        return len(reads)
+
+    # Four times the corpus takes three rounds in place of two. The square would be sixteen times.
+    assert reads_for(64) < 7 * reads_for(16)
+
+
 def test_ids_that_share_a_key_stay_apart(tmp_path, monkeypatch):
     monkeypatch.setattr(document, "xxh3_64_intdigest", lambda data: 2**64 - 1)
     rows = [{"id": id, "text": str(at)} for at, id in enumerate("babca")]
@@ -68,7 +90,7 @@ def test_one_compressed_file_is_spilled_as_it_is_read(tmp_path, monkeypatch):
     store = Store(tmp_path / "index")
     staged = stage_split(split, 0, SourceOptions(), store, "staging", 2)
     assert len(staged.spills) == 5
-    assert sum(load_bucket(store, [staged], bucket, 2).table.num_rows for bucket in range(2)) == 1000
+    assert sum(load_bucket(store, staged.spills, bucket).table.num_rows for bucket in range(2)) == 1000
 
 
 @pytest.mark.parametrize("buckets", [1, 2])
@@ -77,9 +99,9 @@ def test_a_damaged_spill_is_refused(tmp_path, buckets, damage):
     path = write(tmp_path / "a.jsonl", jsonl(*({"id": number, "text": "x"} for number in range(20))))
     store = Store(tmp_path / "index")
     staged = stage_split(find_splits([path], SourceOptions())[0], 0, SourceOptions(), store, "s", buckets)
-    store.write(staged.spills[0], damage(store.read(staged.spills[0])))
+    store.write(staged.spills[0].key, damage(store.read(staged.spills[0].key)))
     with pytest.raises(StoreError, match="damaged"):
-        load_bucket(store, [staged], buckets - 1, buckets)
+        load_bucket(store, staged.spills, buckets - 1)
 
 
 def test_bucket_count_is_a_power_of_two():

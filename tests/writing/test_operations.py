@@ -11,7 +11,7 @@ import lateshard
 from lateshard.indexing.corpus import staging
 from lateshard.indexing.errors import InputError, LateshardError, StoreError
 from lateshard.indexing.runner import InProcess
-from lateshard.indexing.writing import codebooks, encoding, planning
+from lateshard.indexing.writing import changes, codebooks, encoding, planning
 from tests import indexes
 from tests.indexes import sentence
 from tests.writing.site import Site, counts, own_documents, records, scores, texts, without
@@ -115,6 +115,8 @@ def test_a_title_field_that_no_row_has_is_refused(site):
 
 def test_many_buckets_give_what_one_does(site, monkeypatch):
     monkeypatch.setattr(staging, "BUCKET_BYTES", 300)
+    monkeypatch.setattr(staging, "FAN_OUT", 2)
+    monkeypatch.setattr(changes, "SHARDS_AT_ONCE", 1)
     site.build(BASE)
     site.upsert(a="cat")
     assert site.open().info()["shards"] > 4

@@ -1,11 +1,13 @@
 """Each race between writers, scripted. GC then runs with no grace, and must leave the head whole."""
 
+import random
 import threading
 import time
 
 import pytest
 
 from lateshard.api.index import Index
+from lateshard.indexing.corpus import staging
 from lateshard.indexing.errors import ConflictError, NotFoundError
 from lateshard.indexing.maintenance.compaction import compact
 from lateshard.indexing.maintenance.gc import collect
@@ -116,6 +118,40 @@ def test_compaction_gives_way_when_its_inputs_change(site, rival):
     }[rival]
     assert stalled(site, move).compact().version == 4
     assert settled(site) == expected
+
+
+@pytest.mark.parametrize("operation", ["sync", "upsert"])
+@pytest.mark.parametrize("seed", range(6))
+def test_random_rivals_agree_with_a_dictionary(site, monkeypatch, operation, seed):
+    monkeypatch.setattr(staging, "BUCKET_BYTES", 600)
+    choose, ids = random.Random(seed), [*BASE, "a", "b", "c"]
+    given = {id: choose.choice([BASE.get(id, "cat"), "dog"]) for id in choose.sample(ids, 16)}
+    site.build(BASE)
+    states, written = [BASE], set()
+
+    def rival():
+        for move in [*choose.choices(["upsert", "delete", "compact", "rollback"], k=2), "upsert"]:
+            some = choose.sample(ids, 3)
+            if move == "upsert":
+                site.upsert(**dict.fromkeys(some, f"word {len(states)}"))
+            elif move == "delete":
+                site.delete(*some)
+            else:
+                site.open().compact() if move == "compact" else site.open().rollback(2)
+            states.append({id: document.text for id, document in site.documents().items()})
+            written.update(id for id in ids if states[-1].get(id) != states[-2].get(id))
+
+    report = site.run(operation, given, store=stalling(site, rival, rival), force=True)
+    head = states[-1]
+    kept = head if operation == "upsert" else {id: text for id, text in head.items() if id in written}
+    expected = kept | (given if operation == "upsert" else without(given, *written))
+    assert site.texts() == expected
+    updated = sum(expected[id] != head[id] for id in expected.keys() & head.keys())
+    assert counts(report)[:3] == (
+        len(expected.keys() - head.keys()),
+        updated,
+        len(head.keys() - expected.keys()),
+    )
 
 
 def test_two_upserts_of_one_new_id_leave_one_document(site):
