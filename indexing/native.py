@@ -28,7 +28,7 @@ def _edition(package: str) -> str:
 
 def kernel(function: Callable[..., Any]) -> Any:
     """Compile on first use, without the GIL, and keep the machine code on disk."""
-    package = function.__module__.split(".")[-2]
+    package = "/".join(function.__module__.split(".")[2:-1])
     function.__qualname__ += f"_{_edition(package)}"  # numba names its cache files after this.
     compiled = numba.njit(nogil=True, error_model="numpy")(function)
     # Where neither the install nor the user's cache folder can be written, each process compiles.

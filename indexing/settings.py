@@ -39,6 +39,8 @@ class IndexSettings(Value):
     model: ModelPin | None
     splade: ModelPin | None = None
     bits: Bits = 2
+    pool: int = 1
+    """A chunk keeps about one in this many of its token vectors."""
     chunk_tokens: int
     """The most tokens in a chunk's model input, markers and title included."""
     overlap: int
@@ -61,6 +63,7 @@ class BuildOptions(Value):
     splade: bool | None = None
     splade_model: str | None = None
     bits: Bits | None = None
+    pool: int | None = Field(default=None, ge=1, le=8)
     chunk_tokens: int | None = Field(default=None, ge=8)
     overlap: int | None = Field(default=None, ge=0)
     language: str | None = None

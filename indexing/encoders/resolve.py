@@ -44,6 +44,7 @@ def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> In
         model=model,
         splade=splade,
         bits=options.bits or base.bits,
+        pool=options.pool or base.pool,
         chunk_tokens=chunk_tokens,
         overlap=overlap,
         language=options.language or base.language,

@@ -1,25 +1,25 @@
 """k-means and nearest centroids, in torch, on whichever device holds the vectors.
 
 Most of the work is many small problems, one for each token id (the idea is from the Tachiom paper, SIGIR
-2026). Sorting by group lets one small matrix product serve several groups at once.
+2026).
 """
 
 import importlib.util
 import sys
 import warnings
-from dataclasses import dataclass
-from itertools import starmap
 
 import numpy as np
 import torch
 
+from lateshard.indexing.maxsim.assigning import assign
+from lateshard.indexing.maxsim.assigning_on_gpu import assign_in_blocks
+from lateshard.indexing.maxsim.fixed_point import ROW_ZERO
 from lateshard.indexing.ragged import offsets_of, spread
 
 _LARGE_PROBLEM = 4_000_000  # vectors x centroids, above which faiss repays its import
 _SCORES_AT_ONCE = 1 << 22
-_TILE = 256
-_BLOCK = 128
-_BLOCKS_AT_ONCE = 2048
+_MEMBERS_EACH = 128
+"""More vectors than this for each centroid of a group barely move them."""
 
 
 def best_device() -> str:
@@ -37,85 +37,40 @@ def as_tensor(array: np.ndarray) -> torch.Tensor:
 
 
 def nearest_in_group(
-    vectors: torch.Tensor, groups: torch.Tensor, centroids: torch.Tensor, centroid_groups: torch.Tensor
+    vectors: torch.Tensor,
+    groups: torch.Tensor,
+    centroids: torch.Tensor,
+    centroid_groups: torch.Tensor,
+    scales: torch.Tensor | None = None,
 ) -> tuple[torch.Tensor, torch.Tensor]:
     """For each vector, the nearest centroid of its own group, and `v . c - |c|^2 / 2`: larger is nearer.
 
-    The second is minus infinity where the group has no centroid.
+    The second is minus infinity where the group has no centroid. With `scales`, centroids are stored rows.
     """
-    best = torch.zeros(len(vectors), dtype=torch.int64, device=vectors.device)
-    nearness = torch.full((len(vectors),), -torch.inf, device=vectors.device)
-    if len(centroids) == 0 or len(vectors) == 0:
-        return best, nearness
-    groups, order = torch.sort(groups, stable=True)
-    centroid_groups, centroid_order = torch.sort(centroid_groups, stable=True)
-    centroids = centroids[centroid_order]
-    tiles = _Tiles(vectors, order, groups, centroids, centroid_groups, -0.5 * centroids.square().sum(1))
-    best[order], nearness[order] = tiles.together() if is_gpu(vectors.device) else tiles.in_turn()
-    return centroid_order[best], nearness
+    if is_gpu(vectors.device) and len(centroids) and len(vectors):
+        floats = centroids if scales is None else from_stored(centroids, scales)
+        return assign_in_blocks(vectors, groups, floats, centroid_groups)
+    zero, scales = (0, torch.ones(len(centroids))) if scales is None else (ROW_ZERO, scales)
+    arrays = (
+        each.cpu().contiguous().numpy() for each in (vectors, groups, centroids, scales, centroid_groups)
+    )
+    members, member_groups, rows, factors, row_groups = arrays
+    sides = (
+        members,
+        member_groups,
+        member_groups.argsort(),
+        rows,
+        zero,
+        factors,
+        row_groups,
+        row_groups.argsort(),
+    )
+    best, nearness = assign(*sides)
+    return torch.from_numpy(best).to(vectors.device), torch.from_numpy(nearness).to(vectors.device)
 
 
-@dataclass(frozen=True)
-class _Tiles:
-    """Runs of vectors in the order of their groups, each to be compared with a run of the sorted centroids.
-
-    Both ways give the nearest centroids and their nearness in that order. Of equals, the first wins.
-    """
-
-    vectors: torch.Tensor
-    order: torch.Tensor
-    groups: torch.Tensor
-    centroids: torch.Tensor
-    centroid_groups: torch.Tensor
-    offsets: torch.Tensor
-
-    def _runs(self, size: int) -> tuple[torch.Tensor, torch.Tensor, torch.Tensor]:
-        starts = torch.arange(0, len(self.order), size, device=self.order.device)
-        lasts = (starts + size).clamp(max=len(self.order)) - 1
-        lows = torch.searchsorted(self.centroid_groups, self.groups[starts])
-        return starts, lows, torch.searchsorted(self.centroid_groups, self.groups[lasts], right=True)
-
-    def in_turn(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """A product for each tile, which stays in a CPU's cache."""
-        best, nearness = torch.zeros_like(self.order), self.offsets.new_full(self.order.shape, -torch.inf)
-        for start, low, high in torch.stack(self._runs(_TILE), 1).tolist():
-            if low == high:
-                continue
-            rows, run = slice(start, start + _TILE), slice(low, high)
-            scores = torch.addmm(self.offsets[run], self.vectors[self.order[rows]], self.centroids[run].T)
-            scores.masked_fill_(self.groups[rows, None] != self.centroid_groups[run], -torch.inf)
-            nearness[rows], columns = scores.max(1)
-            best[rows] = columns + low
-        return best, nearness
-
-    def together(self) -> tuple[torch.Tensor, torch.Tensor]:
-        """Runs are cut into equal blocks, so that a GPU scores thousands of them in one product."""
-        starts, lows, highs = self._runs(_BLOCK)
-        counts = (highs - lows + _BLOCK - 1) // _BLOCK
-        tiles = torch.repeat_interleave(counts)  # The only wait for the device.
-        within = torch.arange(len(tiles), device=tiles.device) - (counts.cumsum(0) - counts)[tiles]
-        lanes = torch.arange(_BLOCK, device=tiles.device)
-        rows = (starts[tiles, None] + lanes).clamp(max=len(self.order) - 1)
-        columns = ((lows[tiles] + within * _BLOCK)[:, None] + lanes).clamp(max=len(self.centroids) - 1)
-        blocks = zip(rows.split(_BLOCKS_AT_ONCE), columns.split(_BLOCKS_AT_ONCE), strict=True)
-        peaks, found = (torch.cat(parts) for parts in zip(*starmap(self._blocks, blocks), strict=True))
-
-        rows = rows.flatten()
-        nearness = peaks.new_full(self.order.shape, -torch.inf).scatter_reduce_(0, rows, peaks, "amax")
-        winners = found.where(peaks == nearness[rows], len(self.centroids) - 1)
-        return torch.zeros_like(self.order).scatter_reduce_(
-            0, rows, winners, "amin", include_self=False
-        ), nearness
-
-    def _blocks(self, rows: torch.Tensor, columns: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        scores = torch.baddbmm(
-            self.offsets[columns][:, None], self.vectors[self.order[rows]], self.centroids[columns].mT
-        )
-        scores.masked_fill_(
-            self.groups[rows][:, :, None] != self.centroid_groups[columns][:, None], -torch.inf
-        )
-        peaks, lanes = scores.max(2)
-        return peaks.flatten(), columns.gather(1, lanes).flatten()
+def from_stored(rows: torch.Tensor, scales: torch.Tensor) -> torch.Tensor:
+    return rows.float().sub_(ROW_ZERO).mul_(scales[:, None])
 
 
 def nearest(vectors: torch.Tensor, centroids: torch.Tensor, count: int = 1) -> torch.Tensor:
@@ -134,11 +89,13 @@ def kmeans_by_group(
     sizes = np.minimum(sizes, counts)
     shuffled = np.random.default_rng(0).permutation(len(groups))
     by_group = shuffled[np.argsort(groups[shuffled], kind="stable")]
-    seeds = by_group[spread(offsets_of(counts)[:-1], sizes)]
+    kept = np.minimum(counts, _MEMBERS_EACH * sizes)
+    chosen = by_group[spread(offsets_of(counts)[:-1], kept)]
+    vectors = vectors.index_select(0, torch.from_numpy(chosen).to(vectors.device))
+    vector_groups = torch.from_numpy(groups[chosen]).to(vectors.device)
 
-    centroids = vectors[torch.from_numpy(seeds)]
-    vector_groups = torch.from_numpy(groups).to(vectors.device)
-    centroid_groups = vector_groups[torch.from_numpy(seeds)]
+    seeds = torch.from_numpy(spread(offsets_of(kept)[:-1], sizes))
+    centroids, centroid_groups = vectors[seeds], vector_groups[seeds]
     for _ in range(rounds):
         members, _ = nearest_in_group(vectors, vector_groups, centroids, centroid_groups)
         population = torch.bincount(members, minlength=len(centroids))
@@ -161,7 +118,7 @@ def kmeans(vectors: torch.Tensor, size: int) -> torch.Tensor:
 
     faiss.omp_set_num_threads(torch.get_num_threads())
     limits = {"min_points_per_centroid": 1, "max_points_per_centroid": 64}
-    trainer = faiss.Kmeans(vectors.shape[1], size, niter=8, seed=0, gpu=vectors.is_cuda, **limits)
+    trainer = faiss.Kmeans(vectors.shape[1], size, niter=6, seed=0, gpu=vectors.is_cuda, **limits)
     trainer.train(vectors.cpu().numpy())
     return torch.from_numpy(trainer.centroids).to(vectors.device)
 

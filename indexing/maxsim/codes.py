@@ -6,6 +6,7 @@ Codes are a `Ragged` with a row for each chunk, and these columns for each vecto
     scales     what its residual's levels are multiplied by: a bfloat16, held as uint16
     residuals  uint8 [width * bits / 8]. Each 32 dimensions fill 4 * bits bytes: the level of dimension j is
                in byte j % (4 * bits), from bit bits * (j // (4 * bits))
+    places     only where tokens are pooled: which of its chunk's tokens it stands for
 """
 
 import numpy as np
@@ -30,7 +31,7 @@ def to_arrays(codes: Ragged) -> dict[str, np.ndarray]:
     return {
         **codes.columns,
         "offsets": codes.offsets,
-        "centroids": _narrowest(codes["centroids"]),
+        **{name: _narrowest(codes[name]) for name in ("centroids", "places") if name in codes.columns},
         "list_centroids": _narrowest(pairs[starts] >> 32),
         "list_offsets": np.append(starts, len(pairs)).astype(np.uint32),
         "list_chunks": _narrowest(pairs & 0xFFFFFFFF),
@@ -38,7 +39,7 @@ def to_arrays(codes: Ragged) -> dict[str, np.ndarray]:
 
 
 def from_arrays(arrays: dict[str, np.ndarray]) -> Ragged:
-    return Ragged(arrays["offsets"], {name: arrays[name] for name in COLUMNS})
+    return Ragged(arrays["offsets"], {name: arrays[name] for name in (*COLUMNS, "places") if name in arrays})
 
 
 def _scales(codes: Ragged) -> np.ndarray:

@@ -7,9 +7,11 @@ import numpy as np
 from lateshard.indexing.maxsim import layout
 from lateshard.indexing.maxsim.codebook import NO_TOKEN, Codebook
 from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_gain, residual_levels
+from lateshard.indexing.maxsim.lists import Lists
+from lateshard.indexing.maxsim.query import Query
 from lateshard.indexing.maxsim.rescoring import rescore, score_chunks
 from lateshard.indexing.maxsim.routing import probe, rank_roughly
-from lateshard.indexing.maxsim.table import Query, Table, new_table
+from lateshard.indexing.maxsim.table import Table, new_table
 from lateshard.indexing.native import address_table
 from lateshard.indexing.search.scorer import Scored, best_first
 
@@ -25,14 +27,14 @@ class Effort(NamedTuple):
     """Inverted lists read for each query vector."""
     candidates: int
     reach: float
-    """See `rescoring.score_chunk`."""
+    """See `chunk_score.score_chunk`."""
     caution: float
     """See `rescoring.rescore`."""
 
 
-_QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.5, caution=2.0)
-_CAREFUL = Effort(parent_depth=12, centroids=2048, depth=24, candidates=160, reach=2.0, caution=2.5)
-_THOROUGH = Effort(parent_depth=12, centroids=4096, depth=48, candidates=256, reach=2.5, caution=2.5)
+_QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.6, caution=2.5)
+_CAREFUL = Effort(parent_depth=12, centroids=2048, depth=24, candidates=160, reach=3.0, caution=3.0)
+_THOROUGH = Effort(parent_depth=12, centroids=4096, depth=48, candidates=256, reach=3.0, caution=3.0)
 _SMALL_CODEBOOK = 12_288
 _DRIFTED = 1.1
 _WIDENINGS = (1, 8, 64)
@@ -60,7 +62,7 @@ class Family:
     def __init__(
         self,
         codebook: Codebook,
-        shards: list[tuple[int, dict[str, np.ndarray]]],
+        shards: list[layout.Shard],
         chunks: int,
         norms: tuple[float, float] | None = None,
         drift: float = 1.0,
@@ -71,6 +73,7 @@ class Family:
         # A long vector beats its centroid's score in every direction, which no rough score can foresee.
         self._prunable = norms is None or norms[1] <= _EVEN_NORMS * norms[0]
         self.shards = layout.shard_table(shards)
+        self.lists = Lists(shards, len(codebook))
         self.gain = residual_gain(codebook.width)
         bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
         self._effort = _effort_for(codebook, bits, drift)
@@ -124,4 +127,4 @@ class Family:
             self._effort.centroids,
             int(self._effort.depth * deeper),
         )
-        return probe(self.book, self.shards, query, table, allowed, *depths, wanted)
+        return probe(self.book, self.lists.table(), query, table, allowed, *depths, wanted)

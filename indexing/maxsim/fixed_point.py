@@ -26,25 +26,9 @@ def padded(dimensions: int) -> int:
     return -(-dimensions // BLOCK) * BLOCK
 
 
-def _half_norm_limit(width: int) -> float:
+def half_norm_limit(width: int) -> float:
     """The bound before rounding, which may add a half to every component."""
     return _HALF_NORM - 0.5 * (width / 2) ** 0.5
-
-
-def to_integers(vectors: np.ndarray, largest: int) -> tuple[np.ndarray, np.ndarray]:
-    """int8 rows [n, width] within the bounds, and float32 scales [n] that bring them back to `vectors`."""
-    count, width = vectors.shape
-    quads = np.ones(width // 4, np.float32) @ np.square(vectors).reshape(count, width // 4, 4)
-    half_norms = np.sqrt(np.maximum(quads[:, 0] + quads[:, 1], quads[:, 2] + quads[:, 3]))
-    scales = np.maximum(half_norms / _half_norm_limit(width), np.abs(vectors).max(axis=1) / largest)
-    scales = np.maximum(scales, np.finfo(np.float32).tiny)
-    return np.rint(vectors / scales[:, None]).astype(np.int8), scales
-
-
-def to_rows(vectors: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Stored rows (uint8) and their scales."""
-    integers, scales = to_integers(vectors, ROW_ZERO - 1)
-    return (integers + ROW_ZERO).astype(np.uint8), scales
 
 
 def from_rows(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
@@ -54,7 +38,7 @@ def from_rows(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
 def residual_gain(width: int) -> float:
     """What one standard deviation of a residual is worth in integer levels."""
     # Moving a component to its level adds at most a third of a deviation, so a half's norm grows by under 1.25.
-    return min(_half_norm_limit(width) / (1.25 * width**0.5), (ROW_ZERO - 1) / _GAUSSIAN_LEVELS[4][-1])
+    return min(half_norm_limit(width) / (1.25 * width**0.5), (ROW_ZERO - 1) / _GAUSSIAN_LEVELS[4][-1])
 
 
 def residual_levels(bits: int, width: int) -> np.ndarray:

@@ -127,11 +127,7 @@ def load_sums(code: _Code, address: Any) -> Any:
     return code.read(address, _SHAPES["sums"])
 
 
-@_operation(SUMS, SUMS, ADDRESS, ADDRESS)
-def add_products(code: _Code, sums: Any, row: Any, query: Any) -> Any:
-    """Add the products of 4 unsigned bytes of a row with 8 query vectors, packed as int8 [8][4]."""
-    rows = code.bitcast(code.repeat(code.read(row, _I32), 8), _SHAPES["bytes"])
-    queries = code.read(query, _SHAPES["bytes"])
+def _add_pairs(code: _Code, sums: Any, rows: Any, queries: Any) -> Any:
     if code.avx2:
         return code.add(sums, code.named("llvm.x86.avx2.pmadd.ub.sw", sums.type, rows, queries))
     rows, queries = code.bitcast(rows, sums.type), code.bitcast(queries, sums.type)
@@ -140,12 +136,72 @@ def add_products(code: _Code, sums: Any, row: Any, query: Any) -> Any:
     return code.add(sums, code.add(low, code.mul(code.lshr(rows, eight), code.ashr(queries, eight))))
 
 
+@_operation(SUMS, SUMS, BYTES, BYTES)
+def add_pairs(code: _Code, sums: Any, row: Any, query: Any) -> Any:
+    """Add the products of 32 unsigned bytes of a row with 32 signed ones of a query vector, in pairs."""
+    return _add_pairs(code, sums, row, query)
+
+
+@_operation(SUMS, SUMS, ADDRESS, ADDRESS)
+def add_products(code: _Code, sums: Any, row: Any, query: Any) -> Any:
+    """Add the products of 4 unsigned bytes of a row with 8 query vectors, packed as int8 [8][4]."""
+    rows = code.bitcast(code.repeat(code.read(row, _I32), 8), _SHAPES["bytes"])
+    return _add_pairs(code, sums, rows, code.read(query, _SHAPES["bytes"]))
+
+
+def _joined(code: _Code, sums: Any) -> Any:
+    words, sixteen = code.bitcast(sums, _WORDS), _WORDS([16] * 8)
+    return code.add(code.ashr(code.shl(words, sixteen), sixteen), code.ashr(words, sixteen))
+
+
 @_operation(FLOATS, SUMS, types.float32)
 def scaled(code: _Code, sums: Any, scale: Any) -> Any:
     """Join each query vector's two sums, and multiply by a row's scale."""
-    words, sixteen = code.bitcast(sums, _WORDS), _WORDS([16] * 8)
-    joined = code.add(code.ashr(code.shl(words, sixteen), sixteen), code.ashr(words, sixteen))
-    return code.fmul(code.sitofp(joined, _SHAPES["floats"]), code.repeat(scale, 8))
+    return code.fmul(code.sitofp(_joined(code, sums), _SHAPES["floats"]), code.repeat(scale, 8))
+
+
+@_operation(types.float32, SUMS, types.float32, SUMS, types.float32)
+def weighted_totals(code: _Code, first: Any, first_scale: Any, second: Any, second_scale: Any) -> Any:
+    """The total of each register's sums times its scale, added. It rounds as `scaled` does."""
+    low, high = [0, 1, 16, 17, 4, 5, 20, 21], [2, 3, 18, 19, 6, 7, 22, 23]
+    low, high = ([*half, *(lane + 8 for lane in half)] for half in (low, high))
+    both = code.add(code.pick(first, second, low), code.pick(first, second, high))
+    for size in (8, 4):  # Even and odd sums stay apart, and so within 16 bits.
+        both = code.add(code.pick(both, both, range(size)), code.pick(both, both, range(size, 2 * size)))
+    both = code.sext(both, ir.VectorType(_I32, 4))
+    totals = code.sitofp(code.add(both, code.pick(both, both, [1, 0, 3, 2])), ir.VectorType(_F32, 4))
+    first, second = (code.extract_element(totals, _I32(at)) for at in (0, 2))
+    return code.fadd(code.fmul(first, first_scale), code.fmul(second, second_scale))
+
+
+@_operation(FLOATS, ADDRESS)
+def load_floats(code: _Code, address: Any) -> Any:
+    return code.read(address, _SHAPES["floats"])
+
+
+@_operation(types.void, ADDRESS, FLOATS)
+def store_floats(code: _Code, address: Any, value: Any) -> None:
+    code.write(address, value)
+
+
+@_operation(FLOATS, types.float32)
+def same_floats(code: _Code, value: Any) -> Any:
+    return code.repeat(value, 8)
+
+
+@_operation(FLOATS, FLOATS, FLOATS, FLOATS)
+def add_times(code: _Code, sums: Any, first: Any, second: Any) -> Any:
+    return code.fadd(sums, code.fmul(first, second))
+
+
+@_operation(INTEGER, INTEGER)
+def lowest_bit(code: _Code, value: Any) -> Any:
+    return code.cttz(value, cgutils.true_bit)
+
+
+@_operation(INTEGER, INTEGER)
+def count_bits(code: _Code, value: Any) -> Any:
+    return code.ctpop(value)
 
 
 @_operation(types.void, ADDRESS, FLOATS, FLOATS)

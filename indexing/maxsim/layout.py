@@ -5,26 +5,43 @@ from typing import Any
 import numba
 import numpy as np
 
-from lateshard.indexing.native import address_table, pointer
+from lateshard.indexing.native import address_table, kernel, pointer
+from lateshard.indexing.ragged import Arrays
 
 # A codebook's row.
 WIDTH, CENTROIDS, CENTROID_SCALES, PARENT_COUNT, PARENTS, PARENT_SCALES, BITS, LEVELS = range(8)
 
 # A shard's row. Each array of numbers that may be 16 or 32 bits wide is followed by its item size.
-FIRST_CHUNK, CHUNKS, OFFSETS, SCALES, RESIDUALS, LISTS, LIST_OFFSETS = range(7)
-CODES, LIST_CENTROIDS, LIST_CHUNKS = range(7, 13, 2)
+FIRST_CHUNK, OFFSETS, SCALES, RESIDUALS, CODES = range(5)
+
+# A row of inverted lists, which cover one shard or several. It also starts with FIRST_CHUNK.
+CHUNKS, LISTS, LIST_OFFSETS, LIST_CENTROIDS, LIST_CHUNKS = 1, 2, 3, 4, 6
+
+Shard = tuple[int, Arrays]
+"""Its first chunk's number, and its arrays."""
 
 
-def shard_table(shards: list[tuple[int, dict[str, np.ndarray]]]) -> np.ndarray:
-    """A row for each pair of a shard's first chunk number and its arrays."""
-    rows = []
-    for first_chunk, arrays in shards:
-        row: list[Any] = [first_chunk, len(arrays["offsets"]) - 1, arrays["offsets"], arrays["scales"]]
-        row += [arrays["residuals"], len(arrays["list_centroids"]), arrays["list_offsets"]]
-        for name in ("centroids", "list_centroids", "list_chunks"):
-            row += [arrays[name], arrays[name].itemsize]
-        rows.append(row)
+def shard_table(shards: list[Shard]) -> np.ndarray:
+    rows: list[list[Any]] = [
+        [first, *(arrays[name] for name in ("offsets", "scales", "residuals")), *_sized(arrays["centroids"])]
+        for first, arrays in shards
+    ]
+    return address_table(rows, CODES + 2)
+
+
+def list_table(spans: list[tuple[int, int, Arrays]]) -> np.ndarray:
+    """A row for each span of chunks: its first, its end, and its lists."""
+    rows: list[list[Any]] = []
+    for first, end, arrays in spans:
+        centroids, chunks = arrays["list_centroids"], arrays["list_chunks"]
+        rows.append(
+            [first, end - first, len(centroids), arrays["list_offsets"], *_sized(centroids), *_sized(chunks)]
+        )
     return address_table(rows, LIST_CHUNKS + 2)
+
+
+def _sized(numbers: np.ndarray) -> tuple[np.ndarray, int]:
+    return numbers, numbers.itemsize
 
 
 @numba.njit(inline="always")
@@ -46,3 +63,12 @@ def shard_of(shards: np.ndarray, chunk: int) -> int:
         else:
             high = middle
     return low
+
+
+@kernel
+def codes_of(shards: np.ndarray, chunk: int) -> tuple[int, int, int, int, int]:
+    """A chunk's shard, first vector and number of vectors, and its codes' address and size."""
+    at = shard_of(shards, chunk)
+    offsets, row = pointer(shards[at, OFFSETS], np.int64), chunk - shards[at, FIRST_CHUNK]
+    first, size = offsets[row], shards[at, CODES + 1]
+    return at, first, offsets[row + 1] - first, shards[at, CODES] + first * size, size

@@ -11,18 +11,17 @@ LARGEST = 1e9
 """Far above any model's output, and low enough that no sum of squares leaves float32."""
 
 
-def _lengths(vectors: np.ndarray) -> np.ndarray:
+def lengths_of(vectors: np.ndarray) -> np.ndarray:
     return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
 
 
 def ceiling_of(query: np.ndarray) -> float:
     """The score of a chunk of unit vectors that holds every query vector."""
-    return float(_lengths(query).sum()) or 1.0
+    return float(lengths_of(query).sum()) or 1.0
 
 
-def norms_of(vectors: np.ndarray) -> tuple[float, float] | None:
-    """The usual length and the greatest. Rows of zeros, which some models pad with, do not count."""
-    norms = _lengths(vectors)
+def usual_and_greatest(norms: np.ndarray) -> tuple[float, float] | None:
+    """Rows of zeros, which some models pad with, do not count."""
     return (float(np.median(norms[norms > 0])), float(norms.max())) if norms.any() else None
 
 
@@ -39,6 +38,6 @@ def as_matrix(vectors: Any, owner: str) -> np.ndarray:
             f"{owner} has `vectors` of shape {matrix.shape}. Give a row for each token, "
             f"of at most {MAX_DIMENSIONS:,} dimensions."
         )
-    if not np.abs(matrix).max() <= LARGEST:
+    if not -LARGEST <= matrix.min() <= matrix.max() <= LARGEST:
         raise InputError(f"{owner} has `vectors` with a value that is NaN or beyond {LARGEST:g}.")
     return matrix

@@ -6,10 +6,11 @@ import numpy as np
 
 from lateshard.indexing.maxsim import lanes, layout
 from lateshard.indexing.maxsim.fixed_point import BLOCK
-from lateshard.indexing.maxsim.layout import number_at, shard_of
+from lateshard.indexing.maxsim.layout import codes_of, number_at
+from lateshard.indexing.maxsim.query import Query
 from lateshard.indexing.maxsim.table import (
-    Query,
     Table,
+    best_bytes,
     rows_address,
     score_centroids,
     score_codes,
@@ -86,14 +87,14 @@ def _open_parents(book: np.ndarray, query: Query, table: Table, depth: int, leas
 
 
 @kernel
-def _add_lists(shard: np.ndarray, probes: np.ndarray, table: Table, block: int, best: int) -> None:
+def _add_lists(span: np.ndarray, probes: np.ndarray, table: Table, block: int, best: int) -> None:
     """Raise each chunk's row at `best` to the rows of the probed centroids (ascending) that it holds."""
-    rows, offsets = rows_address(table, block), pointer(shard[layout.LIST_OFFSETS], np.uint32)
-    centroids, centroid_size = shard[layout.LIST_CENTROIDS], shard[layout.LIST_CENTROIDS + 1]
-    chunks, chunk_size = shard[layout.LIST_CHUNKS], shard[layout.LIST_CHUNKS + 1]
+    rows, offsets = rows_address(table, block), pointer(span[layout.LIST_OFFSETS], np.uint32)
+    centroids, centroid_size = span[layout.LIST_CENTROIDS], span[layout.LIST_CENTROIDS + 1]
+    chunks, chunk_size = span[layout.LIST_CHUNKS], span[layout.LIST_CHUNKS + 1]
 
     # All the binary searches advance together, so that their cache misses overlap and nothing branches.
-    places, length = np.zeros(len(probes), np.int64), shard[layout.LISTS]
+    places, length = np.zeros(len(probes), np.int64), span[layout.LISTS]
     while length > 1:
         half = length // 2
         for at in range(len(probes)):
@@ -113,7 +114,7 @@ def _add_lists(shard: np.ndarray, probes: np.ndarray, table: Table, block: int, 
 @kernel
 def probe(
     book: np.ndarray,
-    shards: np.ndarray,
+    lists: np.ndarray,
     query: Query,
     table: Table,
     allowed: np.ndarray,
@@ -130,15 +131,15 @@ def probe(
     chosen, floors = _best_rows(table, book[layout.PARENT_COUNT], len(children), depth)
     probes = children[chosen]
 
-    most = shards[:, layout.CHUNKS].max()
+    most = lists[:, layout.CHUNKS].max()
     scratch, sums = np.zeros((most, BLOCK), np.uint8), np.empty(most, np.int32)
     best, zero = np.int64(scratch.ctypes.data), lanes.same_bytes(0)
     chunks, scores = new_heap(count)
-    for shard in shards:
-        size, first_chunk = shard[layout.CHUNKS], shard[layout.FIRST_CHUNK]
+    for span in lists:
+        size, first_chunk = span[layout.CHUNKS], span[layout.FIRST_CHUNK]
         sums[:size] = 0
         for block in range(len(floors)):
-            _add_lists(shard, probes, table, block, best)
+            _add_lists(span, probes, table, block, best)
             floor = lanes.load_bytes(floors.ctypes.data + block * BLOCK)
             for chunk in range(size):
                 sums[chunk] += lanes.total(lanes.larger(floor, lanes.load_bytes(best + chunk * BLOCK)))
@@ -149,27 +150,6 @@ def probe(
     keep(scratch)
     keep(floors)
     return chunks[chunks >= 0]
-
-
-@kernel
-def best_bytes(table: Table, block: int, codes: int, size: int, count: int) -> Any:
-    """For each query vector, its best score among the centroids of a chunk's `count` codes."""
-    rows, row_of = rows_address(table, block), pointer(table.row_of.ctypes.data, np.uint32)
-    best = lanes.same_bytes(0)
-    for at in range(count):
-        best = lanes.larger(
-            best, lanes.load_bytes(rows + np.int64(row_of[number_at(codes, size, at)]) * BLOCK)
-        )
-    return best
-
-
-@kernel
-def codes_of(shards: np.ndarray, chunk: int) -> tuple[int, int, int, int, int]:
-    """A chunk's shard, first vector and number of vectors, and its codes' address and size."""
-    at = shard_of(shards, chunk)
-    offsets, row = pointer(shards[at, layout.OFFSETS], np.int64), chunk - shards[at, layout.FIRST_CHUNK]
-    first, size = offsets[row], shards[at, layout.CODES + 1]
-    return at, first, offsets[row + 1] - first, shards[at, layout.CODES] + first * size, size
 
 
 @kernel

@@ -3,17 +3,28 @@
 import sys
 from collections.abc import Sequence
 from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.maxsim import codes
+from lateshard.indexing.maxsim.chunk_score import new_scratch, score_chunk
 from lateshard.indexing.maxsim.family import Family
 from lateshard.indexing.maxsim.layout import shard_of
 from lateshard.indexing.maxsim.own import ceiling_of
-from lateshard.indexing.maxsim.rescoring import new_scratch, score_chunk
-from lateshard.indexing.maxsim.table import new_table, prepare
+from lateshard.indexing.maxsim.query import prepare
+from lateshard.indexing.maxsim.table import new_table
 from lateshard.indexing.search.scorer import Scored, best_first
+
+
+class Matches(NamedTuple):
+    parts: np.ndarray
+    """Each query vector's part of a chunk's score."""
+    similarities: np.ndarray
+    """[query vectors, the chunk's vectors]"""
+    places: np.ndarray
+    """Which of the chunk's tokens each of its vectors stands for."""
 
 
 class MaxSimScorer:
@@ -60,8 +71,7 @@ class MaxSimScorer:
             scores[held] = family.score(query, chunks[held], self._exact)
         return scores
 
-    def matches(self, chunk: int) -> tuple[np.ndarray, np.ndarray] | None:
-        """Each query vector's part of a chunk's score, and its similarity to each of the chunk's vectors."""
+    def matches(self, chunk: int) -> Matches | None:
         for family, query in self._queries:
             if not family.holds[chunk]:
                 continue
@@ -72,5 +82,6 @@ class MaxSimScorer:
 
             first, arrays = family.arrays[shard_of(family.shards, chunk)]
             stored = codes.from_arrays(arrays).take(np.array([chunk - first]))
-            return parts, self._vectors @ codes.decompress(stored, family.codebook).T
+            similarities = self._vectors @ codes.decompress(stored, family.codebook).T
+            return Matches(parts, similarities, stored.columns.get("places", np.arange(stored.offsets[-1])))
         return None

@@ -6,15 +6,17 @@ from dataclasses import dataclass, replace
 import numpy as np
 import torch
 
-from lateshard.indexing.maxsim.clustering import best_device, kmeans, kmeans_by_group, nearest
+from lateshard.indexing.maxsim.clustering import as_tensor, best_device, kmeans, kmeans_by_group, nearest
 from lateshard.indexing.maxsim.codebook import MAX_CENTROIDS, NO_TOKEN, Codebook
-from lateshard.indexing.maxsim.fixed_point import from_rows, padded, to_rows
+from lateshard.indexing.maxsim.fixed_point import from_rows, padded
+from lateshard.indexing.maxsim.integers import to_rows
 
 DENSITY = 1 / 3
 """A token seen n times gets about DENSITY * sqrt(n) centroids."""
 _UNTOKENED_DENSITY = 16
 _CHILDREN = 16
 _MAX_PARENTS = 4096
+_AT_ONCE = 1 << 13
 
 
 @dataclass(frozen=True)
@@ -102,10 +104,10 @@ def part_of(plan: Plan, token_ids: np.ndarray, parts: int) -> np.ndarray:
 def train_part(plan: Plan, vectors: np.ndarray, token_ids: np.ndarray) -> Part:
     """Centroids for some tokens, given all the sample's vectors of those tokens."""
     device = best_device()
-    centred = torch.tensor(vectors, dtype=torch.float32, device=device)
-    centred -= torch.tensor(plan.mean, device=device)
-    stored = centred @ torch.tensor(plan.basis, device=device)
-    del centred
+    mean, basis = torch.tensor(plan.mean, device=device), torch.tensor(plan.basis, device=device)
+    stored = torch.empty(len(vectors), basis.shape[1], device=device)
+    for given, out in zip(as_tensor(vectors).split(_AT_ONCE), stored.split(_AT_ONCE), strict=True):
+        torch.matmul(given.to(device).float() - mean, basis, out=out)
 
     groups, tokens, sizes = np.searchsorted(plan.tokens, token_ids), plan.tokens, plan.sizes
     untokened = ~np.isin(token_ids, plan.tokens)

@@ -61,10 +61,11 @@ class Explainer:
         found = self._scorers["maxsim"].matches(chunk)
         if found is None:
             return []
-        scores, similarities = found
-        spans: list[Any] = [(str(place), None, 0, 0) for place in range(similarities.shape[1])]
+        scores, similarities, places = found
+        spans: list[Any] = [(str(place), None, 0, 0) for place in places]
         if self._models.maxsim:
-            spans = self._models.maxsim.token_spans(Passage(hit.title, hit.text))
+            tokens = self._models.maxsim.token_spans(Passage(hit.title, hit.text))
+            spans = [tokens[place] for place in places]
         if self._options.heat_map:
             names = [name for name, _ in self._query_tokens]
             hit.heat_map = HeatMap(

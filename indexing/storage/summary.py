@@ -47,7 +47,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
         "model": settings.model and settings.model.name,
         "model_revision": settings.model and settings.model.revision,
         "splade_model": settings.splade and settings.splade.name,
-        **settings.model_dump(include={"bits", "chunk_tokens", "overlap", "language"}),
+        **settings.model_dump(include={"bits", "pool", "chunk_tokens", "overlap", "language"}),
         "codebooks": len(manifest.codebooks),
         "centroids": sum(codebook.centroids for codebook in manifest.codebooks.values()),
         "drift": drift(manifest),

@@ -11,6 +11,7 @@ from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.corpus.document import decode_text
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.pooling import pool
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.settings import IndexSettings
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
@@ -97,11 +98,7 @@ class Encoder:
 
     def vectors(self, passages: Sequence[Passage]) -> Ragged:
         """Uncompressed: half-precision `vectors`, and `token_ids`."""
-
-        def columns(batch: "TokenBatch") -> dict[str, np.ndarray]:
-            return {"vectors": batch.vectors.half().cpu().numpy(), "token_ids": batch.token_ids.cpu().numpy()}
-
-        return self._encode(passages, columns)
+        return self._encode(passages, self._uncompressed)
 
     def rows(
         self, batch: Batch, base: Catalog | None, codebook: Codebook | None, sample: Ragged | None
@@ -127,14 +124,24 @@ class Encoder:
         compressor = Compressor(codebook, self.models.settings.bits)
         if sample:
             yield compressor.compress_rows(sample)
-        if rest := passages[len(sample or ()) :]:
-            yield self._encode(rest, lambda batch: compressor.compress(batch.vectors, batch.token_ids))
 
-    def _encode(self, passages: Sequence[Passage], columns: Callable[["TokenBatch"], dict]) -> Ragged:
+        def compress(batch: "TokenBatch") -> Ragged:
+            if self.models.settings.pool > 1:  # Pooling runs on the CPU.
+                return compressor.compress_rows(self._uncompressed(batch))
+            return Ragged(offsets_of(batch.lengths), compressor.compress(batch.vectors, batch.token_ids))
+
+        if rest := passages[len(sample or ()) :]:
+            yield self._encode(rest, compress)
+
+    def _uncompressed(self, batch: "TokenBatch") -> Ragged:
+        columns = {"vectors": batch.vectors.half().cpu().numpy(), "token_ids": batch.token_ids.cpu().numpy()}
+        return pool(Ragged(offsets_of(batch.lengths), columns), self.models.settings.pool)
+
+    def _encode(self, passages: Sequence[Passage], finish: Callable[["TokenBatch"], Ragged]) -> Ragged:
         rows, parts = [], []
         for batch in self.models.maxsim.encode_documents(passages) if self.models.maxsim else []:
             rows.append(batch.rows)
-            parts.append(Ragged(offsets_of(batch.lengths), columns(batch)))
+            parts.append(finish(batch))
             self.tokens += batch.tokens
             self.unknown += batch.unknown
             self.advance(len(batch.rows))

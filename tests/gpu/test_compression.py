@@ -3,7 +3,7 @@ import pytest
 import torch
 
 from lateshard.indexing.errors import ModelError
-from lateshard.indexing.maxsim import clustering, codes, compressor, training
+from lateshard.indexing.maxsim import assigning_on_gpu, clustering, codes, compressor, training
 from lateshard.indexing.maxsim.codebook import NO_TOKEN
 from lateshard.indexing.ragged import Ragged
 
@@ -37,9 +37,10 @@ def codebook():
 @pytest.mark.parametrize(
     ("count", "centroids", "groups"), [(1, 1, 1), (700, 900, 3), (1000, 300, 400), (130, 5, 900)]
 )
-def test_blocks_find_the_nearest_centroid_of_each_group(device, monkeypatch, count, centroids, groups):
-    place(monkeypatch, device, as_gpu=True)
-    monkeypatch.setattr(clustering, "_BLOCKS_AT_ONCE", 5)
+@pytest.mark.parametrize("as_gpu", [True, False])
+def test_the_nearest_centroid_of_each_group_is_found(device, monkeypatch, count, centroids, groups, as_gpu):
+    place(monkeypatch, device, as_gpu)
+    monkeypatch.setattr(assigning_on_gpu, "_BLOCKS_AT_ONCE", 5)
     generator = np.random.default_rng(count)
     # Small whole numbers make every product exact, and many of them equal.
     rows, columns = (generator.integers(-2, 3, (size, 8)).astype(np.float32) for size in (count, centroids))

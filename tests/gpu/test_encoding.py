@@ -112,7 +112,7 @@ def test_a_network_that_cannot_be_captured_runs_eagerly(settings, gpu, caplog):
 def test_half_precision_is_close_to_fp32(settings, gpu):
     passages = [Passage("title", indexes.sentence(seed, 1 + seed % 40)) for seed in range(5000)]
     text = "light laptop"
-    found, expected = Models(settings, device=gpu), Models(settings, device="cpu")
+    found, expected = Models(settings, device=gpu), Models(settings, device="cpu", precision="fp32")
 
     def vectors(models):
         rows = {}

@@ -6,10 +6,11 @@ import sys
 import numpy as np
 import pytest
 
-from lateshard.indexing.maxsim import codes, training
+from lateshard.indexing.maxsim import codes, lists, training
 from lateshard.indexing.maxsim.compressor import Compressor
 from lateshard.indexing.maxsim.family import Family
-from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_levels, to_integers, to_rows
+from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_levels
+from lateshard.indexing.maxsim.integers import to_integers, to_rows
 from lateshard.indexing.maxsim.scorer import MaxSimScorer
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.search.topk import drain, new_heap, offer
@@ -89,6 +90,38 @@ def test_shards_and_code_widths_change_no_answer():
         chunks, scores = one.top(10, None, exact=False)
         np.testing.assert_array_equal(many.top(10, None, exact=False), (chunks, scores))
         np.testing.assert_array_equal(many.score(chunks), scores)
+
+
+def test_merged_lists_change_no_answer(monkeypatch):
+    monkeypatch.setattr(lists, "_MOST_CHUNKS", 700)
+    data = collection(1500, 32)
+    codebook, stored = compressed(data, 2)
+    parts = np.array_split(np.arange(1500), 10)
+    shards = [(rows[0], codes.to_arrays(stored.take(rows))) for rows in parts]
+    del shards[2]  # As if another codebook had it.
+    family, allowed = Family(codebook, shards, 1500), np.arange(1500) % 10 > 0
+
+    def answers(family_for):
+        return [MaxSimScorer([family_for()], query).top(10, allowed, exact=False) for query in data.queries]
+
+    apart = answers(lambda: Family(codebook, shards, 1500))
+    assert len(family.lists.table()) > 3
+    for _ in range(2):
+        np.testing.assert_array_equal(answers(lambda: family), apart)
+    assert len(family.lists.table()) == 3
+
+
+@pytest.mark.parametrize(("bits", "dimensions"), [(1, 128), (2, 128), (4, 128), (2, 48), (4, 384)])
+def test_pruned_products_are_those_of_the_whole_block(bits, dimensions):
+    data = collection(40, dimensions, query_length=40)
+    codebook, stored = compressed(data, bits)
+    for query in data.queries[:3]:
+        pruned, exact = (
+            scorer(codebook, [codes.to_arrays(stored)], query, exact).score(np.arange(40))
+            for exact in (False, True)
+        )
+        assert (pruned <= exact).all() and (pruned == exact).any()
+        np.testing.assert_allclose(pruned, exact, atol=0.02 * len(query))
 
 
 def test_extending_a_codebook_keeps_old_codes_and_fits_new_vectors():

@@ -154,7 +154,7 @@ def test_rerank_without_an_index_equals_sentence_transformers(model):
         reference.encode_query(["light laptop"]), reference.encode_document(texts[:3])
     )[0]
     scores = {int(hit.id): hit.score for hit in hits}
-    assert [scores[at] for at in range(3)] == pytest.approx(expected.tolist(), abs=1e-3)
+    assert [scores[at] for at in range(3)] == pytest.approx(expected.tolist(), rel=0.01)  # int8
     assert {hit.id for hit in hits[:2]} == {"1", "3"}
     assert [hit.id for hit in lateshard.rerank("light laptop", texts, 1, model=model)] == [hits[0].id]
     assert lateshard.rerank("cat", [], model=model) == []

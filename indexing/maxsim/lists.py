@@ -1,0 +1,91 @@
+"""A family's inverted lists: each shard's own at first, and merged in memory once searches have paid for that.
+
+A search looks up hundreds of lists in every shard, so many small shards cost far more than one large one. A
+process that searches a version only a few times, such as a command, never merges. Both give the same hits.
+"""
+
+import threading
+
+import numpy as np
+
+from lateshard.indexing.maxsim import layout
+from lateshard.indexing.maxsim.layout import Shard, number_at
+from lateshard.indexing.native import kernel, pointer
+
+_MOST_CHUNKS = 1 << 16
+_MOST_POSTINGS = 1 << 22
+_POSTINGS_PER_LOOKUP = 2000
+"""Merging this many postings costs about what one search loses on one more shard."""
+
+
+def _postings(run: list[Shard]) -> int:
+    return sum(len(arrays["list_chunks"]) for _, arrays in run)
+
+
+def _end(shard: Shard) -> int:
+    return shard[0] + len(shard[1]["offsets"]) - 1
+
+
+def _runs(shards: list[Shard]) -> list[list[Shard]]:
+    """Neighbouring shards whose lists together are no larger than a full shard's."""
+    runs: list[list[Shard]] = []
+    for shard in shards:
+        fits = runs and _end(shard) - runs[-1][0][0] <= _MOST_CHUNKS
+        if fits and _postings([*runs[-1], shard]) <= _MOST_POSTINGS:
+            runs[-1].append(shard)
+        else:
+            runs.append([shard])
+    return runs
+
+
+class Lists:
+    def __init__(self, shards: list[Shard], centroids: int) -> None:
+        self._centroids = centroids
+        self._table = layout.list_table([(shard[0], _end(shard), shard[1]) for shard in shards])
+        self._waiting = [run for run in _runs(shards) if len(run) > 1]
+        self._merged: list[dict[str, np.ndarray]] = []  # The table holds only their addresses.
+        self._searches = 0
+        self._merging = threading.Lock()
+
+    def table(self) -> np.ndarray:
+        """The table for one search. That search waits for one merge at most, and others for none."""
+        if self._waiting and self._merging.acquire(blocking=False):
+            try:
+                self._searches += 1
+                run = self._waiting[-1]
+                if self._searches * (len(run) - 1) * _POSTINGS_PER_LOOKUP >= _postings(run):
+                    self._merge(self._waiting.pop())
+            finally:
+                self._merging.release()
+        return self._table
+
+    def _merge(self, run: list[Shard]) -> None:
+        first, end, table = run[0][0], _end(run[-1]), self._table
+        low, high = np.searchsorted(table[:, layout.FIRST_CHUNK], [first, end])
+        arrays = _merged(table[low:high], self._centroids)
+        self._merged.append(dict(zip(("list_centroids", "list_offsets", "list_chunks"), arrays, strict=True)))
+        row = layout.list_table([(first, end, self._merged[-1])])
+        self._table = np.concatenate([table[:low], row, table[high:]])
+
+
+@kernel
+def _merged(rows: np.ndarray, centroids: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    places = np.zeros(centroids + 1, np.int64)
+    for row in rows:
+        offsets = pointer(row[layout.LIST_OFFSETS], np.uint32)
+        for at in range(row[layout.LISTS]):
+            centroid = number_at(row[layout.LIST_CENTROIDS], row[layout.LIST_CENTROIDS + 1], at)
+            places[centroid + 1] += offsets[at + 1] - offsets[at]
+    used = np.flatnonzero(places[1:])
+    places = np.cumsum(places)
+    starts, chunks = np.append(places[used], places[-1]), np.empty(places[-1], np.uint16)
+    for row in rows:
+        offsets = pointer(row[layout.LIST_OFFSETS], np.uint32)
+        shift = row[layout.FIRST_CHUNK] - rows[0, layout.FIRST_CHUNK]
+        for at in range(row[layout.LISTS]):
+            centroid = number_at(row[layout.LIST_CENTROIDS], row[layout.LIST_CENTROIDS + 1], at)
+            for posting in range(np.int64(offsets[at]), np.int64(offsets[at + 1])):
+                chunk = number_at(row[layout.LIST_CHUNKS], row[layout.LIST_CHUNKS + 1], posting)
+                chunks[places[centroid]] = shift + chunk
+                places[centroid] += 1
+    return used.astype(np.uint32), starts.astype(np.uint32), chunks
