@@ -1,6 +1,9 @@
 """Arguments and options that several commands take."""
 
-from typing import Annotated, Any
+import inspect
+from collections.abc import Callable
+from functools import wraps
+from typing import Annotated, Any, get_args
 
 from typer import Argument, Context, Option
 
@@ -22,6 +25,9 @@ Model = Annotated[
 Splade = Annotated[bool | None, Option("--splade/--no-splade", help="Also encode with SPLADE.")]
 SpladeModel = Annotated[str | None, Option(help="The SPLADE model. Implies --splade.")]
 Bits = Annotated[int | None, Option(help="Bits a dimension: 1, 2 or 4.  [default: 2]")]
+Pool = Annotated[
+    int | None, Option(help="Merge similar token vectors, to keep one in so many.  [default: 1]")
+]
 ChunkTokens = Annotated[int | None, Option(help="Tokens a chunk. By default, the model's own length.")]
 Overlap = Annotated[int | None, Option(help="Tokens that neighbouring chunks share.")]
 Language = Annotated[str | None, Option(help="For BM25's stemming.  [default: english]")]
@@ -58,6 +64,58 @@ Workers = Annotated[
     Option(help="How many Ray actors. By default, several for each GPU, or else one for each CPU."),
 ]
 Gpus = Annotated[float | None, Option(help="GPUs for each actor: a whole number, or a share of one.")]
+
+
+SETTINGS = {
+    "model": Model,
+    "splade": Splade,
+    "splade_model": SpladeModel,
+    "bits": Bits,
+    "pool": Pool,
+    "chunk_tokens": ChunkTokens,
+    "overlap": Overlap,
+    "language": Language,
+}
+READING = {
+    "id_field": IdField,
+    "text_field": TextField,
+    "title_field": TitleField,
+    "encoding": Encoding,
+    "skip_bad_rows": SkipBadRows,
+}
+REPLACING = {
+    "prune": Prune,
+    "dry_run": DryRun,
+    "max_deleted": MaxDeleted,
+    "queries": Queries,
+    "qrels": Qrels,
+    "margin": Margin,
+    "force": Force,
+}
+RETAINING = {"retain_days": RetainDays, "grace_hours": GraceHours}
+RUNNING = {"ray_address": RayAddress, "workers": Workers, "gpus_per_worker": Gpus, "trust_remote_code": Trust}
+
+
+def taking(*groups: dict[str, Any]) -> Callable[[Callable[..., None]], Callable[..., None]]:
+    """Give a command these options too. It reads them through `given`."""
+    added = {name: option for group in groups for name, option in group.items()}
+
+    def decorate(command: Callable[..., None]) -> Callable[..., None]:
+        @wraps(command)
+        def wider(**arguments: Any) -> None:
+            command(**{name: value for name, value in arguments.items() if name not in added})
+
+        parameters = [*inspect.signature(command).parameters.values()]
+        for name, option in added.items():
+            unset = False if get_args(option)[0] is bool else None
+            parameters.append(
+                inspect.Parameter(name, inspect.Parameter.KEYWORD_ONLY, default=unset, annotation=option)
+            )
+        wider.__signature__ = inspect.Signature(parameters)  # type: ignore[attr-defined]
+        wider.__annotations__ = command.__annotations__ | added
+        return wider
+
+    return decorate
 
 
 def given(context: Context, *leave_out: str) -> dict[str, Any]:

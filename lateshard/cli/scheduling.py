@@ -19,6 +19,7 @@ class Operation(StrEnum):
     maintain = "maintain"
 
 
+@flags.taking(flags.SETTINGS, flags.READING, flags.REPLACING, flags.RETAINING, flags.RUNNING)
 def schedule(
     context: Context,
     operation: Annotated[Operation, Argument(metavar="sync|rebuild|maintain")],
@@ -28,31 +29,6 @@ def schedule(
         list[str] | None, Argument(metavar="[SOURCE...]", help="As for sync and build. maintain takes none.")
     ] = None,
     timezone: Annotated[str, Option(help="The time zone of --cron, such as Asia/Tokyo.")] = "UTC",
-    model: flags.Model = None,
-    splade: flags.Splade = None,
-    splade_model: flags.SpladeModel = None,
-    bits: flags.Bits = None,
-    chunk_tokens: flags.ChunkTokens = None,
-    overlap: flags.Overlap = None,
-    language: flags.Language = None,
-    id_field: flags.IdField = None,
-    text_field: flags.TextField = None,
-    title_field: flags.TitleField = None,
-    encoding: flags.Encoding = None,
-    skip_bad_rows: flags.SkipBadRows = False,
-    prune: flags.Prune = False,
-    dry_run: flags.DryRun = False,
-    max_deleted: flags.MaxDeleted = None,
-    queries: flags.Queries = None,
-    qrels: flags.Qrels = None,
-    margin: flags.Margin = None,
-    force: flags.Force = False,
-    retain_days: flags.RetainDays = None,
-    grace_hours: flags.GraceHours = None,
-    ray_address: flags.RayAddress = None,
-    workers: flags.Workers = None,
-    gpus_per_worker: flags.Gpus = None,
-    trust_remote_code: flags.Trust = False,
 ) -> None:
     """Run sync, rebuild or maintain on a cron schedule, until stopped. Each takes its own command's flags."""
     from lateshard.flows.stopping import interruptible

@@ -12,81 +12,20 @@ if TYPE_CHECKING:
     from lateshard.indexing.writing.report import Report
 
 
-def build(
-    context: Context,
-    index: flags.Index,
-    sources: flags.Sources,
-    model: flags.Model = None,
-    splade: flags.Splade = None,
-    splade_model: flags.SpladeModel = None,
-    bits: flags.Bits = None,
-    chunk_tokens: flags.ChunkTokens = None,
-    overlap: flags.Overlap = None,
-    language: flags.Language = None,
-    id_field: flags.IdField = None,
-    text_field: flags.TextField = None,
-    title_field: flags.TitleField = None,
-    encoding: flags.Encoding = None,
-    skip_bad_rows: flags.SkipBadRows = False,
-    prune: flags.Prune = False,
-    dry_run: flags.DryRun = False,
-    max_deleted: flags.MaxDeleted = None,
-    queries: flags.Queries = None,
-    qrels: flags.Qrels = None,
-    margin: flags.Margin = None,
-    force: flags.Force = False,
-    ray_address: flags.RayAddress = None,
-    workers: flags.Workers = None,
-    gpus_per_worker: flags.Gpus = None,
-    trust_remote_code: flags.Trust = False,
-    as_json: flags.Json = False,
-) -> None:
+@flags.taking(flags.SETTINGS, flags.READING, flags.REPLACING, flags.RUNNING)
+def build(context: Context, index: flags.Index, sources: flags.Sources, as_json: flags.Json = False) -> None:
     """Build an index, or rebuild one. A rebuild keeps the index's settings unless flags change them."""
     _run("build", index, sources, context, as_json)
 
 
-def sync(
-    context: Context,
-    index: flags.Index,
-    sources: flags.Sources,
-    id_field: flags.IdField = None,
-    text_field: flags.TextField = None,
-    title_field: flags.TitleField = None,
-    encoding: flags.Encoding = None,
-    skip_bad_rows: flags.SkipBadRows = False,
-    prune: flags.Prune = False,
-    dry_run: flags.DryRun = False,
-    max_deleted: flags.MaxDeleted = None,
-    queries: flags.Queries = None,
-    qrels: flags.Qrels = None,
-    margin: flags.Margin = None,
-    force: flags.Force = False,
-    ray_address: flags.RayAddress = None,
-    workers: flags.Workers = None,
-    gpus_per_worker: flags.Gpus = None,
-    trust_remote_code: flags.Trust = False,
-    as_json: flags.Json = False,
-) -> None:
+@flags.taking(flags.READING, flags.REPLACING, flags.RUNNING)
+def sync(context: Context, index: flags.Index, sources: flags.Sources, as_json: flags.Json = False) -> None:
     """Follow the sources: encode what changed, and remove what vanished."""
     _run("sync", index, sources, context, as_json)
 
 
-def upsert(
-    context: Context,
-    index: flags.Index,
-    sources: flags.Sources,
-    id_field: flags.IdField = None,
-    text_field: flags.TextField = None,
-    title_field: flags.TitleField = None,
-    encoding: flags.Encoding = None,
-    skip_bad_rows: flags.SkipBadRows = False,
-    force: flags.Force = False,
-    ray_address: flags.RayAddress = None,
-    workers: flags.Workers = None,
-    gpus_per_worker: flags.Gpus = None,
-    trust_remote_code: flags.Trust = False,
-    as_json: flags.Json = False,
-) -> None:
+@flags.taking(flags.READING, {"force": flags.Force}, flags.RUNNING)
+def upsert(context: Context, index: flags.Index, sources: flags.Sources, as_json: flags.Json = False) -> None:
     """Add or replace the sources' documents. Removes nothing."""
     _run("upsert", index, sources, context, as_json)
 
@@ -98,17 +37,8 @@ def delete(
     print_report(lateshard.open(index).delete(ids), as_json)
 
 
-def maintain(
-    context: Context,
-    index: flags.Index,
-    retain_days: flags.RetainDays = None,
-    grace_hours: flags.GraceHours = None,
-    ray_address: flags.RayAddress = None,
-    workers: flags.Workers = None,
-    gpus_per_worker: flags.Gpus = None,
-    trust_remote_code: flags.Trust = False,
-    as_json: flags.Json = False,
-) -> None:
+@flags.taking(flags.RETAINING, flags.RUNNING)
+def maintain(context: Context, index: flags.Index, as_json: flags.Json = False) -> None:
     """Retrain the codebook if drift calls for it, merge small shards, and delete old versions."""
     from lateshard.api import building
 
