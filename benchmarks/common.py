@@ -6,7 +6,8 @@ import os
 import platform
 import subprocess
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
@@ -27,6 +28,8 @@ class Timing(NamedTuple):
     setting: str
     quality: float | None
     seconds: float
+    falls_short: bool = False
+    """No setting that was tried reaches the task's quality, and this one comes nearest."""
 
 
 def records(path: Path) -> list[dict[str, Any]]:
@@ -87,6 +90,36 @@ def print_table(header: Sequence[str], rows: Sequence[Sequence[object]]) -> None
     for row in [header, ["---"] * len(header), *rows]:
         print("| " + " | ".join(map(str, row)) + " |")
     print(flush=True)
+
+
+def duration(seconds: float) -> str:
+    scale, unit = (1, "s") if seconds >= 1 else (1e3, "ms") if seconds >= 1e-3 else (1e6, "µs")
+    return f"{seconds * scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
+
+
+def print_timings(timings: Sequence[Timing]) -> None:
+    rows = [
+        [
+            task,
+            engine,
+            setting,
+            "" if quality is None else f"{quality:.3f}{' (short)' * short}",
+            duration(seconds),
+        ]
+        for task, engine, setting, quality, seconds, short in timings
+    ]
+    print_table(["Task", "Engine", "Setting", "Quality", "Time"], sorted(rows, key=lambda row: row[0]))
+
+
+@contextmanager
+def one_thread() -> Iterator[None]:
+    import faiss  # noqa: F401  Its thread pool must exist to be limited.
+    import torch
+    from threadpoolctl import threadpool_limits
+
+    torch.set_num_threads(1)
+    with threadpool_limits(1):
+        yield
 
 
 def hardware() -> str:

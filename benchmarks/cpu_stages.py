@@ -63,7 +63,10 @@ def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
             staging.stage_split(split, order, settings.source, write.store, write.key("scratch"), 1)
             for order, split in enumerate(find_splits([corpus], settings.source))
         ]
-        documents = with_origin(staging.load_bucket(write.store, staged, 0, 1).table, Origin.SOURCE)
+        documents = with_origin(
+            staging.load_bucket(write.store, [spill for split in staged for spill in split.spills], 0).table,
+            Origin.SOURCE,
+        )
         tokens = piece_tokens(int(staging.estimate_tokens(documents).sum()), settings)
         pieces = list(staging.cut(documents, tokens))
     for piece in pieces:

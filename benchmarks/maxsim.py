@@ -1,80 +1,98 @@
-"""MaxSim search against Tachiom, on the same vectors and one thread.
+"""MaxSim search, build time and size against the peers, on the same vectors and one thread.
 
-python -m benchmarks.maxsim COLLECTION [--recall 0.94]
+python -m benchmarks.maxsim DATA
 """
 
-import argparse
+import json
 import os
+import sys
 import tempfile
 import time
-from itertools import pairwise
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-import torch
-from threadpoolctl import threadpool_limits
+import numpy as np
 
 import lateshard
-from benchmarks.common import CACHE, hardware, print_table, recall, run_peer, time_queries
-from benchmarks.vectors import Vectors, cut_documents
+from benchmarks import maxsim_inputs
+from benchmarks.common import CACHE, Timing, one_thread, print_timings, recall, run_peer, time_queries
+from benchmarks.maxsim_inputs import Vectors
+
+PEERS = {"tachiom": "Tachiom", "xtr_warp": "xtr-warp-rs", "fast_plaid": "fast-plaid"}
+RECALL = {2: 0.93, 4: 0.97}
+"""What a peer must reach at k = 10 on real vectors. Elsewhere it must reach our recall."""
+SYNTHETIC_DOCUMENTS = 140_000
 
 
-def ours(data: Vectors, bits: int, folder: Path) -> dict:
-    documents = [
-        {"id": str(number), "vectors": data.vectors[start:end], "token_ids": data.token_ids[start:end]}
-        for number, (start, end) in enumerate(pairwise(data.offsets))
-    ]
+def build(data: Vectors, folder: Path, **settings: Any) -> tuple[lateshard.Index, float]:
+    """The index, and the CPU seconds that it took."""
+    documents = list(data._replace(vectors=np.array(data.vectors, np.float32)).documents())
+    # Imports and compiled kernels are loaded first, as a peer's are.
+    with tempfile.TemporaryDirectory() as scratch:
+        lateshard.create(scratch, model=None, **settings).upsert(documents[:20])
     started = time.process_time()
-    lateshard.create(folder, model=None, bits=bits).upsert(documents)
-    build_seconds = time.process_time() - started
-
-    index = lateshard.open(folder)
-    answers, seconds = time_queries(lambda query: index.search(vectors=query, k=10), data.queries)
-    found = [[int(hit.id) for hit in hits] for hits in answers]
-    result = {"recall": recall(found, data.best[:, :10].tolist()), "seconds": seconds}
-    return {**result, "build_seconds": build_seconds, "bytes": index.info()["bytes"]["maxsim"]}
+    index = lateshard.create(folder, model=None, **settings)
+    index.upsert(documents)
+    return index, time.process_time() - started
 
 
-def tachiom(name: str, target: float) -> dict:
-    # Its wheel needs glibc 2.39. On an older system, docs/benchmarks.md says how to fill these two folders.
+def measure(index: lateshard.Index, data: Vectors, k: int = 10, passes: int = 3, **options: Any) -> tuple:
+    """Recall, and seconds a query."""
+    queries = np.array(data.queries)
+    answers, seconds = time_queries(
+        lambda query: index.search(vectors=query, k=k, **options), queries, passes
+    )
+    return recall([[int(hit.id) for hit in hits] for hits in answers], data.best[:, :k].tolist()), seconds
+
+
+def peer(name: str, folder: Path, targets: list[tuple[int, float]]) -> dict:
+    # Tachiom's wheel needs glibc 2.39. On an older system, docs/benchmarks.md says how to fill these folders.
     libraries, launcher = CACHE / "sysroot" / "x86_64-conda-linux-gnu" / "sysroot" / "lib64", []
-    if libraries.exists():
+    if name == "tachiom" and libraries.exists():
         search_path = os.pathsep.join([str(libraries), "/usr/lib/x86_64-linux-gnu"])
         launcher = [libraries / "ld-linux-x86-64.so.2", "--library-path", search_path]
-    files = CACHE / f"{name}-cut.npz", CACHE / f"{name}.tachiom"
-    return run_peer("tachiom", *files, target, launcher=launcher, path=str(CACHE / "tachiom"))
+    return run_peer(name, folder, json.dumps(targets), launcher=launcher, path=str(CACHE / "tachiom"))
 
 
-def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("collection", type=Path, help="a folder in the BEIR layout, gzipped")
-    parser.add_argument("--recall", type=float, default=0.94, help="what Tachiom's setting must reach")
-    arguments = parser.parse_args()
-    data = cut_documents(arguments.collection)
-    peer = tachiom(arguments.collection.name, arguments.recall)
+def _contest(label: str, folder: Path, cases: list[tuple[int, int]], peers: list[str]) -> Iterator[Timing]:
+    """`cases` are pairs of bits and k."""
+    data, tasks, targets = Vectors.load(folder), [], []
+    building, sizes = f"Vectors to index, {label}", {}
+    for bits in dict.fromkeys(bits for bits, _ in cases):
+        with tempfile.TemporaryDirectory() as scratch:
+            index, seconds = build(data, Path(scratch), bits=bits)
+            sizes[f"lateshard at {bits} bits"] = index.info()["bytes"]["maxsim"]
+            if bits == 2:
+                yield Timing(building, "lateshard", "2 bits", None, seconds)
+            for k in [k for own, k in cases if own == bits]:
+                found, seconds = measure(index, data, k)
+                tasks.append(f"MaxSim, {label}, {bits} bits" + (f", k = {k}" if k != 10 else ""))
+                targets.append((k, RECALL[bits] if k == 10 and "synthetic" not in label else round(found, 3)))
+                yield Timing(tasks[-1], "lateshard", "default", found, seconds)
+    for name in peers:
+        result = peer(name, folder, targets)
+        sizes[PEERS[name]] = result["bytes"]
+        yield Timing(building, PEERS[name], "default", None, result["build_seconds"])
+        for task, (_, target), tuned in zip(tasks, targets, result["tuned"], strict=True):
+            setting = ", ".join(f"{key}={value}" for key, value in tuned["settings"].items())
+            short = tuned["recall"] < target
+            yield Timing(task, PEERS[name], setting, tuned["recall"], tuned["seconds"], short)
+    each = ", ".join(f"{engine} {size / len(data.vectors):.1f}" for engine, size in sizes.items())
+    print(f"{label}: {len(data.vectors):,} vectors, {len(data.queries)} queries. Bytes a vector: {each}\n")
 
-    torch.set_num_threads(1)
-    with threadpool_limits(1), tempfile.TemporaryDirectory() as scratch:
-        results = {f"lateshard, {bits} bits": ours(data, bits, Path(scratch, str(bits))) for bits in (2, 4)}
-    settings = ", ".join(f"{name}={value}" for name, value in peer["tuned"]["settings"].items())
-    results |= {f"Tachiom, {settings}": peer | peer["tuned"], "Tachiom, defaults": peer | peer["default"]}
 
-    print(f"{len(data.vectors):,} vectors, {len(data.queries)} queries; {hardware()}\n")
-    quickest = results["lateshard, 2 bits"]["seconds"]
-    rows = [
-        [
-            name,
-            f"{result['recall']:.3f}",
-            f"{result['seconds'] * 1e3:.2f}",
-            f"{result['seconds'] / quickest:.2f}x",
-            f"{result['build_seconds']:.1f}",
-            f"{result['bytes'] / len(data.vectors):.0f}",
+def compare(data: Path) -> list[Timing]:
+    synthetic = maxsim_inputs.synthetic(data / "scifact", SYNTHETIC_DOCUMENTS)
+    with one_thread():
+        return [
+            *_contest("Cranfield", maxsim_inputs.real(data / "cranfield"), [(2, 10), (4, 10)], [*PEERS]),
+            *_contest(
+                "SciFact", maxsim_inputs.real(data / "scifact"), [(2, 10), (2, 100), (4, 10)], ["tachiom"]
+            ),
+            *_contest("10M synthetic", synthetic, [(2, 10)], ["tachiom"]),
         ]
-        for name, result in results.items()
-    ]
-    print_table(
-        ["Engine", "Recall@10", "ms a query", "Time over ours", "Build CPU s", "Bytes a vector"], rows
-    )
 
 
 if __name__ == "__main__":
-    main()
+    print_timings(compare(Path(sys.argv[1])))
