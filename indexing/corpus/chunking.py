@@ -36,6 +36,8 @@ BOUNDARIES = [
 """Where a chunk may end, best first: each match ends at a boundary."""
 
 _PIECE = re.compile(r"\s*[^\s。、]{0,20}[。、]?")
+_COUNTED_AT_ONCE = 2048
+"""A tokenizer holds some kilobytes for each text until it has done them all."""
 _VISIBLE = re.compile(r"\S")
 _CJK = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 _WORD = re.compile(f"[{_CJK}]|[^\\s{_CJK}]+")
@@ -100,7 +102,9 @@ class Chunker:
     def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
         passages = [Passage(title, text) for title, text in zip(titles, texts, strict=True)]
         short = {row: passage.joined for row, passage in enumerate(passages) if self._may_fit(passage)}
-        lengths = self._input_lengths(list(short.values()))
+        joined = list(short.values())
+        runs = (joined[start : start + _COUNTED_AT_ONCE] for start in range(0, len(joined), _COUNTED_AT_ONCE))
+        lengths = [length for run in runs for length in self._input_lengths(run)]
         whole = {row for row, length in zip(short, lengths, strict=True) if length <= self._limit}
         return [self._chunk(passage, row in whole) for row, passage in enumerate(passages)]
 

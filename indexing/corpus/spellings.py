@@ -4,12 +4,14 @@ import re
 from contextlib import suppress
 from datetime import date
 from decimal import Decimal
+from functools import lru_cache
 
 MARKS = {"decimal point", "decimal comma"}
 ORDERS = {"day first", "month first", "year first"}
 """The conventions by which a number, and a date, may be read."""
 
 _LONGEST = 64
+_DIGIT = re.compile(r"\d")
 _NARROW = str.maketrans("０１２３４５６７８９．，－−／：\xa0\u202f’年月日", "0123456789.,--/:  '// ")
 _NUMBER = re.compile(r"([-(]?)([0-9][0-9.,' ]*)([eE][-+][0-9]{2})?([-)]?)")
 _DIGITS = {
@@ -30,8 +32,12 @@ _BOOLEANS = {"true": True, "false": False}
 
 def readings(text: str) -> dict[str, Decimal] | dict[str, str]:
     """A number, or an ISO date, for each convention under which the text is one."""
-    if len(text) > _LONGEST:
-        return {}
+    # The longest start with no digit is `September `.
+    return _readings(text) if len(text) <= _LONGEST and _DIGIT.search(text, 0, 16) else {}
+
+
+@lru_cache(maxsize=4096)
+def _readings(text: str) -> dict[str, Decimal] | dict[str, str]:
     text = text.translate(_NARROW).strip()
     return _numbers(text) or _dates(text)
 

@@ -24,7 +24,6 @@ from lateshard.indexing.ragged import offsets_of
 ORDERED_BYTES = 256  # A longer string is kept as this many bytes and a hash.
 NAMES_KEPT = 256  # For error messages.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,32})?", re.ASCII)
-_DIGIT = re.compile(r"\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -72,7 +71,7 @@ def _top_tags(names: tuple[str, ...]) -> list[int]:
 
 def meanings(text: str) -> set[Decimal | str]:
     """The numbers or ISO dates that a string may stand for. Outside a table, `1.234` has a decimal point."""
-    found = readings(text) if _DIGIT.search(text, 0, 16) else {}
+    found = readings(text)
     return {found["decimal point"]} if "." in text and "decimal point" in found else set(found.values())
 
 
@@ -177,8 +176,8 @@ class _Collector:
         elif found and isinstance(found[0], Decimal):
             number = int(found[0]) if found[0] == found[0].to_integral_value() else float(found[0])
             self._add(document, number, field, "", False)
-        elif found and (instant := date_bytes(found[0])):
-            text = found[0]  # So that a bound such as `2024-03` compares with it rightly.
+        elif found and (instant := date_bytes(str(found[0]))):
+            text = str(found[0])  # So that a bound such as `2024-03` compares with it rightly.
         if not instant:
             return Kind.STRING, string_bytes(text)
         self._hold(document, field | Kind.STRING, string_bytes(text))

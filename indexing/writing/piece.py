@@ -1,20 +1,24 @@
 """The two things done to a piece of a write, on a worker or in process: sample it, and write its shards."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.staging import estimate_tokens
+from lateshard.indexing.corpus.staging import cut, estimate_tokens
 from lateshard.indexing.ragged import Ragged
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import Rows
 from lateshard.indexing.shards.writer import write_shard
 from lateshard.indexing.storage.manifest import ShardRef
 from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.writing.batch import Batch, Encoder
+from lateshard.indexing.writing.batch import FRESH, Batch, Encoder
 from lateshard.indexing.writing.codebooks import Chosen, with_codebook
+
+SLICE_TOKENS = 1 << 20
+"""Encoding takes several times the memory of its result, so a large piece goes a slice at a time."""
 
 
 class Sampled(NamedTuple):
@@ -54,8 +58,20 @@ def write_batches(
     for batch in batches:
         name = batch.codebook or (chosen.name if chosen else None)
         codebook = codebooks.codebook(name) if name else None
-        rows.setdefault(name, []).append(
-            encoder.rows(batch, base, codebook, None if batch.codebook else sampled)
-        )
+        slices = _slices(batch, None if batch.codebook else sampled)
+        rows.setdefault(name, []).extend(encoder.rows(each, base, codebook, own) for each, own in slices)
     bits = encoder.models.settings.bits
-    return [write_shard(write, Rows.concat(parts), name, bits) for name, parts in rows.items()]
+    return [write_shard(write, Rows.concat(rows.pop(name)), name, bits) for name in list(rows)]
+
+
+def _slices(batch: Batch, sampled: Ragged | None) -> Iterator[tuple[Batch, Ragged | None]]:
+    """Runs of a batch's documents, each with its share of the vectors that the first fresh chunks have already."""
+    first = fresh = 0
+    for documents in cut(batch.documents, SLICE_TOKENS):
+        rows = np.arange(first, first + len(documents))
+        chunks = slice(batch.spans.offsets[first], batch.spans.offsets[rows[-1] + 1])
+        old = batch.old_chunks[chunks]
+        first, start, fresh = first + len(rows), fresh, fresh + int(np.count_nonzero(old == FRESH))
+        own = sampled.take(np.arange(start, min(fresh, len(sampled)))) if sampled else None
+        spans, passages = batch.spans.take(rows), batch.passages[chunks]
+        yield replace(batch, documents=documents, spans=spans, passages=passages, old_chunks=old), own

@@ -11,7 +11,7 @@ import lateshard
 from lateshard.indexing.corpus import staging
 from lateshard.indexing.errors import InputError, LateshardError, StoreError
 from lateshard.indexing.runner import InProcess
-from lateshard.indexing.writing import changes, codebooks, encoding, planning
+from lateshard.indexing.writing import changes, codebooks, encoding, piece, planning
 from tests import indexes
 from tests.indexes import sentence
 from tests.writing.site import Site, counts, own_documents, records, scores, texts, without
@@ -47,6 +47,21 @@ def test_only_new_text_is_encoded(site, model, splade_model):
     assert index.info()["chunks"] == len(BASE) + 1
     for mode in ("maxsim", "splade", "bm25"):
         assert len([span for span in scores(index, long[:200], mode) if span[0] == "long"]) == 1
+
+
+def test_a_piece_gives_the_same_shard_in_slices(tmp_path, model, monkeypatch):
+    monkeypatch.setattr(codebooks, "SAMPLE_VECTORS", 400)
+    source = BASE | {"long": paragraphs(8)}
+
+    def outcome(name):
+        site = Site(tmp_path / name)
+        site.build(source, model)
+        report = site.run("sync", source | {"long": paragraphs(9), "d3": "dog", "a": "cat"})
+        return report.chunks_encoded, [scores(site.open(), BASE["d0"], mode) for mode in ("maxsim", "bm25")]
+
+    whole = outcome("whole")
+    monkeypatch.setattr(piece, "SLICE_TOKENS", 40)
+    assert outcome("sliced") == (whole[0], [pytest.approx(each, abs=0.01) for each in whole[1]])
 
 
 def test_a_sync_with_nothing_to_do_loads_no_model(site, model):

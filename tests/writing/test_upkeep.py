@@ -4,13 +4,16 @@ import numpy as np
 import pytest
 
 import lateshard
+from lateshard.indexing.corpus import staging
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.errors import InputError
+from lateshard.indexing.maintenance import compaction
 from lateshard.indexing.maintenance.compaction import FAN_IN
 from lateshard.indexing.maintenance.maintain import maintain, reason_to_retrain
 from lateshard.indexing.runner import InProcess
 from lateshard.indexing.settings import IndexSettings, ModelPin
+from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import CodebookRef, FileRef, Manifest, ShardRef
 from lateshard.indexing.writing.batch import Encoder
 from tests.indexes import sentence
@@ -47,6 +50,23 @@ def test_a_small_write_that_fits_badly_extends_the_codebook_and_old_scores_stay(
     assert 1 < index.info()["drift"] < 1.5
     found = index.rerank(None, [hit.id for hit in old], vectors=first[0]["vectors"], exact=True)
     assert [hit.score for hit in found] == pytest.approx([hit.score for hit in old], rel=0.01)
+
+
+def test_a_merge_opens_a_bounded_number_of_shards(site, monkeypatch):
+    monkeypatch.setattr(compaction, "MOST_INPUTS", 2)
+    site.build({"a": "cat"})
+    for id in "bcd":
+        site.upsert(**{id: "dog"})
+    assert site.open().compact().shards_after == 2
+    assert site.texts().keys() == set("abcd")
+
+
+def test_a_lookup_reads_only_the_shards_that_may_hold_its_id(site, monkeypatch):
+    monkeypatch.setattr(staging, "BUCKET_BYTES", 300)
+    documents = site.build({f"d{number}": "cat " * 10 for number in range(40)})
+    catalog = Catalog(site.log().store, site.log().head())
+    assert catalog.get("d7").text == documents["d7"]
+    assert len(catalog.shards) > 4 and sum(bool(shard.loaded) for shard in catalog.shards) == 1
 
 
 def test_200_small_appends_stay_bounded(tmp_path):
