@@ -20,7 +20,7 @@ def _products(a: int, b: int, c: int, d: int, rows: int, width: int) -> tuple:
 
 
 @numba.njit(fastmath={"reassoc", "contract"})
-def _unpack(row: np.ndarray, zero: float, scale: float, out: np.ndarray) -> float:
+def _unpack(row: np.ndarray, zero: float, scale: float, out: np.ndarray) -> np.float32:
     """Fill `out` with a centroid, and give minus half of its squared norm."""
     squares = np.float32(0)
     for at in range(len(row)):

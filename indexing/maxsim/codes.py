@@ -22,19 +22,32 @@ def _narrowest(numbers: np.ndarray) -> np.ndarray:
     return numbers.astype(np.uint16 if numbers.max(initial=0) < 1 << 16 else np.uint32)
 
 
+def _changes(values: np.ndarray) -> np.ndarray:
+    """Whether each value differs from the one before."""
+    changes = np.ones(len(values), bool)
+    changes[1:] = values[1:] != values[:-1]
+    return changes
+
+
 def to_arrays(codes: Ragged) -> dict[str, np.ndarray]:
     """Add inverted lists: for each centroid that the shard uses, the chunks that hold it."""
-    chunks = np.repeat(np.arange(len(codes)), codes.lengths)
-    pairs = np.sort(codes["centroids"].astype(np.int64) << 32 | chunks)
-    pairs = pairs[np.diff(pairs, prepend=-1) != 0]
-    starts = np.flatnonzero(np.diff(pairs >> 32, prepend=-1))
+    pairs = np.empty((int(codes.offsets[-1]), 2), "<u4")  # Sorted in place: a full shard has millions.
+    pairs[:, 0], pairs[:, 1] = (
+        np.repeat(np.arange(len(codes), dtype=np.uint32), codes.lengths),
+        codes["centroids"],
+    )
+    keys = pairs.view("<u8").ravel()
+    keys.sort()
+    distinct = _changes(keys)
+    chunks, centroids = pairs[:, 0][distinct], pairs[:, 1][distinct]
+    starts = np.flatnonzero(_changes(centroids))
     return {
         **codes.columns,
         "offsets": codes.offsets,
         **{name: _narrowest(codes[name]) for name in ("centroids", "places") if name in codes.columns},
-        "list_centroids": _narrowest(pairs[starts] >> 32),
-        "list_offsets": np.append(starts, len(pairs)).astype(np.uint32),
-        "list_chunks": _narrowest(pairs & 0xFFFFFFFF),
+        "list_centroids": _narrowest(centroids[starts]),
+        "list_offsets": np.append(starts, len(chunks)).astype(np.uint32),
+        "list_chunks": _narrowest(chunks),
     }
 
 
@@ -49,7 +62,7 @@ def _scales(codes: Ragged) -> np.ndarray:
 def errors(codes: Ragged, bits: int) -> np.ndarray:
     """About each vector's squared distance from its centroid."""
     width = codes["residuals"].shape[1] * 8 // bits
-    return np.square(_scales(codes), dtype=np.float64) * residual_gain(width) ** 2 * width
+    return np.square(_scales(codes), dtype=np.float64) * (residual_gain(width) ** 2 * width)
 
 
 def decompress(codes: Ragged, codebook: Codebook) -> np.ndarray:

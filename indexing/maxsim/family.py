@@ -32,7 +32,7 @@ class Effort(NamedTuple):
     """See `rescoring.rescore`."""
 
 
-_QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.6, caution=2.5)
+_QUICK = Effort(parent_depth=8, centroids=1024, depth=16, candidates=112, reach=1.5, caution=2.75)
 _CAREFUL = Effort(parent_depth=12, centroids=2048, depth=24, candidates=160, reach=3.0, caution=3.0)
 _THOROUGH = Effort(parent_depth=12, centroids=4096, depth=48, candidates=256, reach=3.0, caution=3.0)
 _SMALL_CODEBOOK = 12_288
@@ -54,7 +54,7 @@ def _effort_for(codebook: Codebook, bits: int, drift: float) -> Effort:
     untokened = np.count_nonzero(codebook.tokens == NO_TOKEN) > len(codebook) / 2
     says_little = codebook.width > 128 or untokened or drift > _DRIFTED
     effort = _THOROUGH if says_little else _CAREFUL if bits == 4 else _QUICK
-    growth = max(len(codebook) / _SMALL_CODEBOOK, 1) ** 0.5
+    growth = max(len(codebook) / _SMALL_CODEBOOK, 1) ** 0.7
     return effort._replace(depth=int(effort.depth * growth), candidates=int(effort.candidates * growth))
 
 

@@ -1,0 +1,75 @@
+"""Every comparison with the peers, as one table and one plot.
+
+python -m benchmarks.compare DATA [--plot docs/images/speed.svg]
+"""
+
+import argparse
+from collections.abc import Sequence
+from pathlib import Path
+
+from benchmarks import encoding, maxsim, sparse
+from benchmarks.common import Timing, duration, hardware, print_table, print_timings
+
+
+def contests(timings: Sequence[Timing]) -> list[tuple[Timing, Timing]]:
+    """For each task, ours and the quickest peer that reaches its quality, or else the one that comes nearest."""
+    pairs = []
+    for ours in (timing for timing in timings if timing.engine == "lateshard"):
+        peers = [timing for timing in timings if timing.task == ours.task and timing.engine != "lateshard"]
+        pairs.append(
+            (ours, min(peers, key=lambda peer: (peer.falls_short and 2 - peer.quality, peer.seconds)))
+        )
+    return pairs
+
+
+def _cell(timing: Timing) -> str:
+    return duration(timing.seconds) + ("" if timing.quality is None else f" at {timing.quality:.3f}")
+
+
+def plot(pairs: Sequence[tuple[Timing, Timing]], path: Path) -> None:
+    from matplotlib import rc_context
+    from matplotlib.figure import Figure
+
+    ratios = [peer.seconds / ours.seconds for ours, peer in pairs]
+    figure = Figure(figsize=(9, 0.32 * len(pairs) + 1), layout="constrained")
+    axes = figure.subplots()
+    bars = axes.barh(
+        [ours.task for ours, _ in pairs], [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0"
+    )
+    labels = [f"{ratio:.1f}x {peer.engine}" for ratio, (_, peer) in zip(ratios, pairs, strict=True)]
+    axes.bar_label(bars, labels, padding=4, fontsize=9)
+    axes.set(xscale="log", xlim=(min(1, *ratios) * 0.9, 3 * max(ratios)))
+    axes.set_xlabel("The quickest peer's time over lateshard's, on one thread")
+    axes.xaxis.set_major_formatter("{x:g}x")
+    axes.set_xticks([tick for tick in (1, 2, 3, 5, 10, 20, 50, 100) if tick < 3 * max(ratios)])
+    axes.minorticks_off()
+    axes.invert_yaxis()
+    axes.spines[["top", "right"]].set_visible(False)
+    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "lateshard"}):
+        figure.savefig(path, metadata={"Date": None})
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="a folder of collections in the BEIR layout, gzipped")
+    parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    arguments = parser.parse_args()
+
+    timings = maxsim.compare(arguments.data)
+    [engine] = [peer for ours, peer in contests(timings) if ours.task == "MaxSim, SciFact, 2 bits"]
+    timings += sparse.compare(arguments.data) + encoding.compare(arguments.data, engine.seconds)
+
+    print(f"{hardware()}\n")
+    print_timings(timings)
+    pairs = contests(timings)
+    rows = [
+        [ours.task, _cell(ours), peer.engine, _cell(peer), f"{peer.seconds / ours.seconds:.1f}x"]
+        for ours, peer in pairs
+    ]
+    print_table(["Task", "lateshard", "Quickest peer", "Its time", "Ratio"], rows)
+    if arguments.plot:
+        plot(pairs, arguments.plot)
+
+
+if __name__ == "__main__":
+    main()
