@@ -1,125 +1,129 @@
 """SPLADE search against Seismic and BMP, and BM25 against bm25s: top 10, one thread, one run.
 
-    python -m benchmarks.sparse DATA_DIR
+    python -m benchmarks.sparse DATA_DIR [peers|layouts|cores]
 
-The passages are the sentences of the English collections. The first run encodes them and builds the peers'
-indexes; both are kept in the cache folder.
+The first run encodes the passages, builds every index and sweeps the peers' settings. All of that is cached.
 """
 
 import argparse
 import json
-import re
-import tempfile
+from itertools import product
 from pathlib import Path
 
 import numpy as np
-from scipy import sparse
 
-import lateshard
-from benchmarks.common import CACHE, hardware, print_table, records, run_peer, time_queries
+from benchmarks.common import Timing, hardware, print_table, run_peer, time_queries
+from benchmarks.sparse_growth import print_cores, print_layouts
+from benchmarks.sparse_inputs import (
+    FOLDER,
+    LARGE,
+    SMALL,
+    folder_of,
+    layouts_of,
+    real_texts,
+    searches,
+    texts_of,
+    true_hits,
+)
 
-COLLECTIONS = ("cranfield", "scifact", "vaswani", "squad-long")
-QUERIES_EACH = 300
-FOLDER = CACHE / "sparse"
-RECALL_LEVELS = (0.95, 0.98, 0.99, 0.995)
-
-
-def texts_of(data: Path) -> dict[str, list[str]]:
-    """Every distinct sentence of the English collections, and some queries from each collection."""
-    passages, queries = [], []
-    for name in COLLECTIONS:
-        for document in records(data / name / "corpus.jsonl.gz"):
-            passages += re.split(r"(?<=[.?!])\s+", document["text"])
-        asked = [query["text"] for query in records(data / name / "queries.jsonl.gz")]
-        queries += asked[:: max(1, len(asked) // QUERIES_EACH)][:QUERIES_EACH]
-    sentences = [text for text in dict.fromkeys(passages) if len(text.split()) >= 3]
-    return {"passages": sentences, "queries": queries}
+RECALL = 0.99
+FINALISTS = 3
+_SEISMIC_BUILD = ("n_postings", "max_fraction", "centroid_fraction", "summary_energy")
 
 
-def encoded(name: str, texts: list[str]) -> sparse.csr_array:
-    path = FOLDER / f"{name}.npz"
-    if not path.exists():
-        from sentence_transformers import SparseEncoder
-
-        model = SparseEncoder(str(CACHE / "splade-tiny"), device="cpu")
-        vectors = model.encode(texts, batch_size=1, show_progress_bar=True).coalesce()
-        matrix = sparse.csr_array((vectors.values().numpy(), vectors.indices().numpy()), shape=vectors.shape)
-        sparse.save_npz(path, matrix, compressed=False)
-    return sparse.load_npz(path)
+def _seismic(*builds: tuple) -> list[dict]:
+    """The builds follow Seismic's guidelines, with lists as long as the recall needs."""
+    return [
+        {**dict(zip(_SEISMIC_BUILD, build, strict=True)), "query_cut": cut, "heap_factor": factor}
+        for build, cut, factor in product(builds, (5, 6, 7, 8, 9, 11), (1.0, 0.95, 0.9, 0.8))
+    ]
 
 
-def as_dicts(rows: sparse.csr_array) -> list[dict[int, float]]:
-    bounds = zip(rows.indptr, rows.indptr[1:], strict=False)
-    return [dict(zip(rows.indices[a:b].tolist(), rows.data[a:b].tolist(), strict=True)) for a, b in bounds]
-
-
-def true_hits(passages: sparse.csr_array, queries: sparse.csr_array) -> list[set[int]]:
-    """Each query's top 10 by unquantised weights, and whatever ties with the tenth."""
-    by_term = passages.T.tocsr()
-    scores = ((queries[[number]] @ by_term).toarray()[0] for number in range(queries.shape[0]))
-    return [set(np.flatnonzero(row >= np.partition(row, -10)[-10] * (1 - 1e-6)).tolist()) for row in scores]
+SWEEPS = {
+    ("Seismic", SMALL): _seismic((300, 6, 0.2, 0.5), (600, 4, 0.1, 0.5)),
+    ("Seismic", LARGE): _seismic((1000, 6, 0.2, 0.5), (600, 15, 0.15, 0.5)),
+    # BMP rounds weights too coarsely to reach the recall, and is far the slower already. So it gets one size.
+    ("BMP", SMALL): [{"bsize": 8, "alpha": alpha, "beta": 1.0} for alpha in (1.0, 0.9)],
+}
 
 
 def recall_at_10(found: list[list[int]], truth: list[set[int]]) -> float:
     return float(np.mean([len(want.intersection(got)) / 10 for got, want in zip(found, truth, strict=True)]))
 
 
-def best_settings(results: dict[str, dict], truth: list[set[int]]) -> list[tuple[str, float, float]]:
-    """A peer's quickest setting for each level of recall that it reaches, and for its highest recall."""
-    measured = [(name, recall_at_10(run["found"], truth), run["seconds"]) for name, run in results.items()]
-    highest = max(recall for _, recall, _ in measured)
-    levels = [*(level for level in RECALL_LEVELS if level < highest), highest]
-    quickest = (min((run for run in measured if run[1] >= level), key=lambda run: run[2]) for level in levels)
-    return list(dict.fromkeys(quickest))
+def _task(mode: str, size: int) -> str:
+    return f"{mode}, {size:,} passages ({'a quarter' if size == SMALL else 'all'} synthetic)"
 
 
-def timing(seconds: float, ours: float) -> list[str]:
-    return [f"{seconds * 1e6:.0f}", f"{seconds / ours:.1f}x"]
+def _peer_at_its_best(data: Path, peer: str, size: int) -> Timing:
+    """Its quickest setting that reaches the recall, or else that has its highest."""
+    folder, truth = folder_of(data, size), true_hits(data, size)
+
+    def best_first(settings: list[dict], passes: int) -> list[tuple[float, float, dict]]:
+        runs = run_peer(peer.lower(), folder, FOLDER / "queries.npz", passes, json.dumps(settings))
+        measured = [
+            (recall_at_10(run["found"], truth), run["seconds"], each)
+            for run, each in zip(runs, settings, strict=True)
+        ]
+        return sorted(measured, key=lambda run: (-min(run[0], RECALL), run[1]))
+
+    finalists = folder / f"{peer.lower()}-finalists.json"
+    if not finalists.exists():
+        finalists.write_text(json.dumps([run[2] for run in best_first(SWEEPS[peer, size], 1)[:FINALISTS]]))
+    recall, seconds, setting = best_first(json.loads(finalists.read_text()), 3)[0]
+    named = ", ".join(f"{name}={value}" for name, value in setting.items())
+    return Timing(_task("SPLADE", size), peer, named, recall, seconds)
 
 
-def compare_splade(texts: dict[str, list[str]], scratch: Path) -> None:
-    passages, queries = (encoded(name, texts[name]) for name in ("passages", "queries"))
-    truth = true_hits(passages, queries)
-    index = lateshard.create(str(scratch / "splade"), model=None)
-    index.upsert([{"id": str(number), "sparse": vector} for number, vector in enumerate(as_dicts(passages))])
-    answers, ours = time_queries(lambda query: index.search(sparse=query, k=10), as_dicts(queries))
-    recall = recall_at_10([[int(hit.id) for hit in hits] for hits in answers], truth)
-
-    rows = [["lateshard", "default", f"{recall:.4f}", *timing(ours, ours)]]
-    for peer in ("Seismic", "BMP"):
-        for setting, recall, seconds in best_settings(run_peer(peer.lower(), FOLDER), truth):
-            rows.append([peer, setting, f"{recall:.4f}", *timing(seconds, ours)])
-    terms = [matrix.nnz / matrix.shape[0] for matrix in (passages, queries)]
-    print(f"SPLADE (splade-tiny): {terms[0]:.0f} terms a passage, {terms[1]:.0f} a query\n")
-    print_table(["Engine", "Setting", "Recall@10", "µs a query", "Time over lateshard's"], rows)
+def _splade(data: Path, size: int) -> list[Timing]:
+    search, queries = searches(data, layouts_of(data, size).compacted)["SPLADE"]
+    answers, seconds = time_queries(search, queries)
+    recall = recall_at_10([[int(hit.id) for hit in hits] for hits in answers], true_hits(data, size))
+    peers = [_peer_at_its_best(data, peer, size) for peer, swept in SWEEPS if swept == size]
+    return [Timing(_task("SPLADE", size), "lateshard", "default", recall, seconds), *peers]
 
 
-def compare_bm25(texts: dict[str, list[str]], scratch: Path) -> None:
-    index = lateshard.create(str(scratch / "bm25"), model=None)
-    index.upsert([{"id": str(number), "text": text} for number, text in enumerate(texts["passages"])])
-    _, ours = time_queries(lambda query: index.search(query, mode="bm25", k=10), texts["queries"])
+def _bm25(data: Path, size: int) -> list[Timing]:
+    """Both score exactly, so there is no recall. bm25s is given text too, one query a call."""
+    _, seconds = time_queries(*searches(data, layouts_of(data, size).compacted)["BM25"])
+    texts = folder_of(data, size) / "texts.json"
+    if not texts.exists():
+        texts.write_text(json.dumps({**real_texts(data), "passages": texts_of(data, size)}))
+    peer = [
+        Timing(_task("BM25", size), "bm25s", way, None, taken)
+        for way, taken in run_peer("bm25s", texts.parent).items()
+    ]
+    return [Timing(_task("BM25", size), "lateshard", "text in, hits out", None, seconds), *peer]
 
-    (scratch / "texts.json").write_text(json.dumps(texts))
-    rows = [["lateshard", "text, one query a call", *timing(ours, ours)]]
-    for form, seconds in run_peer("bm25s", scratch / "texts.json").items():
-        rows.append(["bm25s (numba)", form, *timing(seconds, ours)])
-    print("BM25\n")
-    print_table(["Engine", "Input", "µs a query", "Time over lateshard's"], rows)
+
+def compare(data: Path) -> list[Timing]:
+    return [timing for mode, size in product((_splade, _bm25), (SMALL, LARGE)) for timing in mode(data, size)]
+
+
+def print_peers(data: Path) -> None:
+    timings = compare(data)
+    ours = {each.task: each.seconds for each in timings if each.engine == "lateshard"}
+    rows = [
+        [
+            *each[:3],
+            f"{each.quality:.4f}" if each.quality else "",
+            f"{each.seconds * 1e6:.0f}",
+            f"{each.seconds / ours[each.task]:.2f}",
+        ]
+        for each in timings
+    ]
+    print_table(["Task", "Engine", "Setting", "Recall@10", "µs a query", "Time over ours"], rows)
 
 
 def main() -> None:
+    tables = {"peers": print_peers, "layouts": print_layouts, "cores": print_cores}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of collections in the BEIR layout, gzipped")
-    parser.add_argument("--only", choices=["splade", "bm25"])
+    parser.add_argument("table", nargs="?", choices=tables, help="by default, all")
     arguments = parser.parse_args()
-    texts = texts_of(arguments.data)
-    FOLDER.mkdir(parents=True, exist_ok=True)
-    print(f"{len(texts['passages']):,} sentences, {len(texts['queries'])} queries; {hardware()}\n")
-    with tempfile.TemporaryDirectory() as scratch:
-        if arguments.only != "bm25":
-            compare_splade(texts, Path(scratch))
-        if arguments.only != "splade":
-            compare_bm25(texts, Path(scratch))
+    print(f"{hardware()}\n")
+    for name in [arguments.table] if arguments.table else tables:
+        tables[name](arguments.data)
 
 
 if __name__ == "__main__":

@@ -1,4 +1,7 @@
-"""bm25s with its numba back end, on the passages and queries of a JSON file: seconds a query, three ways."""
+"""bm25s with its numba back end, on the texts in a folder's `texts.json`. Its index is kept there.
+
+Prints the seconds a query from text, giving the hits' numbers and giving their texts.
+"""
 
 import json
 import sys
@@ -7,26 +10,37 @@ from pathlib import Path
 
 import bm25s
 import Stemmer
+from bm25s.tokenization import Tokenizer
 
 from benchmarks.common import time_queries
 
 
-def main(path: Path) -> None:
-    texts = json.loads(path.read_text())
-    tokenize = partial(bm25s.tokenize, stemmer=Stemmer.Stemmer("english"), show_progress=False)
-    index = bm25s.BM25(backend="numba")
-    index.index(tokenize(texts["passages"]), show_progress=False)
+def main(folder: Path) -> None:
+    texts, saved = json.loads((folder / "texts.json").read_text()), folder / "bm25s"
+    tokenizer = Tokenizer(stemmer=Stemmer.Stemmer("english"))
+    if not saved.exists():
+        index = bm25s.BM25(backend="numba", csc_backend="scipy")
+        index.index(
+            tokenizer.tokenize(texts["passages"], return_as="tuple", show_progress=False), show_progress=False
+        )
+        index.save(saved)
+        tokenizer.save_vocab(saved)
+    index = bm25s.BM25.load(saved)
+    tokenizer.load_vocab(saved)
     retrieve = partial(index.retrieve, k=10, n_threads=1, show_progress=False)
 
-    queries = texts["queries"]
-    ids = [index.get_tokens_ids(words) for words in tokenize(queries, return_ids=False)]
-    ids = [query for query in ids if query]
+    def tokenize(text: str) -> list:
+        """The quickest way that it offers: this tokenizer remembers its words, unlike `bm25s.tokenize`."""
+        return list(tokenizer.streaming_tokenize([text], update_vocab=False))
+
+    queries, passages = texts["queries"], texts["passages"]
+
+    def documents(text: str) -> list:
+        return [passages[number] for number in retrieve(tokenize(text)).documents[0].tolist()]
+
     seconds = {
-        "text, one query a call": time_queries(
-            lambda text: retrieve(tokenize(text, return_ids=False)), queries
-        )[1],
-        "term ids, one query a call": time_queries(lambda query: retrieve([query]), ids)[1],
-        "term ids, all queries in one call": time_queries(retrieve, [ids])[1] / len(ids),
+        "text in, numbers out": time_queries(lambda text: retrieve(tokenize(text)), queries)[1],
+        "text in, texts out": time_queries(documents, queries)[1],
     }
     print(json.dumps(seconds))
 

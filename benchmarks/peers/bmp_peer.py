@@ -1,7 +1,8 @@
-"""BMP on the vectors in a folder, over a sweep of its settings. Its indexes are kept in that folder."""
+"""BMP on the passages in a folder. Its indexes are kept there. It is run as `seismic_peer` is."""
 
 import json
 import sys
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -9,9 +10,6 @@ from bmp import Indexer, Searcher
 from scipy import sparse
 
 from benchmarks.common import time_queries
-
-BLOCK_SIZES = (8, 16)
-ALPHAS = (1.0, 0.9)
 
 
 def as_dicts(rows: sparse.csr_array, values: np.ndarray) -> list[dict]:
@@ -21,6 +19,7 @@ def as_dicts(rows: sparse.csr_array, values: np.ndarray) -> list[dict]:
     ]
 
 
+@lru_cache(maxsize=1)
 def load(folder: Path, block_size: int) -> Searcher:
     path = folder / f"bmp-{block_size}.bmp"
     if not path.exists():
@@ -35,21 +34,17 @@ def load(folder: Path, block_size: int) -> Searcher:
     return Searcher(str(path))
 
 
-def sweep(searcher: Searcher, queries: list[dict], alpha: float) -> dict:
-    answers, seconds = time_queries(lambda query: searcher.search(query, 10, alpha, 1.0), queries, 2)
+def run(folder: Path, queries: list[dict], passes: int, bsize: int, alpha: float, beta: float) -> dict:
+    searcher = load(folder, bsize)
+    answers, seconds = time_queries(lambda query: searcher.search(query, 10, alpha, beta), queries, passes)
     return {"seconds": seconds, "found": [list(map(int, ids)) for ids, _ in answers]}
 
 
-def main(folder: Path) -> None:
-    rows = sparse.load_npz(folder / "queries.npz")
+def main(folder: str, queries_file: str, passes: str, settings: str) -> None:
+    rows = sparse.load_npz(queries_file)
     queries = as_dicts(rows, rows.data)
-    results = {}
-    for block_size in BLOCK_SIZES:
-        searcher = load(folder, block_size)
-        for alpha in ALPHAS:
-            results[f"bsize={block_size}, alpha={alpha}"] = sweep(searcher, queries, alpha)
-    print(json.dumps(results))
+    print(json.dumps([run(Path(folder), queries, int(passes), **each) for each in json.loads(settings)]))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*sys.argv[1:])

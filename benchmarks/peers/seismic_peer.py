@@ -1,8 +1,12 @@
-"""Seismic on the vectors in a folder, over a sweep of its settings. Its indexes are kept in that folder."""
+"""Seismic on the passages in a folder. Its indexes are kept there.
+
+Arguments: the folder, the queries' file, and a JSON list of settings, each an object that names them all.
+Prints the seconds a query and the hits for each setting.
+"""
 
 import json
 import sys
-from itertools import product
+from functools import lru_cache
 from pathlib import Path
 
 import numpy as np
@@ -11,13 +15,10 @@ from seismic import SeismicIndexRaw
 
 from benchmarks.common import time_queries
 
-POSTINGS = (600, 1500)
-QUERY_CUTS = (4, 6, 9, 14, 25)
-HEAP_FACTORS = (0.9, 0.8, 0.6)
 
-
-def load(folder: Path, postings: int) -> SeismicIndexRaw:
-    saved = folder / f"seismic-{postings}"
+@lru_cache(maxsize=1)
+def load(folder: Path, **build: float) -> SeismicIndexRaw:
+    saved = folder / "-".join(["seismic", *map(str, build.values())])
     if not saved.exists():
         passages = sparse.load_npz(folder / "passages.npz")
         source = folder / "seismic.bin"
@@ -27,27 +28,25 @@ def load(folder: Path, postings: int) -> SeismicIndexRaw:
                 file.write(np.uint32(end - start))
                 file.write(passages.indices[start:end].astype(np.uint32))
                 file.write(passages.data[start:end].astype(np.float32))
-        SeismicIndexRaw.build(str(source), n_postings=postings).save(str(saved))
+        del passages
+        SeismicIndexRaw.build(str(source), **build).save(str(saved))
         source.unlink()
     return SeismicIndexRaw.load(str(saved))
 
 
-def sweep(index: SeismicIndexRaw, queries: list, cut: int, factor: float) -> dict:
-    answers, seconds = time_queries(lambda query: index.search(*query, 10, cut, factor, 0, True), queries, 2)
+def run(folder: Path, queries: list, passes: int, query_cut: int, heap_factor: float, **build: float) -> dict:
+    index = load(folder, **build)
+    answers, seconds = time_queries(
+        lambda query: index.search(*query, 10, query_cut, heap_factor, 0, True), queries, passes
+    )
     return {"seconds": seconds, "found": [[passage for _, passage in hits] for hits in answers]}
 
 
-def main(folder: Path) -> None:
-    rows = sparse.csr_matrix(sparse.load_npz(folder / "queries.npz"))
+def main(folder: str, queries_file: str, passes: str, settings: str) -> None:
+    rows = sparse.csr_matrix(sparse.load_npz(queries_file))
     queries = [(row.indices.astype(np.int32), row.data.astype(np.float32)) for row in rows]
-    results = {}
-    for postings in POSTINGS:
-        index = load(folder, postings)
-        for cut, factor in product(QUERY_CUTS, HEAP_FACTORS):
-            setting = f"n_postings={postings}, query_cut={cut}, heap_factor={factor}"
-            results[setting] = sweep(index, queries, cut, factor)
-    print(json.dumps(results))
+    print(json.dumps([run(Path(folder), queries, int(passes), **each) for each in json.loads(settings)]))
 
 
 if __name__ == "__main__":
-    main(Path(sys.argv[1]))
+    main(*sys.argv[1:])

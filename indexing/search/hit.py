@@ -5,7 +5,11 @@ from typing import Any
 
 
 def normalized(score: float, ceiling: float) -> float:
-    return 0.0 if score < 0 else 1.0 if score > ceiling else score / ceiling
+    return all_normalized([score], ceiling)[0]
+
+
+def all_normalized(scores: list[float], ceiling: float) -> list[float]:
+    return [0.0 if score < 0.0 else 1.0 if score > ceiling else score / ceiling for score in scores]
 
 
 @dataclass(slots=True)

@@ -2,6 +2,8 @@
 
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
+from functools import lru_cache
+from itertools import compress
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
@@ -56,46 +58,58 @@ def plan_query(
     sparse: Mapping[int, float] | None = None,
 ) -> Query:
     """Check the input and choose the modes. `encode` then fills in what the models must supply."""
-    settings, own = manifest.settings, []
-    query = Query("", (), text)
+    settings, matrix, weights = manifest.settings, None, None
     if text is not None:
         check_text(text)
     if vectors is not None:
-        query.vectors = as_matrix(vectors, "The query")
-        if len(query.vectors) > MAX_QUERY_VECTORS:
+        matrix = as_matrix(vectors, "The query")
+        if len(matrix) > MAX_QUERY_VECTORS:
             raise InputError(f"The query has over {MAX_QUERY_VECTORS:,} vectors, which is the limit.")
         _require(settings.model or manifest.codebooks or not manifest.shards, "token vectors")
-        own.append("maxsim")
     if sparse is not None:
         if not isinstance(sparse, Mapping):
             raise InputError("`sparse` maps term ids to weights, as in {17: 1.2}.")
         _require(settings.splade or settings.sparse_step or not manifest.shards, "sparse vectors")
-        query.sparse = [*sparse], [*sparse.values()]
-        own.append("splade")
+        weights = [*sparse], [*sparse.values()]
+    mode, modes = _choose_modes(
+        options.mode,
+        options.fusion,
+        None if options.weights is None else tuple(options.weights.items()),
+        (matrix is not None, weights is not None, False),
+        None if text is None else (settings.model is not None, settings.splade is not None, True),
+    )
+    return Query(mode, modes, text, matrix, weights)
 
-    encodable = {"maxsim": settings.model, "splade": settings.splade, "bm25": True} if text else {}
-    usable = [mode for mode in MODES if mode in own or encodable.get(mode)]
+
+@lru_cache(maxsize=256)
+def _choose_modes(
+    asked: str | None,
+    fusion: str,
+    weights: tuple[tuple[Mode, float], ...] | None,
+    given: tuple[bool, ...],
+    encodable: tuple[bool, ...] | None,
+) -> tuple[str, tuple[Mode, ...]]:
+    """The last two have a bool for each of `MODES`. With no text, nothing is `encodable`."""
+    own = list(compress(MODES, given))
+    usable = [mode for mode in MODES if mode in own or mode in compress(MODES, encodable or ())]
     if not usable:
         raise InputError("There is nothing to search for. Give a query, `vectors` or `sparse`.")
-    query.mode = options.mode or ("hybrid" if len(own) > 1 else (own or usable)[0])
-    if query.mode == "hybrid":
-        weights = options.weights or {}
-        wanted = [mode for mode in MODES if weights.get(mode, mode in usable)]
+    chosen = asked or ("hybrid" if len(own) > 1 else (own or usable)[0])
+    if chosen == "hybrid":
+        wanted = [mode for mode in MODES if dict(weights or ()).get(mode, mode in usable)]
         if not wanted:
             raise InputError("Every hybrid weight is zero. Give at least one mode a weight above zero.")
-    elif options.weights is not None or options.fusion != "weighted":
+    elif weights is not None or fusion != "weighted":
         raise InputError(
             "Weights and fusion apply to hybrid search. Choose the mode hybrid, or leave them out."
         )
     else:
-        wanted = [mode for mode in MODES if mode == query.mode]
+        wanted = [mode for mode in MODES if mode == chosen]
     for mode in wanted:
         if mode not in usable:
-            raise InputError(
-                f"{_MISSING[mode] if text else _NO_INPUT.format(mode)}, or choose another mode: {', '.join(usable)}."
-            )
-    query.modes = tuple(wanted)
-    return query
+            cause = _MISSING[mode] if encodable else _NO_INPUT.format(mode)
+            raise InputError(f"{cause}, or choose another mode: {', '.join(usable)}.")
+    return chosen, tuple(wanted)
 
 
 def _require(present: object, what: str) -> None:

@@ -5,12 +5,13 @@ One process does all three. Partitions each collect, and their `merge`d candidat
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
 from lateshard.indexing.search.fusion import fuse
-from lateshard.indexing.search.hit import Hit, Hits, normalized
+from lateshard.indexing.search.hit import Hits, all_normalized
 from lateshard.indexing.search.options import Mode, SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.scorer import Scored, Scorer
@@ -22,6 +23,7 @@ if TYPE_CHECKING:
 
 HYBRID_DEPTH = 50
 """How many documents or chunks each mode puts forward, at least."""
+READ_AT_ONCE = 64
 
 
 @dataclass(slots=True)
@@ -58,7 +60,9 @@ class Search:
         self.query = query
         self.options = options
         self._fields = fields
-        self.scorers: dict[Mode, Any] = {mode: self._scorer(mode, statistics) for mode in query.modes}
+        self.scorers: dict[Mode, Any] = {}
+        for mode in query.modes:
+            self.scorers[mode] = self._scorer(mode, statistics)
 
     def run(self, models: "Models") -> Hits:
         options = self.options
@@ -66,7 +70,8 @@ class Search:
             return self.hits(rank(self.collect(), self.query, options), models)
         [scorer] = self.scorers.values()
         chunks, scores = self._top(scorer, options.k, self._allowed())
-        return self.hits(_single(chunks, scores, scorer.ceiling), models)
+        values = scores.tolist()
+        return self._hits(chunks, values, all_normalized(values, scorer.ceiling), {}, models)
 
     def collect(self) -> Candidates:
         allowed, depth = self._allowed(), _depth(self.query, self.options)
@@ -85,15 +90,26 @@ class Search:
         return Candidates(chunks, self._groups(chunks), scores, self._ceilings(), {})
 
     def hits(self, ranked: Ranked, models: "Models") -> Hits:
-        read = self.snapshot.chunk
-        hits = [Hit(*read(chunk), score, normal) for chunk, score, normal in zip(*ranked[:3], strict=True)]
+        return self._hits(np.array(ranked.chunks, np.int64), *ranked[1:], models)
+
+    def _hits(
+        self,
+        chunks: np.ndarray,
+        scores: list[float],
+        normalized: list[float],
+        parts: dict[Mode, list[float]],
+        models: "Models",
+    ) -> Hits:
+        hits = Hits(
+            self.snapshot.hits.read(chunks, scores, normalized), self.snapshot.version, self.query.mode
+        )
         if self.options.explain or self.options.heat_map:
             from lateshard.indexing.search.explain import Explainer
 
             explainer = Explainer(self.snapshot, self.query, self.scorers, self.options, models)
-            for place, (hit, chunk) in enumerate(zip(hits, ranked.chunks, strict=True)):
-                explainer.explain(hit, chunk, {mode: parts[place] for mode, parts in ranked.parts.items()})
-        return Hits(hits, self.snapshot.version, self.query.mode)
+            for place, (hit, chunk) in enumerate(zip(hits, chunks.tolist(), strict=True)):
+                explainer.explain(hit, chunk, {mode: shares[place] for mode, shares in parts.items()})
+        return hits
 
     def _scorer(self, mode: Mode, statistics: "Statistics | None") -> Scorer:
         query, snapshot = self.query, self.snapshot
@@ -135,21 +151,25 @@ class Search:
             chunks, scores = scorer.top(count, allowed, self.options.exact)
             exhausted = len(chunks) < count
             if self.options.must:
-                holding = np.array([self._holds_terms(chunk) for chunk in chunks.tolist()], bool)
+                holding = self._hold_terms(chunks)
                 chunks, scores = chunks[holding], scores[holding]
             if grouped:
                 firsts = _firsts(self.snapshot.owners.take(chunks))
                 if len(firsts) < len(chunks):
                     chunks, scores = chunks.take(firsts), scores.take(firsts)
-            if exhausted or len(chunks) >= wanted:
+            if len(chunks) > wanted:
                 return chunks[:wanted], scores[:wanted]
+            if exhausted or len(chunks) == wanted:
+                return chunks, scores
             count *= 3
 
-    def _holds_terms(self, chunk: int) -> bool:
-        """Postings hold stems and parts, so only the text can tell."""
-        _, text, _, _, title, _ = self.snapshot.chunk(chunk)
-        holds = self.snapshot.analyzer.holds
-        return all(holds(text, term) or holds(title, term) for term in self.options.must)
+    def _hold_terms(self, chunks: np.ndarray) -> np.ndarray:
+        """A bool for each chunk. Postings hold stems and parts, so only the text can tell."""
+        holds, terms, holding = self.snapshot.analyzer.holds, self.options.must, []
+        for first in range(0, len(chunks), READ_AT_ONCE):
+            for hit in self.snapshot.hits.read(chunks[first : first + READ_AT_ONCE], repeat(0), repeat(0)):
+                holding.append(all(holds(hit.text, term) or holds(hit.title, term) for term in terms))
+        return np.array(holding, bool)
 
 
 def merge(parts: Sequence[Candidates], first_chunks: Sequence[int]) -> Candidates:
@@ -169,7 +189,8 @@ def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked
     if query.mode != "hybrid" or not len(chunks):
         mode = query.modes[0]
         best = _best(chunks, groups, candidates.scores[mode], options.k)
-        return _single(chunks[best], candidates.scores[mode][best], candidates.ceilings[mode])
+        scores = candidates.scores[mode][best].tolist()
+        return Ranked(chunks[best].tolist(), scores, all_normalized(scores, candidates.ceilings[mode]), {})
 
     # Partitions together put forward more than one process would, and fusion depends on who takes part.
     pool = np.full(len(chunks), not candidates.proposed)
@@ -185,11 +206,6 @@ def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked
     return Ranked(
         chunks[pool][best].tolist(), fused.scores[best].tolist(), fused.normalized[best].tolist(), parts
     )
-
-
-def _single(chunks: np.ndarray, scores: np.ndarray, ceiling: float) -> Ranked:
-    values = scores.tolist()
-    return Ranked(chunks.tolist(), values, [normalized(score, ceiling) for score in values], {})
 
 
 def _depth(query: Query, options: SearchOptions) -> int:

@@ -1,6 +1,5 @@
 """One version, ready for queries. Each way of searching opens its files when first used."""
 
-from bisect import bisect_right
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -15,6 +14,7 @@ from lateshard.indexing.storage.summary import drift
 if TYPE_CHECKING:
     from lateshard.indexing.maxsim.family import Family
     from lateshard.indexing.search.filters import FilterIndex
+    from lateshard.indexing.search.hit_reader import HitReader
     from lateshard.indexing.sparse.analysis import Analyzer
     from lateshard.indexing.sparse.bm25 import Bm25Index
     from lateshard.indexing.sparse.splade import SpladeIndex
@@ -36,6 +36,8 @@ class Snapshot:
         """Fetch, verify and map every file now. After this, GC cannot take one away."""
         for part in ("keys", "text"):
             self.catalog.parts(part)
+        self.hits.open(range(len(self.catalog.shards)))
+        self.hits.read(np.zeros(0, np.int64), [], [])  # Loads the kernel.
         for name in ("owners", "live", "filters", "bm25", "splade", "maxsim"):
             getattr(self, name)
 
@@ -57,8 +59,14 @@ class Snapshot:
         return self.chunk_mask(self.catalog.live) if has_deletes else None
 
     def chunk(self, chunk: int) -> ChunkFields:
-        number = bisect_right(self._chunk_base, chunk) - 1
-        return self.catalog.shards[number].chunk(chunk - self._chunk_base[number])
+        [hit] = self.hits.read(np.array([chunk], np.int64), [0.0], [0.0])
+        return hit.id, hit.text, hit.start, hit.end, hit.title, hit.metadata
+
+    @cached_property
+    def hits(self) -> "HitReader":
+        from lateshard.indexing.search.hit_reader import HitReader
+
+        return HitReader(self.catalog.shards, self.catalog.chunk_base)
 
     @cached_property
     def maxsim(self) -> "list[Family]":

@@ -113,7 +113,9 @@ class Catalog:
         keys, ids = keys[order], ids.take(order).cast(pa.large_binary())
         found = np.full(len(keys), ABSENT)
         lowest, highest = self.key_ranges
-        for number, shard in self._opened(keys.searchsorted(lowest) < keys.searchsorted(highest, "right")):
+        for number, shard in self._opened(
+            np.less(keys.searchsorted(lowest), keys.searchsorted(highest, "right"))
+        ):
             positions, rows = shard.find(keys, ids)
             if len(rows):
                 live = self.live_in(number)[rows]

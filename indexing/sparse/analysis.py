@@ -2,11 +2,12 @@
 
 import threading
 import unicodedata
+from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
 from functools import cache, lru_cache
 from itertools import chain, count
-from typing import NamedTuple
+from typing import NamedTuple, TypeVar
 
 import numpy as np
 import regex
@@ -21,6 +22,7 @@ from lateshard.indexing.sparse.weights import merge_repeats
 LANGUAGES = tuple(sorted([*Stemmer.algorithms(), "japanese", "none"]))
 LONGEST_WORD = 64  # Anything longer is neither stemmed nor remembered.
 REMEMBERED = 1 << 17
+T = TypeVar("T")
 
 # Scripts that do not put spaces round each word, with the marks that lengthen or repeat a character.
 _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p{Myanmar}ー〆"
@@ -63,13 +65,13 @@ class _Piece(NamedTuple):
     """Those that count in a query and towards a chunk's length."""
 
 
-class _Memory(dict[str, _Piece]):
+class _Memory(dict[str, T]):
     """Pieces that were analysed before, up to a limit. A hit costs one dictionary look-up."""
 
-    def __init__(self, analyse: Callable[[str], _Piece]) -> None:
+    def __init__(self, analyse: Callable[[str], T]) -> None:
         self._analyse = analyse
 
-    def __missing__(self, text: str) -> _Piece:
+    def __missing__(self, text: str) -> T:
         piece = self._analyse(text)
         if len(self) >= REMEMBERED:
             self.clear()
@@ -89,6 +91,8 @@ class Analyzer:
         self._stop_words = ENGLISH if self._algorithm in ("english", "porter") else frozenset()
         self._stemmers = threading.local()
         self._pieces = _Memory(self._analyse)
+        # A query's pieces are kept as bytes, which join into an array with no loop in Python.
+        self._packed = _Memory(lambda piece: array("Q", self._pieces[piece].telling).tobytes())
 
     def count(self, texts: Sequence[str]) -> Ragged:
         """A row for each text: `terms`, their frequencies as `weights`, and its length as `lengths`."""
@@ -109,11 +113,14 @@ class Analyzer:
         repeated = np.repeat(np.maximum(lengths, 1).astype(np.uint32), rows.lengths)
         return Ragged(rows.offsets, {**rows.columns, "lengths": repeated})
 
-    def query_terms(self, query: str) -> list[int]:
+    def query_terms(self, query: str) -> np.ndarray:
         """A query's terms, repeats included. Stop words count only when it has nothing else."""
-        pieces = [self._pieces[piece] for piece in query.split()]
-        telling = [term for piece in pieces for term in piece.telling]
-        return telling or [term for piece in pieces for term in piece.terms]
+        pieces = query.split()
+        telling = b"".join(map(self._packed.__getitem__, pieces))
+        packed = (
+            telling or array("Q", [term for piece in pieces for term in self._pieces[piece].terms]).tobytes()
+        )
+        return np.frombuffer(packed, np.uint64)
 
     def spans(self, text: str) -> list[tuple[int, str, int, int]]:
         """Each term's hash and name, and its start and end in the text as given."""

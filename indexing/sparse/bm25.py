@@ -1,17 +1,16 @@
 """BM25 over the live chunks of a snapshot, however they are spread over shards."""
 
-from collections import Counter
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
 
 import numpy as np
 
-from lateshard.indexing.native import kernel, pointer
+from lateshard.indexing.native import address_table, kernel, pointer
 from lateshard.indexing.sparse import table as t
 from lateshard.indexing.sparse.analysis import Analyzer
-from lateshard.indexing.sparse.lanes import count_bits, in_column, lowest_bit, nonzero
+from lateshard.indexing.sparse.lanes import in_column, lowest_bit
 from lateshard.indexing.sparse.postings import GROUP, Arrays
+from lateshard.indexing.sparse.rescore import count_slots
 from lateshard.indexing.sparse.scorer import SparseScorer
 
 
@@ -46,33 +45,31 @@ class Bm25Index:
         self._analyzer = analyzer
         table = self._windows.table
         self._chunks, self._total_length = int(table[:, t.FILLED].sum()), int(table[:, t.TOTAL_LENGTH].sum())
-        # For each window that has deleted chunks, the address of its part of `live`.
-        self._live_addresses = np.zeros(len(table), np.int64)
-        if live is None:
-            return
-        self._live = np.zeros(self._windows.chunks + GROUP, np.bool_)  # Kernels read it in whole groups.
-        self._live[:-GROUP] = live
-        address = self._live.ctypes.data
-        for number, (window, first) in enumerate(zip(self._windows.arrays, table[:, t.FIRST], strict=True)):
-            deleted = window["lengths"][~self._live[first : first + len(window["lengths"])]]
-            self._chunks -= int(np.count_nonzero(deleted))
-            self._total_length -= int(deleted.sum())
-            self._live_addresses[number] = address + first if len(deleted) else 0
+        # For each window that has deleted chunks, how many of them have each term.
+        self._gone: list[np.ndarray | int] = [0] * len(table)
+        for number, window in enumerate(self._windows.arrays if live is not None else []):
+            deleted = np.flatnonzero(~live[table[number, t.FIRST] :][: table[number, t.SIZE]])
+            if len(deleted):
+                self._chunks -= int(np.count_nonzero(window["lengths"][deleted]))
+                self._total_length -= int(window["lengths"][deleted].sum())
+                self._gone[number] = count_slots(table, number, deleted)
+        self._gone_addresses = address_table([self._gone], len(table))[0]
 
     def statistics(self, query: str) -> Statistics:
-        terms, _ = self._parse(query)
-        frequencies = _frequencies(self._windows.table, self._live_addresses, terms)
+        terms, _ = _distinct(self._analyzer.query_terms(query))
+        frequencies = _frequencies(self._windows.table, self._gone_addresses, terms)
         return Statistics(self._chunks, self._total_length, tuple(frequencies.tolist()))
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
-        terms, weights = self._parse(query)
         if statistics is None:
             chunks, total_length = self._chunks, self._total_length
-            frequencies = _frequencies(self._windows.table, self._live_addresses, terms)
+            terms, weights, ceiling = _weigh_here(
+                self._analyzer.query_terms(query), chunks, self._windows.table, self._gone_addresses
+            )
         else:
             chunks, total_length = statistics.chunks, statistics.total_length
-            frequencies = np.array(statistics.frequencies, np.int64).reshape(terms.shape)
-        ceiling = _weigh(weights, frequencies, chunks)
+            terms, weights = _distinct(self._analyzer.query_terms(query))
+            ceiling = _weigh(weights, np.array(statistics.frequencies, np.int64).reshape(terms.shape), chunks)
         return SparseScorer(
             self._windows, terms, weights, ceiling or 1.0, total_length / chunks if chunks else 1.0
         )
@@ -86,10 +83,16 @@ class Bm25Index:
         _mark_holders(self._windows.table, np.array(required, np.uint64), holders)
         return holders
 
-    def _parse(self, query: str) -> tuple[np.ndarray, np.ndarray]:
-        """The distinct terms, and how often the query has each."""
-        repeats = Counter(self._analyzer.query_terms(query))
-        return np.array([*repeats], np.uint64), np.array([*repeats.values()], np.float64)
+
+@kernel
+def _distinct(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A query's terms, and how often it has each."""
+    distinct, repeats, count = np.sort(terms), np.zeros(len(terms)), 0
+    for term in distinct:
+        count += count == 0 or term != distinct[count - 1]
+        distinct[count - 1] = term
+        repeats[count - 1] += 1
+    return distinct[:count], repeats[:count]
 
 
 @kernel
@@ -104,42 +107,35 @@ def _weigh(weights: np.ndarray, frequencies: np.ndarray, chunks: int) -> float:
 
 
 @kernel
-def _count_live(window: Any, start: int, count: int, live: int) -> int:
-    total = 0
-    if start < 0:
-        column = t.column_address(window, start)
-        for first in range(0, window[t.SIZE], GROUP):
-            total += count_bits(in_column(column, first) & nonzero(live + first))
-        return total
-    chunks = pointer(window[t.CHUNKS], np.uint16)
-    for entry in range(start, start + count):
-        total += pointer(live, np.uint8)[chunks[entry]]
-    return total
+def _frequencies(table: np.ndarray, gone: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """How many live chunks have each term."""
+    frequencies, batch = np.zeros(len(terms), np.int64), t.batch_size(terms)
+    for first in range(0, len(table), batch):
+        slots = t.all_slots(table[first : first + batch], terms)
+        for number in range(first, first + len(slots)):
+            window, deleted = t.window_at(table, number), pointer(gone[number], np.uint32)
+            for at in range(len(terms)):
+                slot = slots[number - first, at]
+                if slot >= 0:
+                    frequencies[at] += t.list_of(window, slot)[1] - (deleted[slot] if gone[number] else 0)
+    return frequencies
 
 
 @kernel
-def _frequencies(table: np.ndarray, live_addresses: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """How many live chunks have each term."""
-    frequencies, slots = np.zeros(len(terms), np.int64), np.empty(len(terms), np.int64)
-    for number in range(len(table)):
-        window = t.window_at(table, number)
-        t.find_slots(window, terms, slots)
-        for at in range(len(terms)):
-            if slots[at] >= 0:
-                start, count, _ = t.list_of(window, slots[at])
-                if live_addresses[number]:
-                    count = _count_live(window, start, count, live_addresses[number])
-                frequencies[at] += count
-    return frequencies
+def _weigh_here(
+    query: np.ndarray, chunks: int, table: np.ndarray, gone: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float]:
+    """The three steps above in one call, since a call from Python takes longer than any of them."""
+    terms, weights = _distinct(query)
+    return terms, weights, _weigh(weights, _frequencies(table, gone, terms), chunks)
 
 
 @kernel
 def _mark_holders(table: np.ndarray, terms: np.ndarray, holders: np.ndarray) -> None:
     """Mark the chunks that have all the terms."""
-    slots = np.empty(len(terms), np.int64)
     for number in range(len(table)):
         window = t.window_at(table, number)
-        t.find_slots(window, terms, slots)
+        slots = t.all_slots(table[number : number + 1], terms)[0]
         held = np.zeros(window[t.SIZE], np.int32)
         for slot in slots:
             if slot < 0:

@@ -47,6 +47,20 @@ def set_aside(gains: np.ndarray, costs: np.ndarray, budget: float, rate: float) 
 
 
 @kernel
+def _add_list(totals: Any, chunks: int, bounds: int, count: int, factor: int) -> None:
+    for first in range(0, count - 3, 4):  # Four to a load are quicker than one.
+        prefetch(chunks + 2 * first + 256)
+        four_chunks, four_bounds = (
+            pointer(chunks + 2 * first, np.int64)[0],
+            pointer(bounds + first, np.uint32)[0],
+        )
+        for at in range(4):
+            totals[four_chunks >> 16 * at & 0xFFFF] += ((four_bounds >> 8 * at & 0xFF) * factor >> 8) + 1
+    for at in range(count & -4, count):
+        totals[pointer(chunks, np.uint16)[at]] += (pointer(bounds, np.uint8)[at] * factor >> 8) + 1
+
+
+@kernel
 def add_lists(
     window: Any, slots: np.ndarray, gains: np.ndarray, scale: float, sums: int, columns: np.ndarray
 ) -> int:
@@ -72,25 +86,26 @@ def add_lists(
             column_count += 1
             continue
         factor = np.int64(gains[at] * scale * (256 / 255)) + 1
-        chunks = pointer(window[t.CHUNKS] + 2 * start, np.uint16)
-        bounds = pointer(window[t.BOUNDS] + start, np.uint8)
-        for entry in range(count):
-            totals[chunks[entry]] += (bounds[entry] * factor >> 8) + 1
+        _add_list(totals, window[t.CHUNKS] + 2 * start, window[t.BOUNDS] + start, count, factor)
     return column_count
 
 
 @kernel
-def add_columns(
-    size: int, sums: int, columns: np.ndarray, count: int, allowed: int, flags: np.ndarray, peaks: np.ndarray
-) -> None:
-    """Add the common terms' bounds, zero the chunks that are not allowed, and note each tile's greatest."""
-    spare = np.int64(flags.ctypes.data)
-    for lane in range(TILE):
-        flags[lane] = 1
-    for first in range(0, size, TILE):
-        wanted = allowed + first if allowed else spare
-        if first + TILE > size:  # The last tile reaches past the mask.
-            for lane in range(TILE):
-                flags[lane] = first + lane < size and pointer(wanted, np.uint8)[lane] != 0
-            wanted = spare
-        peaks[first // TILE] = finish_tile(sums + 2 * first, columns, count, first // 2, wanted)
+def add_columns(size: int, sums: int, columns: np.ndarray, count: int, peaks: np.ndarray) -> None:
+    """Add the common terms' bounds, and note each tile's greatest sum."""
+    for tile in range((size + TILE - 1) // TILE):
+        peaks[tile] = finish_tile(sums + 2 * TILE * tile, columns, count, TILE // 2 * tile)
+
+
+@kernel
+def apply_mask(size: int, sums: int, allowed: int, cut: int, peaks: np.ndarray) -> None:
+    """Zero the chunks that are not allowed. Tiles below the cut are never read again, and can stay."""
+    for tile in range((size + TILE - 1) // TILE):
+        if peaks[tile] < cut:
+            continue
+        totals, wanted = pointer(sums + 2 * TILE * tile, np.uint16), pointer(allowed + TILE * tile, np.uint8)
+        peak = np.uint16(0)
+        for lane in range(min(TILE, size - TILE * tile)):
+            totals[lane] *= wanted[lane] != 0
+            peak = max(peak, totals[lane])
+        peaks[tile] = peak

@@ -41,17 +41,16 @@ def _fetch_ahead(address: int) -> None:
 
 
 @intrinsic
-def finish_tile(_typing: Any, sums: Any, columns: Any, count: Any, offset: Any, allowed: Any) -> Any:
+def finish_tile(_typing: Any, sums: Any, columns: Any, count: Any, offset: Any) -> Any:
     """Add `count` columns, each from a byte offset, to the tile of sums at an address. Gives the greatest.
 
-    `columns` holds an address and a factor for each. A sum becomes 0 if its byte at `allowed` is 0.
+    `columns` holds an address and a factor for each.
     """
 
     def generate(context: Any, builder: Any, signature: Any, arguments: Any) -> Any:
-        sums, columns, count, offset, allowed = arguments
+        sums, columns, count, offset = arguments
         pairs = context.make_array(signature.args[1])(context, builder, columns).data
-        firsts = range(0, TILE, GROUP)
-        places = [builder.add(sums, _LONG(2 * first)) for first in firsts]
+        places = [builder.add(sums, _LONG(2 * first)) for first in range(0, TILE, GROUP)]
         totals = [cgutils.alloca_once_value(builder, _load(builder, place, _HALF)) for place in places]
         with cgutils.for_range(builder, count) as loop:
             pair = builder.gep(pairs, [builder.shl(loop.index, _LONG(1))])
@@ -63,17 +62,35 @@ def finish_tile(_typing: Any, sums: Any, columns: Any, count: Any, offset: Any, 
                 gain = builder.mul(_levels(builder, packed, _HALF(4 * group)), factor)
                 builder.store(builder.add(builder.load(total), gain), total)
 
-        greatest = zeros = _splat(builder, _HALF(0))
-        for first, place, total in zip(firsts, places, totals, strict=True):
-            wanted = _is_set(builder, _load(builder, builder.add(allowed, _LONG(first)), _BYTE))
-            kept = builder.select(wanted, builder.load(total), zeros)
-            builder.store(kept, builder.inttoptr(place, kept.type.as_pointer()), align=1)
-            greatest = builder.select(builder.icmp_unsigned(">", kept, greatest), kept, greatest)
+        greatest = _splat(builder, _HALF(0))
+        for total in map(builder.load, totals):
+            greatest = builder.select(builder.icmp_unsigned(">", total, greatest), total, greatest)
+        with builder.if_then(builder.icmp_signed(">", count, _LONG(0))):
+            for place, total in zip(places, totals, strict=True):
+                builder.store(builder.load(total), builder.inttoptr(place, total.type), align=1)
         shape = ir.FunctionType(_HALF, [greatest.type])
         reduce = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.umax.v{GROUP}i16")
         return builder.zext(builder.call(reduce, [greatest]), _LONG)
 
-    return types.int64(types.int64, columns, types.int64, types.int64, types.int64), generate
+    return types.int64(types.int64, columns, types.int64, types.int64), generate
+
+
+@intrinsic
+def add_tile(_typing: Any, sums: Any, packed: Any, factor: Any) -> Any:
+    """To the tile of 8-bit sums at an address, add a column's levels there, times `factor` 256ths."""
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        sums, address, factor = arguments
+        context.compile_internal(builder, _fetch_ahead, types.void(types.int64), [address])
+        packed, factors = _load(builder, address, _HALF), _splat(builder, builder.trunc(factor, _HALF))
+        for group in range(TILE // GROUP):
+            place = builder.add(sums, _LONG(group * GROUP))
+            total = _load(builder, place, _BYTE)
+            gain = builder.mul(_levels(builder, packed, _HALF(4 * group)), factors)
+            gain = builder.trunc(builder.lshr(gain, _splat(builder, _HALF(8))), total.type)
+            builder.store(builder.add(total, gain), builder.inttoptr(place, total.type.as_pointer()), align=1)
+
+    return types.void(types.int64, types.int64, types.int64), generate
 
 
 @intrinsic
@@ -102,13 +119,14 @@ def reaching(_typing: Any, sums: Any, cut: Any) -> Any:
 
 
 @intrinsic
-def nonzero(_typing: Any, address: Any) -> Any:
-    """A bit for each of the `GROUP` bytes at an address: whether it is set."""
+def bytes_reaching(_typing: Any, address: Any, cut: Any) -> Any:
+    """The same for `GROUP` bytes, and a cut that fits 8 bits."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-        return _bits(builder, _is_set(builder, _load(builder, arguments[0], _BYTE)))
+        cuts = _splat(builder, builder.trunc(arguments[1], _BYTE))
+        return _bits(builder, builder.icmp_unsigned(">=", _load(builder, arguments[0], _BYTE), cuts))
 
-    return types.int64(types.int64), generate
+    return types.int64(types.int64, types.int64), generate
 
 
 @intrinsic

@@ -19,11 +19,20 @@ And by term, as coarse upper bounds, for finding the few chunks that are worth s
     columns   uint16   for each common term, the same in 15ths for every chunk. A tile of 128 chunks takes
                        32 numbers: bits 4n to 4n + 3 of number i belong to its chunk 32n + i
     header    int64    shift, the sum of `lengths`, and the number of chunks that have terms
+
+Where the term ids are small, as a model's are, each is its own slot. `terms` and `buckets` are then left out.
+
+A window of SPLADE vectors is ranked, so that a search can read the strongest postings alone. Each term's
+`chunks` and `bounds` come greatest first, and it has more:
+
+    heads     uint16   for each column, its `head_length` strongest chunks
+    lists     int32    five more for each term, which hold a byte for each of `BANDS`: the bound at that place
+                       in its list or head, or 0 past the end. A search that has these need not read `bounds`
 """
 
 import numpy as np
 
-from lateshard.indexing.ragged import Arrays, Ragged, offsets_of, spread
+from lateshard.indexing.ragged import Arrays, Ragged, offsets_of
 from lateshard.indexing.sparse.weights import choose_step, narrow, quantise, saturate
 
 __all__ = ["choose_step", "invert", "quantise", "rows_of"]
@@ -32,11 +41,17 @@ WINDOW = 1 << 16
 TILE = 128
 GROUP = 32
 COMMON = 32  # A term in one of every so many chunks is quicker to add as a column than as a list.
+RANKED_COMMON = 16  # Of a ranked list only a part is read, so it may be longer.
+BANDS = np.array([0, 1, 2, 4, 8, 16, 32, 48, 64, 96, 128, 192, 256, 384, 512, 768, 1024, 1536, 2048, 3072])
 
 
 def column_tiles(size: int) -> int:
     """The tiles in each column of a window. An odd number keeps columns out of each other's cache sets."""
     return (size + TILE - 1) // TILE | 1
+
+
+def head_length(tiles: int) -> int:
+    return tiles * (TILE // RANKED_COMMON)
 
 
 def invert(rows: Ragged) -> Arrays:
@@ -67,7 +82,8 @@ def rows_of(arrays: Arrays, chunks: np.ndarray) -> Ragged:
         asked_at.append(np.flatnonzero((chunks >= first) & (chunks < first + len(stored))))
         local = chunks[asked_at[-1]] - first
         taken = stored.take(local)
-        columns = {"terms": window["terms"][taken["slots"]], "weights": taken["weights"]}
+        terms = window["terms"][taken["slots"]] if "terms" in window else taken["slots"].astype(np.uint64)
+        columns = {"terms": terms, "weights": taken["weights"]}
         if "lengths" in window:
             columns["lengths"] = np.repeat(window["lengths"][local], taken.lengths)
         parts.append(Ragged(taken.offsets, columns))
@@ -76,8 +92,8 @@ def rows_of(arrays: Arrays, chunks: np.ndarray) -> Ragged:
 
 
 def _invert_window(rows: Ragged) -> Arrays:
-    terms, slots, counts = np.unique(rows["terms"].astype(np.uint64), return_inverse=True, return_counts=True)
-    window = {"offsets": rows.offsets, "slots": narrow(slots), "weights": narrow(rows["weights"])}
+    window, shift = _number_terms(rows["terms"])
+    window |= {"offsets": rows.offsets, "weights": narrow(rows["weights"])}
     chunk_of = np.repeat(np.arange(len(rows), dtype=np.uint16), rows.lengths)
 
     impacts = rows["weights"].astype(np.float64)
@@ -88,40 +104,64 @@ def _invert_window(rows: Ragged) -> Arrays:
         total_length = int(window["lengths"].sum())
         impacts = saturate(impacts, rows["lengths"], total_length / max(filled, 1))
 
+    bounds = _bound(window["slots"], chunk_of, impacts, len(rows), ranked="lengths" not in window)
+    return {**window, **bounds, "header": np.array([shift, total_length, filled], np.int64)}
+
+
+def _number_terms(ids: np.ndarray) -> tuple[Arrays, int]:
+    """Each entry's slot, the arrays that find a term's, and the shift that goes with them."""
+    largest = int(ids.max(initial=0))
+    # Unused slots take room too, so a fair share must be in use.
+    if largest < WINDOW and largest < 3 * np.count_nonzero(np.bincount(ids.astype(np.uint16))):
+        return {"slots": narrow(ids)}, 0
+    terms, slots = np.unique(ids.astype(np.uint64), return_inverse=True)
     # About one bucket for each term: hashes spread evenly, and a model's ids are nearly their own index.
-    largest = int(terms.max(initial=0))
     shift = min(max(largest.bit_length() - len(terms).bit_length(), 0), 63)
     buckets = offsets_of(np.bincount((terms >> np.uint64(shift)).astype(np.int64))).astype(np.uint32)
-
-    by_term = np.argsort(window["slots"], kind="stable")
-    bounds = _bound(chunk_of[by_term], impacts[by_term], counts, len(rows))
-    header = np.array([shift, total_length, filled], np.int64)
-    return {**window, **bounds, "terms": terms, "buckets": buckets, "header": header}
+    return {"slots": narrow(slots), "terms": terms, "buckets": buckets}, shift
 
 
-def _bound(chunks: np.ndarray, impacts: np.ndarray, counts: np.ndarray, size: int) -> Arrays:
-    """Lists and columns, from postings in term order and the number that each term has."""
-    starts = offsets_of(counts)[:-1]
-    peaks = np.maximum.reduceat(impacts, starts)
-    shares = impacts / np.repeat(peaks, counts)
+def _bound(slots: np.ndarray, chunks: np.ndarray, impacts: np.ndarray, size: int, ranked: bool) -> Arrays:
+    """Lists and columns, from postings in chunk order."""
+    counts = np.bincount(slots.astype(np.int64))
+    peaks = np.zeros(len(counts))
+    np.maximum.at(peaks, slots, impacts)
+    bounds = np.ceil(impacts / peaks[slots] * 255).astype(np.uint8)
 
-    padded = column_tiles(size) * TILE
-    common = counts * COMMON >= padded
-    in_columns = spread(starts[common], counts[common])
-    levels = np.zeros((np.count_nonzero(common), padded), np.uint8)
-    column_of = np.repeat(np.arange(len(levels)), counts[common])
-    levels[column_of, chunks[in_columns]] = np.ceil(shares[in_columns] * 15)
+    # Sorting a posting as one number is several times quicker than finding its place and moving its parts.
+    postings = slots.astype(np.uint64) << 24
+    if ranked:
+        postings = np.sort(postings | (~bounds).astype(np.uint32) << 16 | chunks)
+        chunks, bounds = postings.astype(np.uint16), ~(postings >> 16).astype(np.uint8)
+    else:
+        postings = np.sort(postings | chunks.astype(np.uint32) << 8 | bounds)
+        chunks, bounds = (postings >> 8).astype(np.uint16), postings.astype(np.uint8)
+
+    tiles = column_tiles(size)
+    common = counts * (RANKED_COMMON if ranked else COMMON) >= tiles * TILE
+    in_columns = np.repeat(common, counts)
+    places = np.where(common, -np.cumsum(common), offsets_of(counts * ~common)[:-1])
+    lists = np.stack([places, counts, peaks.astype(np.float32).view(np.int32)], axis=1).astype(np.int32)
+    arrays = {
+        "lists": lists.ravel(),
+        "chunks": chunks[~in_columns],
+        "bounds": bounds[~in_columns],
+        "columns": _columns(chunks[in_columns], bounds[in_columns], counts[common], tiles),
+    }
+    if not ranked:
+        return arrays
+    starts, length = offsets_of(counts)[:-1, None], head_length(tiles)
+    profiles = bounds.take(starts + BANDS, mode="clip") * (np.minimum(counts, length)[:, None] > BANDS)
+    arrays["lists"] = np.hstack([lists, profiles.view(np.int32)]).ravel()
+    return {**arrays, "heads": chunks[starts[common] + np.arange(length)].ravel()}
+
+
+def _columns(chunks: np.ndarray, bounds: np.ndarray, counts: np.ndarray, tiles: int) -> np.ndarray:
+    """From the common terms' postings, term after term, and the number that each has."""
+    levels = np.zeros(len(counts) * tiles * TILE, np.uint8)
+    levels[np.repeat(np.arange(len(counts)) * tiles * TILE, counts) + chunks] = (bounds - 1) // 17 + 1
     groups = levels.reshape(-1, TILE // GROUP, GROUP)
     columns = np.zeros((len(groups), GROUP), np.uint16)
     for group in range(TILE // GROUP):
         columns |= groups[:, group].astype(np.uint16) << 4 * group
-
-    in_lists = np.repeat(~common, counts)
-    places = np.where(common, -np.cumsum(common), offsets_of(counts * ~common)[:-1])
-    lists = np.stack([places, counts, peaks.astype(np.float32).view(np.int32)], axis=1).astype(np.int32)
-    return {
-        "lists": lists.ravel(),
-        "chunks": chunks[in_lists],
-        "bounds": np.ceil(shares[in_lists] * 255).astype(np.uint8),
-        "columns": columns.ravel(),
-    }
+    return columns.ravel()

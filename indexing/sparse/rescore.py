@@ -8,22 +8,33 @@ from lateshard.indexing.native import kernel, pointer, prefetch
 from lateshard.indexing.sparse import table as t
 from lateshard.indexing.sparse.weights import saturate
 
-HEADS = 2048  # A query's slots are chained by their low bits.
+HEADS = 4096  # A query's slots are chained by their low bits.
+BLOCK = 256  # Entries of a row that are sifted at a time.
+CHAINS = HEADS + BLOCK
 _saturate = kernel(saturate)
 
 
 @kernel
 def new_links(terms: int) -> np.ndarray:
-    """The first query term for each value of a slot's low bits, then each term's next; -1 ends a chain."""
-    return np.full(HEADS + terms, -1, np.int32)
+    """The first query term for each value of a slot's low bits, room for a block, and each term's next.
+
+    -1 ends a chain.
+    """
+    return np.full(CHAINS + terms, -1, np.int32)
 
 
 @kernel
-def link(slots: np.ndarray, links: np.ndarray) -> None:
+def link(slots: np.ndarray, links: np.ndarray, weights: np.ndarray) -> tuple[Any, Any, Any]:
+    """Gives the three as pointers, which are quicker to pass on. They hold until `unlink`."""
     for at in range(len(slots)):
         if slots[at] >= 0:
             head = slots[at] & (HEADS - 1)
-            links[HEADS + at], links[head] = links[head], at
+            links[CHAINS + at], links[head] = links[head], at
+    return (
+        pointer(np.int64(slots.ctypes.data), np.int64),
+        pointer(np.int64(links.ctypes.data), np.int32),
+        pointer(np.int64(weights.ctypes.data), np.float64),
+    )
 
 
 @kernel
@@ -52,22 +63,40 @@ def fetch_row(window: Any, chunk: int) -> None:
 
 
 @kernel
-def score_row(
-    window: Any, chunk: int, slots: np.ndarray, links: np.ndarray, weights: np.ndarray, average_length: float
-) -> float:
+def _list_linked(row: Any, count: int, links: Any) -> int:
+    """Put the places of the slots that have a chain in the links' block, and count them."""
+    listed = 0
+    for at in range(count):
+        links[HEADS + listed] = at
+        listed += links[row[at] & (HEADS - 1)] >= 0
+    return listed
+
+
+@kernel
+def score_row(window: Any, chunk: int, query: tuple[Any, Any, Any], average_length: float) -> float:
     """The dot product with a linked query. Terms add up in rising order, whatever the shard's layout."""
-    offsets, heads = pointer(window[t.OFFSETS], np.int64), pointer(np.int64(links.ctypes.data), np.int32)
+    slots, links, weights = query
+    offsets, width = pointer(window[t.OFFSETS], np.int64), window[t.SLOT_BYTES]
+    length = pointer(window[t.LENGTHS], np.uint32)[chunk] if window[t.LENGTHS] else 0
     total = 0.0
-    for entry in range(offsets[chunk], offsets[chunk + 1]):
-        slot = _read(window[t.SLOTS], window[t.SLOT_BYTES], entry)
-        at = heads[slot & (HEADS - 1)]
-        while at >= 0:
-            if slots[at] == slot:
-                stored = np.float64(_read(window[t.WEIGHTS], window[t.WEIGHT_BYTES], entry))
-                if window[t.LENGTHS]:
-                    stored = _saturate(stored, pointer(window[t.LENGTHS], np.uint32)[chunk], average_length)
-                total += weights[at] * stored
-            at = heads[HEADS + at]
+    for first in range(offsets[chunk], offsets[chunk + 1], BLOCK):
+        # Few entries match, at places that a processor cannot predict. So list them first, with no branches.
+        row, count = window[t.SLOTS] + width * first, min(BLOCK, offsets[chunk + 1] - first)
+        if width == 2:
+            listed = _list_linked(pointer(row, np.uint16), count, links)
+        elif width == 1:
+            listed = _list_linked(pointer(row, np.uint8), count, links)
+        else:
+            listed = _list_linked(pointer(row, np.uint32), count, links)
+        for place in range(HEADS, HEADS + listed):
+            slot = _read(row, width, links[place])
+            stored = np.float64(_read(window[t.WEIGHTS], window[t.WEIGHT_BYTES], first + links[place]))
+            if length:
+                stored = _saturate(stored, length, average_length)
+            at = links[slot & (HEADS - 1)]
+            while at >= 0:
+                total += weights[at] * stored * (slots[at] == slot)
+                at = links[CHAINS + at]
     return total
 
 
@@ -77,7 +106,7 @@ def score_chunks(
 ) -> np.ndarray:
     """The scores of some chunks, given in rising order."""
     scores = np.zeros(len(chunks), np.float32)
-    slots, links = np.empty(len(terms), np.int64), new_links(len(terms))
+    links = new_links(len(terms))
     at = 0
     for number in range(len(table)):
         window = t.window_at(table, number)
@@ -88,12 +117,23 @@ def score_chunks(
             end += 1
         if end == at:
             continue
-        t.find_slots(window, terms, slots)
-        link(slots, links)
+        slots = t.all_slots(table[number : number + 1], terms)[0]
+        query = link(slots, links, weights)
         for place in range(at, end):
             fetch_row(window, chunks[min(place + 4, end - 1)] - window[t.FIRST])
             chunk = chunks[place] - window[t.FIRST]
-            scores[place] = score_row(window, chunk, slots, links, weights, average_length)
+            scores[place] = score_row(window, chunk, query, average_length)
         unlink(slots, links)
         at = end
     return scores
+
+
+@kernel
+def count_slots(table: np.ndarray, number: int, chunks: np.ndarray) -> np.ndarray:
+    """For each slot of one window, how many of some of its chunks have it."""
+    window = t.window_at(table, number)
+    offsets, counts = pointer(window[t.OFFSETS], np.int64), np.zeros(window[t.SLOT_COUNT], np.uint32)
+    for chunk in chunks:
+        for entry in range(offsets[chunk], offsets[chunk + 1]):
+            counts[_read(window[t.SLOTS], window[t.SLOT_BYTES], entry)] += 1
+    return counts

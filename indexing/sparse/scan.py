@@ -11,8 +11,8 @@ import numpy as np
 from lateshard.indexing.native import kernel, pointer
 from lateshard.indexing.search.topk import drain, new_heap, offer
 from lateshard.indexing.sparse import table as t
-from lateshard.indexing.sparse.bounds import add_columns, add_lists, set_aside, survey
-from lateshard.indexing.sparse.lanes import lowest_bit, nonzero, reaching
+from lateshard.indexing.sparse.bounds import add_columns, add_lists, apply_mask, set_aside, survey
+from lateshard.indexing.sparse.lanes import bytes_reaching, lowest_bit, reaching
 from lateshard.indexing.sparse.postings import GROUP, TILE
 from lateshard.indexing.sparse.rescore import fetch_row, link, new_links, score_row, unlink
 
@@ -29,7 +29,7 @@ def _list_allowed(allowed: int, size: int, most: int, found: np.ndarray) -> int:
     count = 0
     whole = size - size % GROUP if allowed else 0
     for first in range(0, whole, GROUP):
-        bits = nonzero(allowed + first)
+        bits = bytes_reaching(allowed + first, 1)
         while bits:
             found[count] = first + lowest_bit(bits)
             count += 1
@@ -87,10 +87,21 @@ def _cut(score: float, aside: float, scale: float) -> Any:
 
 @kernel
 def best_chunks(
-    table: np.ndarray, terms: np.ndarray, weights: np.ndarray, average_length: float, count: int, mask: int
+    table: np.ndarray,
+    terms: np.ndarray,
+    weights: np.ndarray,
+    average_length: float,
+    count: int,
+    mask: int,
+    floor: float,
 ) -> tuple[np.ndarray, np.ndarray]:
-    """`mask` is the address of a bool for each chunk, or 0. `average_length` matters to BM25 alone."""
+    """`mask` is the address of a bool for each chunk, or 0. `average_length` matters to BM25 alone.
+
+    A `floor` above 0 is a score that `count` chunks are known to reach.
+    """
     best, scores = new_heap(count)
+    if floor > 0:
+        scores[:] = floor / MARGIN
     widest = 0
     for number in range(len(table)):
         widest = max(widest, table[number, t.SIZE] + TILE)
@@ -98,15 +109,17 @@ def best_chunks(
     peaks, tiles = np.empty(widest // TILE, np.uint16), np.empty(widest // TILE, np.uint16)
     for tile in range(len(tiles)):
         tiles[tile] = tile
-    slots, columns = np.empty(len(terms), np.int64), np.empty(2 * len(terms), np.int64)
+    batch, columns = t.batch_size(terms), np.empty(2 * len(terms), np.int64)
     gains, costs = np.empty(len(terms)), np.empty(len(terms))
-    links, flags, histogram = new_links(len(terms)), np.empty(TILE, np.uint8), np.empty(256, np.int32)
+    links, histogram = new_links(len(terms)), np.empty(256, np.int32)
     share = 0.2  # Of the score to beat, what the terms set aside may add up to.
 
     for number in range(len(table)):
         window, sums = t.window_at(table, number), np.int64(totals.ctypes.data)
         size, allowed = window[t.SIZE], mask + window[t.FIRST] if mask else 0
-        t.find_slots(window, terms, slots)
+        if number % batch == 0:
+            looked_up = t.all_slots(table[number : number + batch], terms)
+        slots = looked_up[number % batch]
         highest, work = survey(window, slots, weights, gains, costs)
         # BM25's bounds assume the window's own average length. A greater one raises a weight by at most this.
         stretch = max(1.0, average_length * window[t.FILLED] / max(window[t.TOTAL_LENGTH], 1))
@@ -125,9 +138,11 @@ def best_chunks(
                 aside = stretch * set_aside(gains, costs, share * scores[0] / stretch, highest / work)
             scale = (FULL - ROUNDING * len(terms)) / highest
             column_count = add_lists(window, slots, gains, scale, sums, columns)
-            add_columns(size, sums, columns, column_count, allowed, flags, peaks)
+            add_columns(size, sums, columns, column_count, peaks)
             scale /= stretch
             leading = _cut(scores[0], aside, scale)
+            if allowed:
+                apply_mask(size, sums, allowed, leading, peaks)
             if scores[0] < 0:
                 leading = max(1, _nth_greatest(peaks, tiles, (size + TILE - 1) // TILE, count, histogram))
             listed = _list_reaching(size, sums, peaks, leading, found)
@@ -136,7 +151,7 @@ def best_chunks(
                 listed = _list_reaching(size, sums, peaks, leading, found)
 
         # First the leaders, which raise the score to beat. Then whatever else could still reach it.
-        link(slots, links)
+        query = link(slots, links, weights)
         while listed:
             for at in range(min(listed, 8)):
                 fetch_row(window, np.int64(found[at]))
@@ -145,7 +160,7 @@ def best_chunks(
                     fetch_row(window, np.int64(found[at + 8]))
                 chunk = np.int64(found[at])
                 if not bounded or totals[chunk] >= _cut(scores[0], aside, scale):
-                    score = score_row(window, chunk, slots, links, weights, average_length)
+                    score = score_row(window, chunk, query, average_length)
                     scored += 1
                     if score > 0:
                         offer(best, scores, window[t.FIRST] + chunk, np.float32(score))

@@ -4,9 +4,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from lateshard.indexing.sparse.pruning import likely_best
 from lateshard.indexing.sparse.rescore import score_chunks
 from lateshard.indexing.sparse.scan import best_chunks
 from lateshard.indexing.sparse.table import Windows
+
+PRUNED_FROM = 1 << 15  # Chunks, and more for many hits. With fewer, an exact search is about as quick.
 
 
 @dataclass(slots=True)
@@ -21,13 +24,18 @@ class SparseScorer:
     average_length: float = 0.0
 
     def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> tuple[np.ndarray, np.ndarray]:
-        """The scan skips only chunks that cannot be among the best, so every search is exact."""
         windows, mask = self.windows, 0
         if allowed is not None:
             allowed = np.ascontiguousarray(allowed)
             mask = windows.address_of(allowed)
         count = max(min(int(count), windows.chunks), 1)
-        return best_chunks(windows.table, self.terms, self.weights, self.average_length, count, mask)
+        floor = 0.0
+        if windows.ranked and not exact and windows.filled >= PRUNED_FROM + 1024 * count:
+            chunks, scores, settled = likely_best(windows.table, self.terms, self.weights, count, mask)
+            if settled:
+                return chunks, scores
+            floor = float(scores[-1]) if len(scores) == count else 0.0
+        return best_chunks(windows.table, self.terms, self.weights, self.average_length, count, mask, floor)
 
     def score(self, chunks: np.ndarray) -> np.ndarray:
         chunks = np.asarray(chunks, np.int64)

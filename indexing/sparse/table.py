@@ -6,14 +6,16 @@ from typing import Any
 import numpy as np
 
 from lateshard.indexing.native import address_table, kernel, pointer, prefetch
-from lateshard.indexing.sparse.postings import TILE, Arrays, column_tiles, windows_of
+from lateshard.indexing.sparse.postings import BANDS, TILE, Arrays, column_tiles, head_length, windows_of
 
-_ARRAYS = ("offsets", "slots", "weights", "terms", "buckets", "lists", "chunks", "bounds", "columns")
-OFFSETS, SLOTS, WEIGHTS, TERMS, BUCKETS, LISTS, CHUNKS, BOUNDS, COLUMNS = range(9)
-SHIFT, TOTAL_LENGTH, FILLED, LENGTHS, FIRST, SIZE, SLOT_BYTES, WEIGHT_BYTES, BUCKET_COUNT, WIDTH = range(
-    9, 19
-)
-_column_tiles = kernel(column_tiles)
+_ARRAYS = ("offsets", "slots", "weights", "lists", "chunks", "bounds", "columns")
+OFFSETS, SLOTS, WEIGHTS, LISTS, CHUNKS, BOUNDS, COLUMNS = range(7)
+_OPTIONAL = ("terms", "buckets", "lengths", "heads")
+TERMS, BUCKETS, LENGTHS, HEADS = range(7, 11)
+SHIFT, TOTAL_LENGTH, FILLED, FIRST, SIZE, SLOT_BYTES, WEIGHT_BYTES, LIST_BYTES = range(11, 19)
+SLOT_COUNT, BUCKET_COUNT, WIDTH = range(19, 22)
+PROFILE = 12  # Where a ranked term's bytes for `BANDS` start, in its entry in `lists`.
+_column_tiles, _head_length = kernel(column_tiles), kernel(head_length)
 
 
 class Windows:
@@ -28,11 +30,13 @@ class Windows:
                 size = len(window["offsets"]) - 1
                 if first + size > end:
                     raise ValueError("A shard's postings have more chunks than the shard")
-                if len(window["terms"]):
+                if len(window["lists"]):
                     self.arrays.append(window)
                     rows.append(_row(window, first, size))
                 first += size
         self.table = address_table(rows, WIDTH)
+        self.filled = int(self.table[:, FILLED].sum())
+        self.ranked = all("heads" in window for window in self.arrays)
 
     def address_of(self, mask: np.ndarray) -> int:
         """Kernels check no bounds, so a mask is checked before they get its address."""
@@ -42,47 +46,91 @@ class Windows:
 
 
 def _row(window: Arrays, first: int, size: int) -> list[Any]:
-    stored = [*(window[name] for name in _ARRAYS), *window["header"].tolist(), window.get("lengths", 0)]
-    widths = [window["slots"].itemsize, window["weights"].itemsize]
-    return [*stored, first, size, *widths, len(window["buckets"]) - 1]
+    arrays = [*(window[name] for name in _ARRAYS), *(window.get(name, 0) for name in _OPTIONAL)]
+    entry = PROFILE + len(BANDS) * ("heads" in window)
+    widths = [window["slots"].itemsize, window["weights"].itemsize, entry]
+    counts = [window["lists"].nbytes // entry, len(window.get("buckets", ())) - 1]
+    return [*arrays, *window["header"].tolist(), first, size, *widths, *counts]
 
 
 @kernel
-def find_slots(window: Any, terms: np.ndarray, slots: np.ndarray) -> None:
-    """Each term's place in a window's `terms`, or -1."""
-    known, buckets = pointer(window[TERMS], np.uint64), pointer(window[BUCKETS], np.uint32)
-    shift, bucket_count = np.uint64(window[SHIFT]), np.uint64(window[BUCKET_COUNT])
-    # A first pass with no branches lets the cache misses of all terms overlap.
-    for at in range(len(terms)):
-        slot = np.int64(buckets[min(terms[at] >> shift, bucket_count)])
-        prefetch(window[TERMS] + 8 * slot)
-        prefetch(window[LISTS] + 12 * slot)
-    for at in range(len(terms)):
-        slots[at] = -1
-        bucket = terms[at] >> shift
-        if bucket >= bucket_count:
-            continue
-        low, high = np.int64(buckets[bucket]), np.int64(buckets[bucket + np.uint64(1)])
-        while high - low > 1:
-            middle = (low + high) >> 1
-            if known[middle] <= terms[at]:
-                low = middle
-            else:
-                high = middle
-        if low < high and known[low] == terms[at]:
-            slots[at] = low
+def entry_address(window: Any, slot: int) -> int:
+    return window[LISTS] + window[LIST_BYTES] * slot
+
+
+@kernel
+def _bucket_address(window: Any, term: Any) -> int:
+    """A term beyond the last bucket gets the address of that bucket's end."""
+    bucket = min(term >> np.uint64(window[SHIFT]), np.uint64(window[BUCKET_COUNT]))
+    return window[BUCKETS] + 4 * np.int64(bucket)
+
+
+@kernel
+def _slot_of(window: Any, term: Any) -> Any:
+    if not window[TERMS]:
+        return np.int64(term) if term < np.uint64(window[SLOT_COUNT]) else -1
+    known, bucket = pointer(window[TERMS], np.uint64), pointer(_bucket_address(window, term), np.uint32)
+    low = np.int64(bucket[0])
+    if low == window[SLOT_COUNT]:
+        return -1
+    high = np.int64(bucket[1])
+    while high - low > 1:
+        middle = (low + high) >> 1
+        low, high = (middle, high) if known[middle] <= term else (low, middle)
+    return low if known[low] == term else -1
+
+
+@kernel
+def all_slots(table: np.ndarray, terms: np.ndarray) -> np.ndarray:
+    """For each window, each term's slot or -1."""
+    slots = np.empty((len(table), len(terms)), np.int64)
+    # A look-up is two cache misses in a row. Taking three windows at different stages lets them all overlap.
+    for number in range(-2, len(table)):
+        window = window_at(table, min(number + 2, len(table) - 1))
+        if number + 2 < len(table) and window[TERMS]:
+            for at in range(len(terms)):
+                prefetch(_bucket_address(window, terms[at]))
+        if 0 <= number + 1 < len(table):
+            window = window_at(table, number + 1)
+            for at in range(len(terms)):
+                near = np.int64(terms[at])
+                if window[TERMS]:
+                    near = np.int64(pointer(_bucket_address(window, terms[at]), np.uint32)[0])
+                    prefetch(window[TERMS] + 8 * near)
+                prefetch(entry_address(window, near))
+        if number >= 0:
+            window = window_at(table, number)
+            for at in range(len(terms)):
+                slots[number, at] = _slot_of(window, terms[at])
+    return slots
+
+
+@kernel
+def batch_size(terms: np.ndarray) -> int:
+    """How many windows to look up at a time, so that their slots stay in the cache."""
+    return 4096 // (len(terms) + 1) + 1
 
 
 @kernel
 def list_of(window: Any, slot: int) -> tuple[Any, Any, Any]:
     """A term's start (negative for a column), its number of chunks, and its greatest weight."""
-    numbers, peaks = pointer(window[LISTS], np.int32), pointer(window[LISTS], np.float32)
-    return np.int64(numbers[3 * slot]), np.int64(numbers[3 * slot + 1]), np.float64(peaks[3 * slot + 2])
+    entry = entry_address(window, slot)
+    numbers = pointer(entry, np.int32)
+    return np.int64(numbers[0]), np.int64(numbers[1]), np.float64(pointer(entry, np.float32)[2])
 
 
 @kernel
 def column_address(window: Any, start: int) -> int:
     return window[COLUMNS] + ~start * _column_tiles(window[SIZE]) * (TILE // 2)
+
+
+@kernel
+def ranked_list(window: Any, start: int, count: int) -> tuple[Any, Any]:
+    """The address of the chunks in a term's list, or in its column's head, and their number."""
+    if start >= 0:
+        return window[CHUNKS] + 2 * start, count
+    length = _head_length(_column_tiles(window[SIZE]))
+    return window[HEADS] + 2 * ~start * length, length
 
 
 @kernel

@@ -159,7 +159,7 @@ class Index:
         """Merge small shards and drop deleted rows. Nothing is encoded, and no score changes."""
         from lateshard.indexing.maintenance.compaction import compact
 
-        return self._write(lambda: compact(self._log, open=self._catalog_of))
+        return self._write(lambda: compact(self._log))
 
     def rollback(self, version: int) -> int:
         """Publish an earlier version's contents as a new version, and give its number."""
@@ -192,7 +192,7 @@ class Index:
 
     def _prepare(self, snapshot: Snapshot, options: SearchOptions, *given: Any) -> Search:
         query = plan_query(snapshot.manifest, options, *given)
-        if query.text is not None:
+        if query.text is not None and query.mode != "bm25":
             encode([query], self._models(snapshot))
         return Search(snapshot, query, options)
 
@@ -220,9 +220,13 @@ class Index:
 
 
 def _options(k: int, options: dict[str, Any]) -> SearchOptions:
-    return SearchOptions.of(k=k, **options) if options or type(k) is not int else _plain_options(k)
+    """Checking options would be a tenth of a quick search, so the usual ones are remembered."""
+    mode = options.get("mode")
+    if type(k) is int and (not options or (len(options) == 1 and type(mode) is str)):
+        return _plain_options(k, mode)
+    return SearchOptions.of(k=k, **options)
 
 
 @lru_cache(maxsize=64)
-def _plain_options(k: int) -> SearchOptions:
-    return SearchOptions.of(k=k)
+def _plain_options(k: int, mode: str | None) -> SearchOptions:
+    return SearchOptions.of(k=k, mode=mode)

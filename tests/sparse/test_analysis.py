@@ -2,6 +2,7 @@ import random
 from collections import Counter
 from concurrent.futures import ThreadPoolExecutor
 
+import numpy as np
 import pytest
 
 from lateshard.indexing.errors import InputError
@@ -109,4 +110,5 @@ def test_a_long_text_with_no_space(filler):
 def test_threads_share_an_analyzer():
     texts = [f"running{number}ations walked" for number in range(500)]
     with ThreadPoolExecutor(4) as pool:
-        assert list(pool.map(Analyzer("english").query_terms, texts)) == list(map(ENGLISH.query_terms, texts))
+        shared = list(pool.map(Analyzer("english").query_terms, texts))
+    np.testing.assert_equal(shared, list(map(ENGLISH.query_terms, texts)))

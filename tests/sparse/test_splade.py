@@ -1,68 +1,45 @@
 from concurrent.futures import ThreadPoolExecutor
-from itertools import pairwise
 
 import numpy as np
 import pytest
-from scipy import sparse
 
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.sparse.postings import choose_step, invert, quantise, rows_of
 from lateshard.indexing.sparse.splade import SpladeIndex
 from lateshard.indexing.storage.arrays import pack, unpack
-
-STEP = choose_step(None)
-VOCABULARY = 200_000
-
-
-def rows_from(vectors):
-    terms = np.array([term for vector in vectors for term in vector], np.uint64)
-    weights = np.array([weight for vector in vectors for weight in vector.values()], np.float64)
-    return Ragged(offsets_of([len(vector) for vector in vectors]), {"terms": terms, "weights": weights})
-
-
-def random_rows(rng, count, longest):
-    """A few terms are in most rows and most terms in few, as in text. Some rows are empty."""
-    offsets = offsets_of(rng.integers(0, longest, count))
-    terms = (VOCABULARY ** rng.random(offsets[-1])).astype(np.int64) * 7919 % VOCABULARY
-    return Ragged(offsets, {"terms": terms, "weights": rng.exponential(0.5, offsets[-1])})
-
-
-def matrix_of(rows):
-    parts = (rows["weights"].astype(float), rows["terms"].astype(np.int64), rows.offsets)
-    return sparse.csr_array(parts, shape=(len(rows), VOCABULARY))
-
-
-def index_of(rows, shards=1, step=STEP):
-    base = np.linspace(0, len(rows), shards + 1).astype(np.int64)
-    return SpladeIndex(
-        [unpack(pack(invert(rows.take(np.arange(*span))))) for span in pairwise(base)], base, step
-    )
-
-
-def product(matrix, query):
-    return matrix @ np.bincount(query["terms"], query["weights"], VOCABULARY)
-
-
-def best_of(scores, count):
-    order = np.argsort(-scores, kind="stable")[:count]
-    return order[scores[order] > 0]
+from tests.sparse.vectors import (
+    STEP,
+    VOCABULARY,
+    best_of,
+    index_of,
+    matrix_of,
+    product,
+    random_rows,
+    rows_from,
+)
 
 
 @pytest.mark.parametrize(
-    ("chunks", "longest", "shards"), [(1, 90, 3), (129, 90, 1), (5000, 90, 7), (70_000, 16, 1)]
+    ("chunks", "longest", "shards", "vocabulary"),
+    [
+        (1, 90, 3, VOCABULARY),
+        (129, 90, 1, 200),
+        (1000, 900, 3, 3000),
+        (5000, 90, 7, VOCABULARY),
+        (70_000, 16, 1, VOCABULARY),
+    ],
 )
-def test_the_best_equal_a_scipy_product(chunks, longest, shards):
+def test_the_best_equal_a_scipy_product(chunks, longest, shards, vocabulary):
     rng = np.random.default_rng(chunks)
-    rows = quantise(random_rows(rng, chunks, longest), STEP)
+    rows = quantise(random_rows(rng, chunks, longest, vocabulary), STEP)
     index, matrix = index_of(rows, shards), matrix_of(rows) * STEP
     for _ in range(120):
-        query = random_rows(rng, 1, rng.choice([3, 40, 400]))
+        query = random_rows(rng, 1, rng.choice([3, 40, 400]), vocabulary)
         count, share = rng.choice([1, 10, 500]), rng.choice([0, 0.001, 0.05, 0.9, 1, 1])
         allowed = rng.random(chunks) < share
         expected = product(matrix, query).astype(np.float32)
         scorer = index.scorer(query["terms"], query["weights"])
-        found, scores = scorer.top(count, None if share == 1 else allowed, False)
+        found, scores = scorer.top(count, None if share == 1 else allowed, True)
         assert found.tolist() == best_of(expected * allowed, count).tolist()
         assert scores.tolist() == scorer.score(found).tolist()
         anywhere = rng.integers(0, chunks, 20)
@@ -92,10 +69,11 @@ def test_a_query_of_more_terms_than_the_bounds_can_hold():
         assert found.tolist() == best_of(product(matrix_of(rows), query), 10).tolist()
 
 
+@pytest.mark.parametrize("vocabulary", [300, VOCABULARY])
 @pytest.mark.parametrize("chunks", [0, 1, 300, 66_000])
-def test_rows_come_back_as_they_went_in(chunks):
+def test_rows_come_back_as_they_went_in(chunks, vocabulary):
     rng = np.random.default_rng(chunks)
-    rows = quantise(random_rows(rng, chunks, 8), STEP)
+    rows = quantise(random_rows(rng, chunks, 8, vocabulary), STEP)
     asked = rng.permutation(chunks)[: chunks // 2 + 1]
     back, expected = rows_of(unpack(pack(invert(rows))), asked), rows.take(asked)
     np.testing.assert_equal((back.offsets, back.columns), (expected.offsets, expected.columns))
