@@ -41,8 +41,10 @@ class Sweep:
     def finalists(self, ladders: list[list[dict]], k: int, target: float) -> list[dict]:
         """The quickest settings that reach the target, or else the one that comes nearest."""
         trials: list[dict] = []
+        reached: list[dict] = []
         for ladder in ladders:
-            for settings in ladder:
+            is_hopeless = not reached and self._trial(ladder[-1], k)["recall"] < target
+            for settings in ladder[-1:] if is_hopeless else ladder:
                 trials.append(self._trial(settings, k))
                 reached = [trial for trial in trials if trial["recall"] >= target]
                 if any(trial["seconds"] <= trials[-1]["seconds"] for trial in reached):
