@@ -37,9 +37,11 @@ class Snapshot:
         for part in ("keys", "text"):
             self.catalog.parts(part)
         self.hits.open(range(len(self.catalog.shards)))
-        self.hits.read(np.zeros(0, np.int64), [], [])  # Loads the kernel.
         for name in ("owners", "live", "filters", "bm25", "splade", "maxsim"):
             getattr(self, name)
+        # These load the kernels that read hits and, if the index is large enough, that prune.
+        self.hits.read(np.zeros(0, np.int64), [], [])
+        self.splade.scorer([0], [1.0]).top(1, None, False)
 
     @cached_property
     def owners(self) -> np.ndarray:

@@ -11,7 +11,7 @@ from lateshard.indexing.sparse.analysis import Analyzer
 from lateshard.indexing.sparse.lanes import in_column, lowest_bit
 from lateshard.indexing.sparse.postings import GROUP, Arrays
 from lateshard.indexing.sparse.rescore import count_slots
-from lateshard.indexing.sparse.scorer import SparseScorer
+from lateshard.indexing.sparse.scorer import NO_SLOTS, SparseScorer
 
 
 @dataclass(frozen=True)
@@ -47,32 +47,35 @@ class Bm25Index:
         self._chunks, self._total_length = int(table[:, t.FILLED].sum()), int(table[:, t.TOTAL_LENGTH].sum())
         # For each window that has deleted chunks, how many of them have each term.
         self._gone: list[np.ndarray | int] = [0] * len(table)
-        for number, window in enumerate(self._windows.arrays if live is not None else []):
-            deleted = np.flatnonzero(~live[table[number, t.FIRST] :][: table[number, t.SIZE]])
-            if len(deleted):
-                self._chunks -= int(np.count_nonzero(window["lengths"][deleted]))
-                self._total_length -= int(window["lengths"][deleted].sum())
-                self._gone[number] = count_slots(table, number, deleted)
+        if live is not None:
+            self._leave_out(~live)
         self._gone_addresses = address_table([self._gone], len(table))[0]
+
+    def _leave_out(self, deleted: np.ndarray) -> None:
+        table = self._windows.table
+        for number, window in enumerate(self._windows.arrays):
+            chunks = np.flatnonzero(deleted[table[number, t.FIRST] :][: table[number, t.SIZE]])
+            if len(chunks):
+                self._chunks -= int(np.count_nonzero(window["lengths"][chunks]))
+                self._total_length -= int(window["lengths"][chunks].sum())
+                self._gone[number] = count_slots(table, number, chunks)
 
     def statistics(self, query: str) -> Statistics:
         terms, _ = _distinct(self._analyzer.query_terms(query))
-        frequencies = _frequencies(self._windows.table, self._gone_addresses, terms)
+        frequencies, _ = _frequencies(self._windows.table, self._gone_addresses, terms)
         return Statistics(self._chunks, self._total_length, tuple(frequencies.tolist()))
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
+        windows, asked = self._windows, self._analyzer.query_terms(query)
         if statistics is None:
             chunks, total_length = self._chunks, self._total_length
-            terms, weights, ceiling = _weigh_here(
-                self._analyzer.query_terms(query), chunks, self._windows.table, self._gone_addresses
-            )
+            terms, weights, ceiling, slots = _weigh_here(asked, chunks, windows.table, self._gone_addresses)
         else:
             chunks, total_length = statistics.chunks, statistics.total_length
-            terms, weights = _distinct(self._analyzer.query_terms(query))
+            (terms, weights), slots = _distinct(asked), NO_SLOTS
             ceiling = _weigh(weights, np.array(statistics.frequencies, np.int64).reshape(terms.shape), chunks)
-        return SparseScorer(
-            self._windows, terms, weights, ceiling or 1.0, total_length / chunks if chunks else 1.0
-        )
+        average_length = total_length / chunks if chunks else 1.0
+        return SparseScorer(windows, terms, weights, ceiling or 1.0, average_length, slots)
 
     def holders(self, term: str) -> np.ndarray | None:
         """A bool for each chunk: whether it may hold the term. None if the postings cannot tell."""
@@ -107,10 +110,11 @@ def _weigh(weights: np.ndarray, frequencies: np.ndarray, chunks: int) -> float:
 
 
 @kernel
-def _frequencies(table: np.ndarray, gone: np.ndarray, terms: np.ndarray) -> np.ndarray:
-    """How many live chunks have each term."""
+def _frequencies(table: np.ndarray, gone: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many live chunks have each term, and the slots of the first batch of windows."""
     frequencies, batch = np.zeros(len(terms), np.int64), t.batch_size(terms)
-    for first in range(0, len(table), batch):
+    slots = np.empty((0, 0), np.int64)
+    for first in range((len(table) - 1) // batch * batch, -1, -batch):
         slots = t.all_slots(table[first : first + batch], terms)
         for number in range(first, first + len(slots)):
             window, deleted = t.window_at(table, number), pointer(gone[number], np.uint32)
@@ -118,16 +122,17 @@ def _frequencies(table: np.ndarray, gone: np.ndarray, terms: np.ndarray) -> np.n
                 slot = slots[number - first, at]
                 if slot >= 0:
                     frequencies[at] += t.list_of(window, slot)[1] - (deleted[slot] if gone[number] else 0)
-    return frequencies
+    return frequencies, slots
 
 
 @kernel
 def _weigh_here(
     query: np.ndarray, chunks: int, table: np.ndarray, gone: np.ndarray
-) -> tuple[np.ndarray, np.ndarray, float]:
-    """The three steps above in one call, since a call from Python takes longer than any of them."""
+) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    """The three steps above in one call, since a call from Python takes about as long as one of them."""
     terms, weights = _distinct(query)
-    return terms, weights, _weigh(weights, _frequencies(table, gone, terms), chunks)
+    frequencies, slots = _frequencies(table, gone, terms)
+    return terms, weights, _weigh(weights, frequencies, chunks), slots
 
 
 @kernel

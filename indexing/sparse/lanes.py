@@ -18,6 +18,10 @@ def _load(builder: Any, address: Any, element: Any) -> Any:
     return builder.load(builder.inttoptr(address, kind.as_pointer()), align=1, typ=kind)
 
 
+def _store(builder: Any, address: Any, vector: Any) -> None:
+    builder.store(vector, builder.inttoptr(address, vector.type.as_pointer()), align=1)
+
+
 def _splat(builder: Any, value: Any) -> Any:
     empty = ir.Constant(ir.VectorType(value.type, GROUP), None)
     first = builder.insert_element(empty, value, _WORD(0))
@@ -67,7 +71,7 @@ def finish_tile(_typing: Any, sums: Any, columns: Any, count: Any, offset: Any) 
             greatest = builder.select(builder.icmp_unsigned(">", total, greatest), total, greatest)
         with builder.if_then(builder.icmp_signed(">", count, _LONG(0))):
             for place, total in zip(places, totals, strict=True):
-                builder.store(builder.load(total), builder.inttoptr(place, total.type), align=1)
+                _store(builder, place, builder.load(total))
         shape = ir.FunctionType(_HALF, [greatest.type])
         reduce = cgutils.get_or_insert_function(builder.module, shape, f"llvm.vector.reduce.umax.v{GROUP}i16")
         return builder.zext(builder.call(reduce, [greatest]), _LONG)
@@ -88,7 +92,7 @@ def add_tile(_typing: Any, sums: Any, packed: Any, factor: Any) -> Any:
             total = _load(builder, place, _BYTE)
             gain = builder.mul(_levels(builder, packed, _HALF(4 * group)), factors)
             gain = builder.trunc(builder.lshr(gain, _splat(builder, _HALF(8))), total.type)
-            builder.store(builder.add(total, gain), builder.inttoptr(place, total.type.as_pointer()), align=1)
+            _store(builder, place, builder.add(total, gain))
 
     return types.void(types.int64, types.int64, types.int64), generate
 

@@ -140,7 +140,7 @@ def _bound(slots: np.ndarray, chunks: np.ndarray, impacts: np.ndarray, size: int
     tiles = column_tiles(size)
     common = counts * (RANKED_COMMON if ranked else COMMON) >= tiles * TILE
     in_columns = np.repeat(common, counts)
-    places = np.where(common, -np.cumsum(common), offsets_of(counts * ~common)[:-1])
+    places = np.where(common, -np.cumsum(common, dtype=np.int64), offsets_of(counts * ~common)[:-1])
     lists = np.stack([places, counts, peaks.astype(np.float32).view(np.int32)], axis=1).astype(np.int32)
     arrays = {
         "lists": lists.ravel(),

@@ -18,10 +18,11 @@ from lateshard.indexing.sparse.strongest import candidates
 DEPTHS = (0.21, 0.09)
 """The cut-off of a term that every chunk has, over the norm of all terms' greatest gains. First try, second."""
 # A rest is unusual once it passes three marks:
-DEVIATIONS = 3.0  # this many standard deviations above the mean of the latest rests;
+DEVIATIONS = 3.4  # this many standard deviations above the mean of the latest rests;
 CHANCE = 1.8  # this many norms above that mean, of what unread terms add to a chunk drawn at random;
 UNSEEN = 0.7  # and this many norms of the cut-offs, for chunks that have many terms, all of them weak.
 MOST_TERMS = 256
+LEAST_COUNT = 10  # A search for fewer would stop early, and miss a larger share of its hits.
 LEAST_SHARE = 1 / 8  # Of the chunks, how many a filter must allow.
 PROBES = 64
 
@@ -108,23 +109,31 @@ def _settle(
 def likely_best(
     table: np.ndarray, terms: np.ndarray, weights: np.ndarray, count: int, mask: int
 ) -> tuple[np.ndarray, np.ndarray, bool]:
-    """As `best_chunks`, for one or more ranked windows, and whether the search is settled."""
+    """As `best_chunks`, for one or more ranked windows, and whether the search is settled.
+
+    `count` is `LEAST_COUNT` or more.
+    """
     best, scores, settled = np.empty(0, np.int64), np.empty(0, np.float32), False
     chunks = table[-1, t.FIRST] + table[-1, t.SIZE]
     share = _allowed_share(mask, chunks) if mask else 1.0
-    if len(terms) > MOST_TERMS or share < LEAST_SHARE:
+    if not 0 < len(terms) <= MOST_TERMS or share < LEAST_SHARE:
         return best, scores, False
+    mostly_allowed = share > 3 / 4  # As with deletes. Such a mask changes little, and is best read last.
+    share = 1.0 if mostly_allowed else share
     slots, gains, holders = _survey(table, terms, weights)
+    densities = holders / table[:, t.FILLED].sum()
+    # The norm is about a hit's score. Where many like terms make it up, each must be read further down.
+    norm = np.sqrt(np.sum(gains * gains))
+    reference = min(norm, np.sqrt(2 * norm * gains.max()))
     # Hits have a rare term far more often than other chunks do, so its weak postings are worth more.
-    cutoffs = np.sqrt(np.sum(gains * gains)) * (holders / chunks * share * min(10 / count, 1)) ** (1 / 3)
+    cutoffs = reference * (densities * share * LEAST_COUNT / count) ** (1 / 3)
     most = 16 * count + 64 + min(chunks // 2048, 4096)
     for depth in DEPTHS:
-        found, sums = candidates(table, slots, weights, gains, depth * cutoffs, mask, most)
+        mask_last = mostly_allowed and depth == DEPTHS[0]
+        found, sums = candidates(table, slots, weights, gains, depth * cutoffs, mask, most, mask_last)
         unread = np.minimum(gains, depth * cutoffs) ** 2
-        least_rest, least_excess = (
-            UNSEEN * np.sqrt(unread.sum()),
-            CHANCE * np.sqrt(np.sum(unread * holders) / chunks),
-        )
+        least_rest = UNSEEN * np.sqrt(unread.sum())
+        least_excess = CHANCE * np.sqrt(np.sum(unread * densities))
         best, scores, settled = _settle(
             table, terms, weights, slots, found, sums, least_rest, least_excess, count
         )

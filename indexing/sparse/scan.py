@@ -94,10 +94,12 @@ def best_chunks(
     count: int,
     mask: int,
     floor: float,
+    looked_up: np.ndarray,
 ) -> tuple[np.ndarray, np.ndarray]:
     """`mask` is the address of a bool for each chunk, or 0. `average_length` matters to BM25 alone.
 
-    A `floor` above 0 is a score that `count` chunks are known to reach.
+    A `floor` above 0 is a score that `count` chunks are known to reach. `looked_up` holds the slots of the
+    first batch of windows, or is empty.
     """
     best, scores = new_heap(count)
     if floor > 0:
@@ -117,7 +119,7 @@ def best_chunks(
     for number in range(len(table)):
         window, sums = t.window_at(table, number), np.int64(totals.ctypes.data)
         size, allowed = window[t.SIZE], mask + window[t.FIRST] if mask else 0
-        if number % batch == 0:
+        if number % batch == 0 and (number or not len(looked_up)):
             looked_up = t.all_slots(table[number : number + batch], terms)
         slots = looked_up[number % batch]
         highest, work = survey(window, slots, weights, gains, costs)

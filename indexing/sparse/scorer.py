@@ -1,14 +1,15 @@
 """A sparse query bound to a snapshot's windows."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
-from lateshard.indexing.sparse.pruning import likely_best
+from lateshard.indexing.sparse.pruning import LEAST_COUNT, likely_best
 from lateshard.indexing.sparse.rescore import score_chunks
 from lateshard.indexing.sparse.scan import best_chunks
 from lateshard.indexing.sparse.table import Windows
 
+NO_SLOTS = np.zeros((0, 0), np.int64)
 PRUNED_FROM = 1 << 15  # Chunks, and more for many hits. With fewer, an exact search is about as quick.
 
 
@@ -22,6 +23,8 @@ class SparseScorer:
     """What one unit of each term's stored weight adds to a score."""
     ceiling: float
     average_length: float = 0.0
+    looked_up: np.ndarray = field(default_factory=lambda: NO_SLOTS)
+    """The terms' slots in the first windows, if making the query took them."""
 
     def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> tuple[np.ndarray, np.ndarray]:
         windows, mask = self.windows, 0
@@ -31,11 +34,14 @@ class SparseScorer:
         count = max(min(int(count), windows.chunks), 1)
         floor = 0.0
         if windows.ranked and not exact and windows.filled >= PRUNED_FROM + 1024 * count:
-            chunks, scores, settled = likely_best(windows.table, self.terms, self.weights, count, mask)
+            wanted = max(count, LEAST_COUNT)
+            chunks, scores, settled = likely_best(windows.table, self.terms, self.weights, wanted, mask)
             if settled:
-                return chunks, scores
-            floor = float(scores[-1]) if len(scores) == count else 0.0
-        return best_chunks(windows.table, self.terms, self.weights, self.average_length, count, mask, floor)
+                return chunks[:count], scores[:count]
+            floor = float(scores[count - 1]) if len(scores) >= count else 0.0
+        return best_chunks(
+            windows.table, self.terms, self.weights, self.average_length, count, mask, floor, self.looked_up
+        )
 
     def score(self, chunks: np.ndarray) -> np.ndarray:
         chunks = np.asarray(chunks, np.int64)

@@ -16,7 +16,7 @@ _BAND_STARTS = np.append(BANDS, _LONGEST)
 _BAND_OF = (BANDS.searchsorted(np.arange(_LONGEST), "right") - 1).astype(np.uint8)
 _BAND_OF_RUN = _BAND_OF[::RUN].copy()
 ADDRESS, LENGTH, PROFILE, FACTOR = range(4)
-AHEAD = 2  # Lists.
+AHEAD, LEAD = 2, 512  # The first bytes of a list are fetched this many lists ahead.
 
 
 @kernel
@@ -49,21 +49,15 @@ def _plan(
 
 
 @kernel
-def _add_list(
-    sums: int, address: int, length: int, profile_address: int, factor: int, following: int
-) -> None:
-    """Each posting adds its band's bound, times `factor` 65,536ths. Meanwhile the following list is fetched."""
-    totals, chunks, profile = (
-        pointer(sums, np.uint8),
-        pointer(address, np.uint16),
-        pointer(profile_address, np.uint8),
-    )
+def _add_list(sums: int, address: int, length: int, profile_address: int, factor: int) -> None:
+    """Each posting adds its band's bound, times `factor` 65,536ths."""
+    totals, chunks = pointer(sums, np.uint8), pointer(address, np.uint16)
+    profile = pointer(profile_address, np.uint8)
     for entry in range(min(length, RUN)):
         totals[chunks[entry]] += profile[_BAND_OF[entry]] * factor + 0x8000 >> 16
     whole = max(length // RUN, 1)
     for run in range(1, whole):
-        ahead = 2 * RUN * run + 512
-        prefetch(address + ahead if ahead < 2 * length else following + ahead - 2 * length)
+        prefetch(address + min(2 * RUN * run + LEAD, 2 * length))
         gain = profile[_BAND_OF_RUN[np.uint64(run)]] * factor + 0x8000 >> 16
         # Four chunks to a load, and every load before the first store: a third quicker than one at a time.
         fours = pointer(address + 2 * RUN * run, np.int64)
@@ -104,11 +98,11 @@ def _sift(
 @kernel
 def _add_reads(reads: np.ndarray, first: int, end: int, sums: int, size: int) -> None:
     for at in range(first, end):
-        for line in range(min(reads[at + AHEAD, LENGTH] // 32 + 1, 8)):
-            prefetch(reads[at + AHEAD, ADDRESS] + 64 * line)
+        for offset in range(0, LEAD, 64):
+            prefetch(reads[at + AHEAD, ADDRESS] + min(offset, 2 * reads[at + AHEAD, LENGTH]))
         address, length, factor = reads[at, ADDRESS], reads[at, LENGTH], reads[at, FACTOR]
         if length:
-            _add_list(sums, address, length, reads[at, PROFILE], factor, reads[at + 1, ADDRESS])
+            _add_list(sums, address, length, reads[at, PROFILE], factor)
             continue
         for chunk in range(0, size, TILE):
             add_tile(sums + chunk, address + chunk // 2, factor * 17 >> 8)
@@ -123,10 +117,12 @@ def candidates(
     cutoffs: np.ndarray,
     mask: int,
     most: int,
+    mask_last: bool,
 ) -> tuple[np.ndarray, np.ndarray]:
     """Fewer than `most` chunks, as `window * WINDOW + chunk`, and their partial scores, the highest first.
 
     One more partial score follows, which no other allowed chunk passes. `gains` holds each term's greatest.
+    With `mask_last` the mask is read far less, but the chunks that it leaves out take up room.
     """
     read = gains > cutoffs
     if not read.any():
@@ -142,13 +138,14 @@ def candidates(
         # Most of what the first windows keep is dropped later, so they get less room.
         seen += window[t.SIZE]
         room = np.int64(most * min(max(4 * seen / chunks, 0.25), 1))
-        cut = _sift(window, number, sums, mask, cut, room, kept, counts)
+        cut = _sift(window, number, sums, 0 if mask_last else mask, cut, room, kept, counts)
     keep(totals)
 
     found, partial, listed = np.empty(most, np.int64), np.empty(most), 0
     for level in range(LEVELS - 1, cut - 1, -1):
         for at in range(counts[level]):
             found[listed], partial[listed] = kept[at, level], level / scale
-            listed += 1
+            number, chunk = divmod(kept[at, level], WINDOW)
+            listed += not mask or pointer(mask, np.uint8)[table[number, t.FIRST] + chunk] != 0
     partial[listed] = (cut - 1) / scale
     return found[:listed], partial[: listed + 1]

@@ -74,10 +74,12 @@ def _slot_of(window: Any, term: Any) -> Any:
     if low == window[SLOT_COUNT]:
         return -1
     high = np.int64(bucket[1])
-    while high - low > 1:
+    while high - low > 2:
         middle = (low + high) >> 1
         low, high = (middle, high) if known[middle] <= term else (low, middle)
-    return low if known[low] == term else -1
+    # Most buckets hold two terms at most, and these steps need no branch that the processor could get wrong.
+    low += (known[max(high - 1, low)] == term) & (high - low == 2)
+    return (low + 1) * (known[low] == term) - 1
 
 
 @kernel

@@ -67,6 +67,15 @@ def test_scores_after_deletes_equal_a_fresh_build_and_the_formula(shards, kept):
             assert score <= scorer.ceiling
 
 
+def test_a_long_query_over_many_shards_with_deletes():
+    rng = np.random.default_rng(5)
+    texts, query = corpus(rng)[::4], " ".join(f"w{word}" for word in [*range(700), 3, 3])
+    live = rng.random(len(texts)) < 0.8
+    expected = textbook_scores([text for text, kept in zip(texts, live, strict=True) if kept], query)
+    _, scores = index_of(texts, 20, live).scorer(query).top(10, live, False)
+    np.testing.assert_allclose(scores, np.sort(expected)[::-1][:10], rtol=1e-6)
+
+
 def test_partitions_score_as_the_whole_does():
     texts, query = corpus(np.random.default_rng(0)), "w1 w7 w7 w300 unknown"
     parts = [index_of(texts[:250]), index_of([]), index_of(texts[250:], 2)]

@@ -61,7 +61,7 @@ def test_recall_and_scores(vocabulary, shards, power, count, share):
         np.testing.assert_allclose(scores, expected[found], rtol=1e-6)
         recalls += list(scores >= wanted[-1:] * (1 - 1e-6))
         address = 0 if mask is None else mask.ctypes.data
-        settled += likely_best(scorer.windows.table, scorer.terms, scorer.weights, count, address)[2]
+        settled += likely_best(scorer.windows.table, scorer.terms, scorer.weights, max(count, 10), address)[2]
     assert np.mean(recalls) >= 0.99
     assert settled > 30, "Few searches were pruned, so the recall says little"
 
@@ -83,7 +83,7 @@ def test_with_no_cutoff_partial_scores_are_near_the_whole():
         scorer, expected = index.scorer(query["terms"], query["weights"]), scores_of(matrix, query)
         table, gains = scorer.windows.table, matrix[:, query["terms"]].max(0).toarray() * query["weights"]
         slots, cutoffs = all_slots(table, scorer.terms), np.zeros(len(gains))
-        found, partial = candidates(table, slots, scorer.weights, gains * 1.001, cutoffs, 0, 200)
+        found, partial = candidates(table, slots, scorer.weights, gains * 1.001, cutoffs, 0, 200, False)
         chunks = (found >> 16) * CHUNKS // 3 + (found & 0xFFFF)
         rounding = gains.sum() / 200 * len(gains)
         assert (np.diff(partial) <= 0).all()
