@@ -60,8 +60,8 @@ def _with_cache(encoder: MaxSimEncoder, folder: Path) -> None:
     encoder.backend = cached
 
 
-def cached_models(chunk_tokens: int, precision: str = "fp32", overlap: int | None = None) -> Models:
-    settings = resolve_settings(BuildOptions(chunk_tokens=chunk_tokens, overlap=overlap), None)
+def cached_models(chunk_tokens: int, precision: str = "fp32") -> Models:
+    settings = resolve_settings(BuildOptions(chunk_tokens=chunk_tokens), None)
     models = Models(settings, device="cpu", precision=PRECISIONS[precision])
     _with_cache(models.maxsim, CACHE / "vectors" / named(DEFAULT_MODEL.replace("/", "--"), precision))
     return models

@@ -40,7 +40,7 @@ class Int8Backend:
         self._helpers = ThreadPoolExecutor(max(1, threads - 1), "lateshard-int8")
 
     def __call__(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        attended = mask.sum(axis=1)
+        attended = np.maximum(mask.sum(axis=1), 1)
         lengths = np.maximum(attended, min(self._least_tokens, ids.shape[1]))
         present = np.arange(ids.shape[1]) < lengths[:, None]
         starts = lengths.cumsum() - lengths
