@@ -1,30 +1,24 @@
 """What the cells of a CSV or TSV file mean. One cell may not say, so the whole of its column is asked."""
 
 import re
-import unicodedata
 from collections import Counter
-from collections.abc import Callable, Iterable, Iterator, Sequence
+from collections.abc import Iterable
 from dataclasses import dataclass, field
 from decimal import Decimal
-from functools import cache, cached_property, lru_cache
+from functools import cached_property, lru_cache
 from typing import Any
 
-from lateshard.indexing.corpus.fields import Field, as_id
-from lateshard.indexing.corpus.files import Row
-from lateshard.indexing.corpus.spellings import MARKS, ORDERS, boolean, exact, readings
+from lateshard.indexing.corpus.spellings import CURRENCY, MARKS, ORDERS, boolean, exact, readings
 from lateshard.indexing.errors import InputError
 
-_CURRENCY = re.compile("[$€£¥￥₹₩円]")
-_CODE = re.compile(r"0[0-9]+")
+_CODE = re.compile(r"0[0-9]+([.,][0-9]+)?|[0-9]{3}( [0-9]{3}){2}|[0-9]{1,3}(\.[0-9]{3}){3}")
+"""Such as a postcode, a diagnosis, a telephone number or an IP address."""
 _DOTTED = re.compile(r"[0-9]+([.,][0-9]+)+")
-_FRACTION = re.compile(r"[0-9]+\.([0-9]+)")
-_NUMBERING = re.compile(r"(?<![a-z])(version|ver|release|section|chapter|clause)(?![a-z])", re.IGNORECASE)
-_WHOLE = re.compile(r"(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:[, ][0-9]{3})+))([.,]00?)?")
-_ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}")
-
-
-class Ambiguous(InputError):
-    """A cell can be read in two ways. Its row is sound, so it is never skipped as a bad one."""
+_FRACTION = re.compile(r"[0-9]+[.,]([0-9]+)")
+_NUMBERED = re.compile(r"[0-9]+(\.[0-9]{1,3})+")
+_NUMBERING = re.compile(
+    r"((?<!con)version|(?<![a-z])(ver|release|section|chapter|clause))(?![a-z])", re.IGNORECASE
+)
 
 
 @dataclass
@@ -40,17 +34,18 @@ class _Column:
     values: int = 0
 
     def add(self, cell: str) -> None:
-        found = readings(_CURRENCY.sub("", cell, 1))
+        found = readings(cell)
         if found:
             self.values += 1
             self.ruled_out |= (MARKS if MARKS & found.keys() else ORDERS) - found.keys()
-            self.currencies.update(_CURRENCY.findall(cell))
+            self.currencies.update(CURRENCY.findall(cell))
         elif isinstance(boolean(cell), str):
             self.words += 1
         else:
             self.values += 1
         self.has_codes |= bool((_CODE if found else _DOTTED).fullmatch(cell))
-        if fraction := _FRACTION.fullmatch(cell):
+        self.has_codes |= bool(_NUMBERED.fullmatch(cell) and _NUMBERING.search(self.name))
+        if (fraction := _FRACTION.fullmatch(cell)) and ("." in cell or len(found) == 1):
             self.places.add(len(fraction[1]))
             self.is_padded |= len(fraction[1]) > 1 and cell.endswith("0")
 
@@ -58,16 +53,16 @@ class _Column:
     def is_text(self) -> bool:
         """Whether typing the cells could lose something. A filter still finds the numbers and dates in text."""
         # Prices are padded to one length: 9.50, 4.25. Versions are not: 3.9, 3.10.
-        is_numbering = (self.is_padded and len(self.places) > 1) or (
-            self.places and _NUMBERING.search(self.name)
-        )
+        is_numbering = self.is_padded and len(self.places) > 1
         return bool(self.has_codes or is_numbering or len(self.currencies) > 1 or self.words > self.values)
 
 
 class Columns:
     """Surveys the metadata cells of all of a file's rows, and then converts those of any row."""
 
-    def __init__(self, rows: Iterable[dict[str, str]], delimiter: str) -> None:
+    def __init__(self, rows: Iterable[dict[str, str]], delimiter: str, lenient: bool) -> None:
+        """If `lenient`, a cell that can be read in two ways stays text."""
+        self._lenient = lenient
         self._columns: dict[str, _Column] = {}
         for cells in rows:
             for name, cell in filled(cells).items():
@@ -77,6 +72,10 @@ class Columns:
         # Where commas are decimal marks, spreadsheets put something else between the cells.
         self._ruled_out = {"decimal comma"} if delimiter == "," else set()
         self._ruled_out.update(*(each.ruled_out for each in self._columns.values() if not each.is_text))
+        if delimiter != ";" and "decimal point" in self._ruled_out:
+            self._ruled_out |= (
+                MARKS  # Another column's `1,2` may be a list: too little to make 1.234 a thousand.
+            )
 
     def convert(self, cells: dict[str, str]) -> dict[str, Any]:
         """Cells as metadata: trimmed and typed, and absent where empty."""
@@ -86,7 +85,7 @@ class Columns:
         column = self._columns.get(name)
         if column is None or column.is_text:
             return cell
-        found = readings(_CURRENCY.sub("", cell, 1))
+        found = readings(cell)
         if not found:
             return boolean(cell)
         for ruled_out in (set(), column.ruled_out, self._ruled_out):
@@ -95,9 +94,12 @@ class Columns:
                 value = meanings.pop()
                 number = exact(value) if isinstance(value, Decimal) else value
                 return cell if number is None else number
-        raise Ambiguous(
+        if self._lenient:
+            return cell
+        raise InputError(
             f"{cell!r} in the column {name!r} may be {' or '.join(sorted(set(map(str, found.values()))))}, and the "
-            "other rows do not settle which; write dates as 2024-01-31, and numbers as 1234.5 or 1.2340"
+            "other rows do not settle which; write dates as 2024-01-31, and numbers as 1234.5 or 1.2340, "
+            "or add --skip-bad-rows to keep such cells as text"
         )
 
 
@@ -112,39 +114,3 @@ def _plain_names(names: tuple[str, ...]) -> list[str]:
     plain = ["_".join(name.lower().split()) for name in names]
     counts = Counter(plain)
     return [new if counts[new] == 1 else old for old, new in zip(names, plain, strict=True)]
-
-
-def with_plain_ids(read: Callable[[], Iterator[Row]], fields: Sequence[Field]) -> Iterator[Row]:
-    """The rows of a table, with an id such as `7.0` as `7` if every id in its column is a whole number."""
-
-    @cache
-    def is_numeric(name: str) -> bool:
-        cells = (row[name] for _, row in read() if isinstance(row, dict))
-        return all(_whole(cell) or not cell.strip() for cell in cells)
-
-    def plain(name: str, id: str) -> str:
-        if _ROUNDED.fullmatch(id):
-            raise InputError(
-                f"a spreadsheet has rounded the id {id!r}; format its column as text, and export it again"
-            )
-        whole = None if id.isascii() and id.isdigit() else _whole(id)
-        if not whole or not is_numeric(name):
-            return id
-        digits = re.sub("[, ]", "", whole[1])
-        # It has been a float, which from 2^53 on no longer says which number was meant.
-        return as_id(float(digits)) if whole[2] else digits
-
-    names = None
-    for place, row in read():
-        if isinstance(row, dict):
-            names = names or [each.require(row) for each in fields]
-            try:
-                for name in names:
-                    row[name] = plain(name, row[name].strip())
-            except InputError as error:
-                row = error
-        yield place, row
-
-
-def _whole(cell: str) -> re.Match[str] | None:
-    return _WHOLE.fullmatch(unicodedata.normalize("NFKC", cell).strip())

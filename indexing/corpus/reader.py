@@ -6,7 +6,7 @@ from dataclasses import dataclass, field
 from itertools import chain, islice
 from typing import Any
 
-from lateshard.indexing.corpus.columns import Ambiguous, Columns
+from lateshard.indexing.corpus.columns import Columns
 from lateshard.indexing.corpus.delimited import Cells
 from lateshard.indexing.corpus.document import EncodedRow, encode_row, is_blank
 from lateshard.indexing.corpus.fields import DocumentFields, MissingField
@@ -67,7 +67,7 @@ def read_part(
 ) -> Iterator[EncodedRow]:
     if part.file.format == "text":  # It has no fields for the options to name.
         fields = DocumentFields(SourceOptions())
-    convert = _converter(part, fields, options.encoding)
+    convert = _converter(part, fields, options)
     found_fields = False
     first_missing = None
     for place, row in _rows(part, fields, options.encoding):
@@ -79,7 +79,7 @@ def read_part(
             encoded = encode_row(id, text, title, metadata)
         except InputError as error:
             bad_row = BadRow(part, place, str(error))
-            if not options.skip_bad_rows or isinstance(error, Ambiguous):
+            if not options.skip_bad_rows:
                 raise InputError(*describe([bad_row])) from None
             if isinstance(error, MissingField):
                 first_missing = first_missing or bad_row
@@ -99,12 +99,12 @@ def read_part(
 
 
 def _converter(
-    part: Part, fields: DocumentFields, encoding: str | None
+    part: Part, fields: DocumentFields, options: SourceOptions
 ) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
     """How a row's other fields become metadata. A table that has any is read once more, to learn their types."""
     if not part.file.is_table:
         return without_nulls if part.file.format == "parquet" else None
-    rows = (row for _, row in _rows(part, fields, encoding) if isinstance(row, Cells))
+    rows = (row for _, row in _rows(part, fields, options.encoding) if isinstance(row, Cells))
     first = next(rows, None)
     if first is None:
         return None
@@ -113,7 +113,7 @@ def _converter(
     if not others:
         return None
     cells = ({name: row.get(name, "") for name in others} for row in chain([first], rows))
-    return Columns(cells, first.delimiter).convert
+    return Columns(cells, first.delimiter, options.skip_bad_rows).convert
 
 
 def holds_documents(file: SourceFile, options: SourceOptions) -> bool:

@@ -3,10 +3,10 @@
 import codecs
 from collections.abc import Iterator, Sequence
 
-from lateshard.indexing.corpus.columns import with_plain_ids
 from lateshard.indexing.corpus.delimited import Headerless, delimited_rows
 from lateshard.indexing.corpus.fields import Field
 from lateshard.indexing.corpus.files import Row, SourceFile, open_text
+from lateshard.indexing.corpus.ids import with_plain_ids
 from lateshard.indexing.corpus.json_rows import json_lines, json_values
 from lateshard.indexing.corpus.parquet_rows import parquet_rows
 from lateshard.indexing.corpus.text_files import text_rows

@@ -10,6 +10,8 @@ MARKS = {"decimal point", "decimal comma"}
 ORDERS = {"day first", "month first", "year first"}
 """The conventions by which a number, and a date, may be read."""
 
+CURRENCY = re.compile("[$€£¥￥₹₩円]")
+
 _LONGEST = 64
 _DIGIT = re.compile(r"\d")
 _NARROW = str.maketrans("０１２３４５６７８９．，－−／：\xa0\u202f’年月日", "0123456789.,--/:  '// ")
@@ -38,7 +40,7 @@ def readings(text: str) -> dict[str, Decimal] | dict[str, str]:
 
 @lru_cache(maxsize=4096)
 def _readings(text: str) -> dict[str, Decimal] | dict[str, str]:
-    text = text.translate(_NARROW).strip()
+    text = CURRENCY.sub("", text, 1).translate(_NARROW).strip()
     return _numbers(text) or _dates(text)
 
 

@@ -6,9 +6,9 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from lateshard.indexing.corpus.columns import with_plain_ids
 from lateshard.indexing.corpus.fields import ID_NAMES, Field, MissingField, as_id
 from lateshard.indexing.corpus.files import Row, SourceFile, open_text, read_lines, utf8
+from lateshard.indexing.corpus.ids import with_plain_ids
 from lateshard.indexing.corpus.rows import read_rows
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.evaluation.queries import Location, table_file

@@ -18,12 +18,13 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from lateshard.indexing.corpus.fields import fold
-from lateshard.indexing.corpus.spellings import readings
+from lateshard.indexing.corpus.spellings import ORDERS, readings
 from lateshard.indexing.ragged import offsets_of
 
 ORDERED_BYTES = 256  # A longer string is kept as this many bytes and a hash.
 NAMES_KEPT = 256  # For error messages.
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,32})?", re.ASCII)
+_YEAR = re.compile(r"\d{4}")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -51,12 +52,12 @@ def field_tag(path: str, parent: int = 0) -> int:
 def loose_tag(path: str) -> int:
     """Where a field is kept, so that `Unit Price` and `unit_price` are one. Nested names may be data, and stay."""
     first, dot, rest = path.partition(".")
-    return field_tag(fold(first) + dot + rest)
+    return field_tag(fold(first) + dot + rest, 8)
 
 
 def strict_tag(path: str) -> int:
     """Where it is kept instead if its document has another field with a like name, as `T` is like `t`."""
-    return field_tag(path, 8)
+    return field_tag(path)
 
 
 @lru_cache(maxsize=256)
@@ -72,6 +73,8 @@ def _top_tags(names: tuple[str, ...]) -> list[int]:
 def meanings(text: str) -> set[Decimal | str]:
     """The numbers or ISO dates that a string may stand for. Outside a table, `1.234` has a decimal point."""
     found = readings(text)
+    if ORDERS & found.keys() and not _YEAR.search(text):
+        return {text, *found.values()}  # `10.11.12` may be a date, or a version.
     return {found["decimal point"]} if "." in text and "decimal point" in found else set(found.values())
 
 

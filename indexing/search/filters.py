@@ -8,6 +8,7 @@ from functools import cached_property, lru_cache
 import numpy as np
 import pyarrow as pa
 
+from lateshard.indexing.corpus.spellings import ORDERS, readings
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.search.filter_keys import Kind, date_bytes, filter_arrays, key, loose_tag, strict_tag
 from lateshard.indexing.search.filter_ranges import KeyRanges
@@ -142,11 +143,16 @@ def _kinds(field: str, fields: Set[int]) -> list[Kind]:
 
 
 def _check_clear(field: str, operand: Operand, operator: str, kinds: list[Kind]) -> None:
-    """Text that may be read in two ways can be matched as written, and nothing more."""
+    """Text that may be read in two ways can be compared as written, and nothing more."""
     if Kind.AMBIGUOUS not in kinds:
         return
-    is_iso = operand.kind == Kind.DATE and (operand.text is None or date_bytes(operand.text))
-    if operator in RANGES or operand.kind == Kind.NUMBER or is_iso:
+    if operand.text is None:
+        is_unsure = operand.kind in (Kind.NUMBER, Kind.DATE)
+    elif operator in RANGES:
+        is_unsure = bool(_YEAR_OR_MONTH.fullmatch(operand.text) or ORDERS & readings(operand.text).keys())
+    else:
+        is_unsure = False
+    if is_unsure or (operand.text and date_bytes(operand.text)):
         raise InputError(
             f"The field {field!r} holds text, such as 01/02/2024 or 1,234, that can be read in two ways, so "
             "this test could miss documents. Write its dates as 2024-01-31 and its numbers as 1234.5, then compact."

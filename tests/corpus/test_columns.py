@@ -74,6 +74,12 @@ def test_times_agree_with_strftime(moment):
         ("python", ["3.9", "3.10", "3"]),
         ("python", ["3.10.12", "3.11"]),
         ("app_version", ["3.10", "3.11"]),
+        ("version", ["10.11.12", "10.12.13"]),
+        ("pythonversion", ["3.10", "3.11"]),
+        ("tags", ["1,2", "3", "3,10"]),
+        ("arxiv", ["0704.0010", "0801.1234"]),
+        ("phone", ["612 345 678"]),
+        ("address", ["192.168.100.200"]),
         ("zip", ["01234", "12345"]),
         ("price", ["$5", "€5"]),
         ("novel", ["Emma", "1984", "Dune"]),
@@ -108,15 +114,24 @@ def test_names_that_differ_only_in_case_stay_apart(tmp_path):
         (["7", "1.234"], "line 3: '1.234' in the column 'value' may be 1.234 or 1234"),
     ],
 )
-def test_an_ambiguous_cell_stops_the_run_even_when_skipping(tmp_path, cells, message):
+def test_an_ambiguous_cell_stops_the_run_or_stays_as_written(tmp_path, cells, message):
     with pytest.raises(InputError, match=message):
-        read(tmp_path, {"value": cells}, ";", skip_bad_rows=True)
+        read(tmp_path, {"value": cells}, ";")
+    assert read(tmp_path, {"value": cells}, ";", skip_bad_rows=True)[-1] == {"value": cells[-1]}
+
+
+@pytest.mark.parametrize("delimiter", [",", "\t"])
+def test_a_list_column_does_not_multiply_another_by_a_thousand(tmp_path, delimiter):
+    with pytest.raises(InputError, match=r"may be 1\.234 or 1234"):
+        read(tmp_path, {"tags": ["1,2", "3"], "weight": ["1.234", "2.500"]}, delimiter)
 
 
 @pytest.mark.parametrize(
     ("written", "ids"),
     [
-        (["7.0", "8,0", "1,200", "９", "007"], ["7", "8", "1200", "9", "007"]),
+        (["7.0", "8,0", "0.0"], ["7", "8", "0"]),
+        (["1,200", "９", "007"], ["1200", "9", "007"]),
+        *((ids, ids) for ids in (["1", "1.0", "2"], ["1,200", "1200"], ["007.0", "7.0"])),
         (["1", "1.0", "1.1", "1.10"], ["1", "1.0", "1.1", "1.10"]),
     ],
 )

@@ -258,6 +258,19 @@ def test_spellings_of_names_and_values(filter, expected):
     assert passing(SPELLED, filter) == expected
 
 
+@pytest.mark.parametrize(
+    ("values", "test", "expected"),
+    [
+        (["10.11.12", "10.13.1", "11.0.0"], {"$gte": "10", "$lt": "11"}, [0, 1]),
+        (["10.11.12", "10.11.2012", "2012-11-10"], "10.11.12", [0]),
+        (["10-11-12", "Bo"], {"$gte": "A"}, [1]),
+        (["$9.50", "4.5", "4.50"], {"$gt": 5}, [0]),
+    ],
+)
+def test_strings_that_only_look_like_dates_or_words(values, test, expected):
+    assert passing([{"v": value} for value in values], {"v": test}) == expected
+
+
 @pytest.mark.parametrize("test", ["2024-02-01", date(2024, 2, 1), {"$gt": "13/01/2024"}, 3])
 def test_ambiguous_text_is_not_missed_in_silence(test):
     with pytest.raises(InputError, match="two ways"):
