@@ -22,7 +22,12 @@ from numba.extending import intrinsic
 def _edition(package: str) -> str:
     """Changes with any file that a package's kernels may call into. numba watches only a kernel's own."""
     here = Path(__file__).parent
-    files = {here / "native.py", here / "search/topk.py", *here.glob(f"{package}/*.py")}
+    files = {
+        here / "native.py",
+        here / "registers.py",
+        here / "search/topk.py",
+        *here.glob(f"{package}/*.py"),
+    }
     return f"{crc32(b''.join(file.read_bytes() for file in sorted(files))):08x}"
 
 

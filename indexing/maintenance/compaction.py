@@ -88,7 +88,6 @@ def compact(
     log: Log,
     runner: Runner | None = None,
     plan: Callable[[Manifest], list[Group]] = plan_all,
-    open: Callable[[Manifest], Catalog] | None = None,
 ) -> CompactionReport:
     write = begin(log) if plan(log.head()) else None
     base = log.head()  # Read after the write began, so that GC spares it.

@@ -11,6 +11,7 @@ from lateshard.indexing.maxsim.layout import codes_of, number_at
 from lateshard.indexing.maxsim.query import Query, block_products
 from lateshard.indexing.maxsim.table import Table, best_bytes, rows_address, score_codes
 from lateshard.indexing.native import kernel, pointer, prefetch
+from lateshard.indexing.registers import count_bits, lowest_bit
 
 _RUN = 512
 """A chunk's vectors are taken this many at a time, so that scratch space has a fixed size."""
@@ -96,7 +97,7 @@ def _singly(
         left = 0
         for at in range(count):
             contest = contests[at]
-            vector, lane = contest >> 32, block * BLOCK + lanes.lowest_bit(contest)
+            vector, lane = contest >> 32, block * BLOCK + lowest_bit(contest)
             contests[left] = contest = contest & (contest - 1)
             left += contest & 0xFFFFFFFF != 0
 
@@ -173,7 +174,7 @@ def score_chunk(
                     row = lanes.load_bytes(rows + np.int64(row_of[number_at(codes, size, vector)]) * BLOCK)
                     hope = lanes.plus(row, lanes.same_bytes(np.int64(min(slack, np.float32(254))) + 1))
                     contests &= ~lanes.above(leaders, hope)
-                if lanes.count_bits(contests) > _MOST_SINGLES:
+                if count_bits(contests) > _MOST_SINGLES:
                     crowded[many] = vector
                     many += 1
                 else:

@@ -1,133 +1,70 @@
-"""Vector registers as values in numba kernels.
+"""The MaxSim kernels' operations on 256 bits: 32 unsigned bytes, 16 wrapping 16-bit sums or 8 floats.
 
 All of it is generic LLVM vector code, which compiles for any processor. With AVX2, two x86 instructions
 replace their portable forms: `vpmaddubsw` multiplies bytes, and `vpshufb` looks up residual levels. Both
 forms give the same numbers.
 """
 
-import inspect
-from collections.abc import Callable, Sequence
-from functools import wraps
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
-from numba.extending import intrinsic, models, register_model
+from numba.core import types
 
-_I8, _I16, _I32, _F32 = ir.IntType(8), ir.IntType(16), ir.IntType(32), ir.FloatType()
-_SHAPES = {"bytes": ir.VectorType(_I8, 32), "sums": ir.VectorType(_I16, 16), "floats": ir.VectorType(_F32, 8)}
-_WORDS = ir.VectorType(_I32, 8)
+from lateshard.indexing.registers import ADDRESS, F32, I8, I16, I32, I64, INTEGER, Code, Register, operation
 
-
-class Register(types.Type):
-    """256 bits, as 32 unsigned bytes, 16 wrapping 16-bit sums or 8 floats."""
+BYTES, SUMS, FLOATS = Register(I8, 32), Register(I16, 16), Register(F32, 8)
+_WORDS = ir.VectorType(I32, 8)
 
 
-@register_model(Register)
-class _RegisterModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, register: Register) -> None:
-        super().__init__(manager, register, _SHAPES[register.name])
+@operation(BYTES, ADDRESS)
+def load_bytes(code: Code, address: Any) -> Any:
+    return code.read(address, BYTES.shape)
 
 
-BYTES, SUMS, FLOATS = Register("bytes"), Register("sums"), Register("floats")
-ADDRESS = INTEGER = types.int64
-
-
-class _Code:
-    """An LLVM builder, with the few idioms that the operations share."""
-
-    def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
-        self.builder = builder
-        self.avx2 = "+avx2" in context.codegen().magic_tuple()[2].split(",")
-
-    def __getattr__(self, name: str) -> Any:
-        return getattr(self.builder, name)
-
-    def named(self, name: str, result: ir.Type, *arguments: Any) -> Any:
-        shape = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.call(cgutils.get_or_insert_function(self.module, shape, name), arguments)
-
-    def read(self, address: Any, shape: ir.Type, offset: int = 0) -> Any:
-        place = self.gep(self.inttoptr(address, _I8.as_pointer()), [_I32(offset)])
-        return self.load(self.bitcast(place, shape.as_pointer()), align=1, typ=shape)
-
-    def write(self, address: Any, value: Any) -> None:
-        self.store(value, self.inttoptr(address, value.type.as_pointer()), align=1)
-
-    def pick(self, first: Any, second: Any, lanes: Sequence[int]) -> Any:
-        return self.shuffle_vector(first, second, ir.VectorType(_I32, len(lanes))(list(lanes)))
-
-    def repeat(self, value: Any, count: int) -> Any:
-        single = self.insert_element(ir.VectorType(value.type, 1)(ir.Undefined), value, _I32(0))
-        return self.pick(single, single, [0] * count)
-
-
-def _operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], Any]:
-    """Make a function that emits LLVM code callable from kernels, with these types."""
-
-    def decorate(emit: Callable[..., Any]) -> Any:
-        def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
-            return emit(_Code(context, builder), *arguments)
-
-        @wraps(emit)
-        def typer(*_types: Any) -> Any:
-            return result(*parameters), generate
-
-        typer.__signature__ = inspect.signature(emit)  # type: ignore[attr-defined]
-        return intrinsic(typer)
-
-    return decorate
-
-
-@_operation(BYTES, ADDRESS)
-def load_bytes(code: _Code, address: Any) -> Any:
-    return code.read(address, _SHAPES["bytes"])
-
-
-@_operation(types.void, ADDRESS, BYTES)
-def store_bytes(code: _Code, address: Any, value: Any) -> None:
+@operation(types.void, ADDRESS, BYTES)
+def store_bytes(code: Code, address: Any, value: Any) -> None:
     code.write(address, value)
 
 
-@_operation(BYTES, INTEGER)
-def same_bytes(code: _Code, value: Any) -> Any:
-    return code.repeat(code.trunc(value, _I8), 32)
+@operation(BYTES, INTEGER)
+def same_bytes(code: Code, value: Any) -> Any:
+    return code.repeat(code.trunc(value, I8), 32)
 
 
-@_operation(BYTES, BYTES, BYTES)
-def larger(code: _Code, first: Any, second: Any) -> Any:
+@operation(BYTES, BYTES, BYTES)
+def larger(code: Code, first: Any, second: Any) -> Any:
     return code.named("llvm.umax.v32i8", first.type, first, second)
 
 
-@_operation(BYTES, BYTES, BYTES)
-def plus(code: _Code, first: Any, second: Any) -> Any:
+@operation(BYTES, BYTES, BYTES)
+def plus(code: Code, first: Any, second: Any) -> Any:
     """Stops at 255."""
     return code.named("llvm.uadd.sat.v32i8", first.type, first, second)
 
 
-@_operation(BYTES, BYTES, BYTES, BYTES, BYTES)
-def where_at_least(code: _Code, first: Any, second: Any, then: Any, otherwise: Any) -> Any:
+@operation(BYTES, BYTES, BYTES, BYTES, BYTES)
+def where_at_least(code: Code, first: Any, second: Any, then: Any, otherwise: Any) -> Any:
     return code.select(code.icmp_unsigned(">=", first, second), then, otherwise)
 
 
-@_operation(INTEGER, BYTES, BYTES)
-def above(code: _Code, first: Any, second: Any) -> Any:
+@operation(INTEGER, BYTES, BYTES)
+def above(code: Code, first: Any, second: Any) -> Any:
     """Bit i is set where byte i of `first` exceeds that of `second`."""
-    return code.zext(code.bitcast(code.icmp_unsigned(">", first, second), _I32), ir.IntType(64))
+    return code.zext(code.bitcast(code.icmp_unsigned(">", first, second), I32), I64)
 
 
-@_operation(INTEGER, BYTES)
-def total(code: _Code, value: Any) -> Any:
-    summed = code.named("llvm.vector.reduce.add.v32i32", _I32, code.zext(value, ir.VectorType(_I32, 32)))
-    return code.zext(summed, ir.IntType(64))
+@operation(INTEGER, BYTES)
+def total(code: Code, value: Any) -> Any:
+    summed = code.named("llvm.vector.reduce.add.v32i32", I32, code.zext(value, ir.VectorType(I32, 32)))
+    return code.zext(summed, I64)
 
 
-@_operation(SUMS, ADDRESS)
-def load_sums(code: _Code, address: Any) -> Any:
-    return code.read(address, _SHAPES["sums"])
+@operation(SUMS, ADDRESS)
+def load_sums(code: Code, address: Any) -> Any:
+    return code.read(address, SUMS.shape)
 
 
-def _add_pairs(code: _Code, sums: Any, rows: Any, queries: Any) -> Any:
+def _add_pairs(code: Code, sums: Any, rows: Any, queries: Any) -> Any:
     if code.avx2:
         return code.add(sums, code.named("llvm.x86.avx2.pmadd.ub.sw", sums.type, rows, queries))
     rows, queries = code.bitcast(rows, sums.type), code.bitcast(queries, sums.type)
@@ -136,103 +73,93 @@ def _add_pairs(code: _Code, sums: Any, rows: Any, queries: Any) -> Any:
     return code.add(sums, code.add(low, code.mul(code.lshr(rows, eight), code.ashr(queries, eight))))
 
 
-@_operation(SUMS, SUMS, BYTES, BYTES)
-def add_pairs(code: _Code, sums: Any, row: Any, query: Any) -> Any:
+@operation(SUMS, SUMS, BYTES, BYTES)
+def add_pairs(code: Code, sums: Any, row: Any, query: Any) -> Any:
     """Add the products of 32 unsigned bytes of a row with 32 signed ones of a query vector, in pairs."""
     return _add_pairs(code, sums, row, query)
 
 
-@_operation(SUMS, SUMS, ADDRESS, ADDRESS)
-def add_products(code: _Code, sums: Any, row: Any, query: Any) -> Any:
+@operation(SUMS, SUMS, ADDRESS, ADDRESS)
+def add_products(code: Code, sums: Any, row: Any, query: Any) -> Any:
     """Add the products of 4 unsigned bytes of a row with 8 query vectors, packed as int8 [8][4]."""
-    rows = code.bitcast(code.repeat(code.read(row, _I32), 8), _SHAPES["bytes"])
-    return _add_pairs(code, sums, rows, code.read(query, _SHAPES["bytes"]))
+    rows = code.bitcast(code.repeat(code.read(row, I32), 8), BYTES.shape)
+    return _add_pairs(code, sums, rows, code.read(query, BYTES.shape))
 
 
-def _joined(code: _Code, sums: Any) -> Any:
+def _joined(code: Code, sums: Any) -> Any:
     words, sixteen = code.bitcast(sums, _WORDS), _WORDS([16] * 8)
     return code.add(code.ashr(code.shl(words, sixteen), sixteen), code.ashr(words, sixteen))
 
 
-@_operation(FLOATS, SUMS, types.float32)
-def scaled(code: _Code, sums: Any, scale: Any) -> Any:
+@operation(FLOATS, SUMS, types.float32)
+def scaled(code: Code, sums: Any, scale: Any) -> Any:
     """Join each query vector's two sums, and multiply by a row's scale."""
-    return code.fmul(code.sitofp(_joined(code, sums), _SHAPES["floats"]), code.repeat(scale, 8))
+    return code.fmul(code.sitofp(_joined(code, sums), FLOATS.shape), code.repeat(scale, 8))
 
 
-@_operation(types.float32, SUMS, types.float32, SUMS, types.float32)
-def weighted_totals(code: _Code, first: Any, first_scale: Any, second: Any, second_scale: Any) -> Any:
+@operation(types.float32, SUMS, types.float32, SUMS, types.float32)
+def weighted_totals(code: Code, first: Any, first_scale: Any, second: Any, second_scale: Any) -> Any:
     """The total of each register's sums times its scale, added. It rounds as `scaled` does."""
     low, high = [0, 1, 16, 17, 4, 5, 20, 21], [2, 3, 18, 19, 6, 7, 22, 23]
     low, high = ([*half, *(lane + 8 for lane in half)] for half in (low, high))
     both = code.add(code.pick(first, second, low), code.pick(first, second, high))
     for size in (8, 4):  # Even and odd sums stay apart, and so within 16 bits.
         both = code.add(code.pick(both, both, range(size)), code.pick(both, both, range(size, 2 * size)))
-    both = code.sext(both, ir.VectorType(_I32, 4))
-    totals = code.sitofp(code.add(both, code.pick(both, both, [1, 0, 3, 2])), ir.VectorType(_F32, 4))
-    first, second = (code.extract_element(totals, _I32(at)) for at in (0, 2))
+    both = code.sext(both, ir.VectorType(I32, 4))
+    totals = code.sitofp(code.add(both, code.pick(both, both, [1, 0, 3, 2])), ir.VectorType(F32, 4))
+    first, second = (code.extract_element(totals, I32(at)) for at in (0, 2))
     return code.fadd(code.fmul(first, first_scale), code.fmul(second, second_scale))
 
 
-@_operation(FLOATS, ADDRESS)
-def load_floats(code: _Code, address: Any) -> Any:
-    return code.read(address, _SHAPES["floats"])
+@operation(FLOATS, ADDRESS)
+def load_floats(code: Code, address: Any) -> Any:
+    return code.read(address, FLOATS.shape)
 
 
-@_operation(types.void, ADDRESS, FLOATS)
-def store_floats(code: _Code, address: Any, value: Any) -> None:
+@operation(types.void, ADDRESS, FLOATS)
+def store_floats(code: Code, address: Any, value: Any) -> None:
     code.write(address, value)
 
 
-@_operation(FLOATS, types.float32)
-def same_floats(code: _Code, value: Any) -> Any:
+@operation(FLOATS, types.float32)
+def same_floats(code: Code, value: Any) -> Any:
     return code.repeat(value, 8)
 
 
-@_operation(FLOATS, FLOATS, FLOATS, FLOATS)
-def add_times(code: _Code, sums: Any, first: Any, second: Any) -> Any:
+@operation(FLOATS, FLOATS, FLOATS, FLOATS)
+def add_times(code: Code, sums: Any, first: Any, second: Any) -> Any:
     return code.fadd(sums, code.fmul(first, second))
 
 
-@_operation(INTEGER, INTEGER)
-def lowest_bit(code: _Code, value: Any) -> Any:
-    return code.cttz(value, cgutils.true_bit)
-
-
-@_operation(INTEGER, INTEGER)
-def count_bits(code: _Code, value: Any) -> Any:
-    return code.ctpop(value)
-
-
-@_operation(types.void, ADDRESS, FLOATS, FLOATS)
-def keep_larger_sum(code: _Code, address: Any, first: Any, second: Any) -> None:
+@operation(types.void, ADDRESS, FLOATS, FLOATS)
+def keep_larger_sum(code: Code, address: Any, first: Any, second: Any) -> None:
     """Raise the 8 floats at an address to `first + second`."""
     new, old = code.fadd(first, second), code.read(address, first.type)
     code.write(address, code.select(code.fcmp_ordered(">", new, old), new, old))
 
 
-@_operation(BYTES, FLOATS, FLOATS, FLOATS, FLOATS, ADDRESS)
-def to_bytes(code: _Code, first: Any, second: Any, third: Any, fourth: Any, factors: Any) -> Any:
+@operation(BYTES, FLOATS, FLOATS, FLOATS, FLOATS, ADDRESS)
+def to_bytes(code: Code, first: Any, second: Any, third: Any, fourth: Any, factors: Any) -> Any:
     """`128 + value * factor` for 32 values and the 32 floats at `factors`, clamped to a byte."""
     values = code.pick(code.pick(first, second, range(16)), code.pick(third, fourth, range(16)), range(32))
-    floats, words = values.type, ir.VectorType(_I32, 32)
+    floats, words = values.type, ir.VectorType(I32, 32)
     values = code.fadd(code.fmul(values, code.read(factors, floats)), floats([128.5] * 32))
     top = floats([255.0] * 32)
     values = code.select(code.fcmp_ordered("<", values, top), values, top)
     values = code.select(code.fcmp_ordered(">", values, floats(None)), values, floats(None))
-    return code.trunc(code.fptosi(values, words), _SHAPES["bytes"])
+    return code.trunc(code.fptosi(values, words), BYTES.shape)
 
 
-@_operation(types.float32, types.uint16)
-def from_bfloat16(code: _Code, value: Any) -> Any:
-    return code.bitcast(code.shl(code.zext(value, _I32), _I32(16)), _F32)
+@operation(types.float32, types.uint16)
+def from_bfloat16(code: Code, value: Any) -> Any:
+    return code.bitcast(code.shl(code.zext(value, I32), I32(16)), F32)
 
 
 def _unpacker(bits: int) -> Any:
-    @_operation(BYTES, ADDRESS, BYTES)
-    def unpack(code: _Code, address: Any, levels: Any) -> Any:
+    @operation(BYTES, ADDRESS, BYTES)
+    def unpack(code: Code, address: Any, levels: Any) -> Any:
         """32 dimensions of a residual. Both halves of `levels` start with the byte for each level."""
-        packed = code.read(address, ir.VectorType(_I32, bits))
+        packed = code.read(address, ir.VectorType(I32, bits))
         words = code.pick(packed, packed, [lane % bits for lane in range(8)])
         shifted = code.lshr(words, _WORDS([lane // bits * bits for lane in range(8)]))
         numbers = code.and_(code.bitcast(shifted, levels.type), levels.type([(1 << bits) - 1] * 32))

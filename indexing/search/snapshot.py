@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
+from lateshard.indexing.ragged import spread
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.shards.reader import ChunkFields
 from lateshard.indexing.storage.manifest import joint_norms
 from lateshard.indexing.storage.summary import drift
 
@@ -18,6 +18,10 @@ if TYPE_CHECKING:
     from lateshard.indexing.sparse.analysis import Analyzer
     from lateshard.indexing.sparse.bm25 import Bm25Index
     from lateshard.indexing.sparse.splade import SpladeIndex
+
+
+ChunkFields = tuple[str, str, int, int, str, dict]
+"""A chunk's document id, text, start, end, title and metadata."""
 
 
 class Snapshot:
@@ -49,6 +53,11 @@ class Snapshot:
         counts = [np.diff(keys["chunk_offsets"]) for keys in self.catalog.parts("keys") if keys]
         documents = np.arange(self.catalog.document_base[-1], dtype=np.uint32)
         return np.repeat(documents, np.concatenate([np.zeros(0, np.int64), *counts]))
+
+    def chunks_of(self, documents: np.ndarray) -> np.ndarray:
+        numbers = documents.astype(self.owners.dtype)
+        firsts = self.owners.searchsorted(numbers)
+        return spread(firsts, self.owners.searchsorted(numbers, "right") - firsts)
 
     def chunk_mask(self, documents: np.ndarray) -> np.ndarray:
         """From a bool for each document to one for each chunk."""

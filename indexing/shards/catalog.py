@@ -138,12 +138,6 @@ class Catalog:
             values[positions] = self.shards[number].part("keys")[name][rows]
         return values
 
-    def chunks_of(self, documents: np.ndarray) -> np.ndarray:
-        parts = [
-            self.chunk_base[at] + self.shards[at].chunks_of(rows) for at, _, rows in self.by_shard(documents)
-        ]
-        return np.concatenate([np.zeros(0, np.int64), *parts])
-
     def ids(self, documents: np.ndarray) -> pa.ChunkedArray:
         """In the order of the documents' numbers."""
         parts = [self.shards[number].ids.take(rows) for number, _, rows in self.by_shard(documents)]

@@ -6,7 +6,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.corpus.document import Document, decode_metadata, decode_text, from_table
+from lateshard.indexing.corpus.document import Document, decode_text, from_table
 from lateshard.indexing.maxsim import codes
 from lateshard.indexing.ragged import Arrays, Ragged, spread
 from lateshard.indexing.shards.rows import SCHEMA, Rows
@@ -14,9 +14,6 @@ from lateshard.indexing.sparse.postings import rows_of
 from lateshard.indexing.storage.arrays import unpack
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.manifest import FileRef
-
-ChunkFields = tuple[str, str, int, int, str, dict]
-"""A chunk's document id, text, start, end, title and metadata."""
 
 
 class Shard:
@@ -83,36 +80,12 @@ class Shard:
             self.table(rows), all_spans.take(rows), bm25, self.codes(chunks), self.postings("splade", chunks)
         )
 
-    @cached_property
-    def _views(self) -> tuple[memoryview, ...]:
-        """Python reads single numbers from a memoryview several times faster than from an array."""
-        keys, text = self.part("keys"), self.part("text")
-        names = [
-            "owners",
-            "spans",
-            "byte_spans",
-            "text",
-            "title",
-            "title_offsets",
-            "metadata",
-            "metadata_offsets",
-        ]
-        return tuple(
-            array.data for array in [keys["id"], keys["id_offsets"], *(text[name] for name in names)]
-        )
-
-    def chunk(self, chunk: int) -> ChunkFields:
-        ids, id_ends, owners, spans, in_bytes, text, titles, title_ends, metadata, metadata_ends = self._views
-        row, at = owners[chunk], 2 * chunk
-        first, last = metadata_ends[row], metadata_ends[row + 1]
-        return (
-            str(ids[id_ends[row] : id_ends[row + 1]], "utf-8"),
-            decode_text(text[in_bytes[at] : in_bytes[at + 1]]),
-            spans[at],
-            spans[at + 1],
-            decode_text(titles[title_ends[row] : title_ends[row + 1]]) if titles else "",
-            decode_metadata(metadata[first:last]) if last - first > len("{}") else {},
-        )
+    def passages(self, row: int) -> tuple[str, list[str]]:
+        """A document's title, and the text of each of its chunks."""
+        text, (first, end) = self.part("text"), self.part("keys")["chunk_offsets"][row : row + 2].tolist()
+        title = text["title"].data[slice(*text["title_offsets"][row : row + 2].tolist())]
+        spans = text["byte_spans"][2 * first : 2 * end].reshape(-1, 2).tolist()
+        return decode_text(title), [decode_text(text["text"].data[start:stop]) for start, stop in spans]
 
 
 _TEXT_FIELDS = ("title", "text", "metadata")

@@ -6,9 +6,10 @@ from dataclasses import dataclass
 import numpy as np
 
 from lateshard.indexing.native import address_table, kernel, pointer
+from lateshard.indexing.registers import lowest_bit
 from lateshard.indexing.sparse import table as t
 from lateshard.indexing.sparse.analysis import Analyzer
-from lateshard.indexing.sparse.lanes import in_column, lowest_bit
+from lateshard.indexing.sparse.lanes import in_column
 from lateshard.indexing.sparse.postings import GROUP, Arrays
 from lateshard.indexing.sparse.rescore import count_slots
 from lateshard.indexing.sparse.scorer import NO_SLOTS, SparseScorer

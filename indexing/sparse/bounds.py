@@ -94,7 +94,7 @@ def add_lists(
 def add_columns(size: int, sums: int, columns: np.ndarray, count: int, peaks: np.ndarray) -> None:
     """Add the common terms' bounds, and note each tile's greatest sum."""
     for tile in range((size + TILE - 1) // TILE):
-        peaks[tile] = finish_tile(sums + 2 * TILE * tile, columns, count, TILE // 2 * tile)
+        peaks[tile] = finish_tile(sums + 2 * TILE * tile, columns.ctypes.data, count, TILE // 2 * tile)
 
 
 @kernel

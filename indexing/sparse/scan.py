@@ -9,10 +9,11 @@ from typing import Any
 import numpy as np
 
 from lateshard.indexing.native import kernel, pointer
+from lateshard.indexing.registers import lowest_bit
 from lateshard.indexing.search.topk import drain, new_heap, offer
 from lateshard.indexing.sparse import table as t
 from lateshard.indexing.sparse.bounds import add_columns, add_lists, apply_mask, set_aside, survey
-from lateshard.indexing.sparse.lanes import bytes_reaching, lowest_bit, reaching
+from lateshard.indexing.sparse.lanes import bytes_reaching, reaching
 from lateshard.indexing.sparse.postings import GROUP, TILE
 from lateshard.indexing.sparse.rescore import fetch_row, link, new_links, score_row, unlink
 

@@ -5,8 +5,9 @@ from typing import Any
 import numpy as np
 
 from lateshard.indexing.native import keep, kernel, pointer, prefetch
+from lateshard.indexing.registers import count_bits, lowest_bit
 from lateshard.indexing.sparse import table as t
-from lateshard.indexing.sparse.lanes import add_tile, bytes_reaching, count_bits, lowest_bit
+from lateshard.indexing.sparse.lanes import add_tile, bytes_reaching
 from lateshard.indexing.sparse.postings import BANDS, GROUP, TILE, WINDOW, column_tiles, head_length
 
 LEVELS = 256

@@ -81,8 +81,8 @@ def _old_passages(base: Catalog, documents: pa.Table) -> Iterator[tuple[int, str
         offsets = shard.part("keys")["chunk_offsets"]
         codebook = base.manifest.shards[number].codebook if base.manifest.settings.model else None
         for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
-            chunks = {first + at: shard.chunk(at) for at in range(offsets[row], offsets[row + 1])}
-            known = {Passage(title, text): at for at, (_, text, _, _, title, _) in chunks.items()}
+            title, texts = shard.passages(row)
+            known = {Passage(title, text): at for at, text in enumerate(texts, first + int(offsets[row]))}
             yield position, codebook, known
 
 

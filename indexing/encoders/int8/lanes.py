@@ -9,34 +9,21 @@ from typing import Any
 
 from llvmlite import ir
 from numba.core import types
-from numba.extending import models, overload, register_model
+from numba.extending import overload
 
-from lateshard.indexing.maxsim.lanes import _Code as Code
-from lateshard.indexing.maxsim.lanes import _operation as operation
+from lateshard.indexing.registers import ADDRESS, F32, I32, INTEGER, Code, Register, operation
 
 LANES = 16
 ROW = 4 * LANES
 """The bytes of one channel of a panel."""
 
-I32, F32 = ir.IntType(32), ir.FloatType()
 _FLOATS, _WORDS = ir.VectorType(F32, LANES), ir.VectorType(I32, LANES)
 _FUSED = "llvm.fma.v16f32"
 _ROUNDER = 1.5 * 2**23
 """Adding this rounds a small float to a whole number, which is left in the sum's low bits."""
 
 
-class _Row(types.Type):
-    pass
-
-
-@register_model(_Row)
-class _RowModel(models.PrimitiveModel):
-    def __init__(self, manager: Any, row: _Row) -> None:
-        super().__init__(manager, row, _FLOATS)
-
-
-FLOATS = _Row("panel_row")
-ADDRESS = INTEGER = types.int64
+FLOATS = Register(F32, LANES)
 
 
 def _overload(symbol: Any, instruction: str) -> None:

@@ -23,22 +23,18 @@ from llvmlite import ir
 from numba.core import cgutils, types
 
 from lateshard.indexing.encoders.int8.lanes import (
-    ADDRESS,
-    F32,
-    I32,
     LANES,
     ROW,
-    Code,
     larger,
     load,
     load_same,
-    operation,
     root,
     same,
     store,
     store_bytes,
 )
 from lateshard.indexing.native import keep, kernel, prefetch
+from lateshard.indexing.registers import ADDRESS, F32, I32, Code, operation
 
 BLOCK = 128
 LARGEST = 63
