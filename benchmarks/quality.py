@@ -1,7 +1,7 @@
 """nDCG@10 on whole collections, through the real build stages with ColBERTv2's vectors cached.
 
 python -m benchmarks.quality DATA bm25                   documents whole, with no model
-python -m benchmarks.quality DATA modes NAME TOKENS      every mode, with chunks of so many tokens
+python -m benchmarks.quality DATA modes NAME TOKENS      every mode; chunks of so many tokens, a sixth shared
 python -m benchmarks.quality DATA int8 NAME TOKENS       int8 against fp32
 """
 
@@ -50,14 +50,14 @@ def build(index: Path, collection: Path, **settings: object) -> lateshard.Index:
 
 def cached_index(collection: Path, chunk_tokens: int, precision: str = "int8") -> Path:
     """The folder of an index with ColBERTv2 and splade-tiny, whose documents were encoded in a precision."""
-    from benchmarks.vectors import PRECISIONS, cached_models, named
+    from benchmarks.vectors import PRECISIONS, cached_models, chunking, named
     from tests.checkpoints import trained_splade
 
     folder = CACHE / f"{named(f'{collection.name}-{chunk_tokens}', precision)}-index"
     if Log(Store(folder)).head_or_none() is None:
         cached_models(chunk_tokens, precision)  # The build's models share its encoder, and so its cache.
         with environment({VARIABLE: PRECISIONS[precision]}):
-            build(folder, collection, splade_model=trained_splade(), chunk_tokens=chunk_tokens)
+            build(folder, collection, splade_model=trained_splade(), **chunking(chunk_tokens))
     return folder
 
 
@@ -92,9 +92,9 @@ def int8(collection: Path, chunk_tokens: int) -> None:
             cached_models(chunk_tokens, documents), collection, vectors[queries]
         ):
             by_document[number] = np.maximum(by_document[number], own)
-        index = lateshard.open(cached_index(collection, chunk_tokens, documents))
-        found = [[hit.id for hit in index.search(vectors=query)] for query in vectors[queries]]
         with environment({VARIABLE: PRECISIONS[queries]}):
+            index = lateshard.open(cached_index(collection, chunk_tokens, documents))
+            found = [[hit.id for hit in index.search(vectors=query)] for query in vectors[queries]]
             scores[documents, queries] = {
                 "MaxSim, uncompressed": judged.ndcg(ids[np.argsort(-by_document.T)[:, :10]].tolist()),
                 "MaxSim, index": judged.ndcg(found),

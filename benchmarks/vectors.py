@@ -7,7 +7,6 @@ import hashlib
 import sys
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -21,20 +20,8 @@ from lateshard.indexing.encoders.resolve import resolve_settings
 from lateshard.indexing.ragged import offsets_of
 from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
 
-CUT_AT = 300
 PRECISIONS: dict[str, Precision] = {"fp32": "fp32", "int8": "auto"}
 """The setting that gives each on a CPU."""
-
-
-class Vectors(NamedTuple):
-    """Each document as one run of vectors, and each query as 32."""
-
-    vectors: np.ndarray
-    token_ids: np.ndarray
-    offsets: np.ndarray
-    queries: np.ndarray
-    best: np.ndarray
-    """For each query, the 100 best documents by exhaustive, uncompressed MaxSim."""
 
 
 def named(stem: str, precision: str) -> str:
@@ -60,40 +47,16 @@ def _with_cache(encoder: MaxSimEncoder, folder: Path) -> None:
     encoder.backend = cached
 
 
+def chunking(chunk_tokens: int) -> dict[str, int]:
+    """The settings of the chunks that the comparisons use."""
+    return {"chunk_tokens": chunk_tokens, "overlap": chunk_tokens // 6}
+
+
 def cached_models(chunk_tokens: int, precision: str = "fp32") -> Models:
-    settings = resolve_settings(BuildOptions(chunk_tokens=chunk_tokens), None)
+    settings = resolve_settings(BuildOptions(**chunking(chunk_tokens)), None)
     models = Models(settings, device="cpu", precision=PRECISIONS[precision])
     _with_cache(models.maxsim, CACHE / "vectors" / named(DEFAULT_MODEL.replace("/", "--"), precision))
     return models
-
-
-def best_by_maxsim(queries: np.ndarray, vectors: np.ndarray, offsets: np.ndarray) -> np.ndarray:
-    scores = [np.maximum.reduceat(query @ vectors.T, offsets[:-1], axis=1).sum(axis=0) for query in queries]
-    return np.argsort(-np.array(scores), axis=1)[:, :100]
-
-
-def cut_documents(collection: Path) -> Vectors:
-    """The input that published comparisons use: documents cut at 300 tokens, and queries at 32."""
-    path = CACHE / f"{collection.name}-cut.npz"
-    if not path.exists():
-        from sentence_transformers import MultiVectorEncoder
-
-        reference, encoder = MultiVectorEncoder(DEFAULT_MODEL), cached_models(CUT_AT).maxsim
-        skipped = encoder.checkpoint.pin.config["skiplists"]["document"]
-        vectors, token_ids = [], []
-        for record in records(collection / "corpus.jsonl.gz"):
-            if text := f"{record['title']} {record['text']}".strip():
-                marked = reference.prompts["document"] + text
-                ids = np.array([reference.tokenizer(marked, truncation=True, max_length=CUT_AT)["input_ids"]])
-                kept = ~np.isin(ids[0], skipped)
-                vectors.append(encoder.backend(ids, np.ones_like(ids))[0].numpy()[kept])
-                token_ids.append(ids[0, kept])
-        texts = [record["text"] for record in records(collection / "queries.jsonl.gz")]
-        queries = np.stack([np.asarray(query) for query in reference.encode_query(texts)])
-        joined, offsets = np.concatenate(vectors), offsets_of([len(ids) for ids in token_ids])
-        best = best_by_maxsim(queries, joined, offsets)
-        np.savez(path, joined, np.concatenate(token_ids), offsets, queries, best)
-    return Vectors(*np.load(path).values())
 
 
 def encoded_chunks(models: Models, collection: Path) -> Iterator[tuple[int, Span, np.ndarray]]:

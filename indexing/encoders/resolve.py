@@ -14,7 +14,6 @@ from lateshard.indexing.settings import (
 )
 
 CHUNK_TOKENS_WITHOUT_MAXSIM = 256
-OVERLAP_DIVISOR = 6
 LEAST_TEXT_TOKENS = 4
 
 
@@ -33,10 +32,7 @@ def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> In
     was_default = base.chunk_tokens == _default_chunk_tokens(base.model, base.splade)
     kept_tokens = _default_chunk_tokens(model, splade) if was_default else base.chunk_tokens
     chunk_tokens = options.chunk_tokens or kept_tokens
-    overlap = options.overlap
-    if overlap is None:
-        unchanged = current is not None and chunk_tokens == current.chunk_tokens
-        overlap = base.overlap if unchanged else chunk_tokens // OVERLAP_DIVISOR
+    overlap = base.overlap if options.overlap is None else options.overlap
     _check_lengths(chunk_tokens, overlap, pins)
 
     named = options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)

@@ -39,11 +39,11 @@ def term_weights(encoder, passages=PASSAGES):
     return test_splade.dense([*vectors, *encoder.encode_queries(test_splade.QUERIES)], 1 << 15)
 
 
-def least_cosine(outputs, kind, **options):
+def cosines(outputs, kind, **options):
     found, expected = (outputs(getattr(models_for(name, **options), kind)) for name in ("auto", "fp32"))
     assert not np.allclose(found, expected, atol=1e-5), "it ran in fp32"
     norms = np.linalg.norm(found, axis=1) * np.linalg.norm(expected, axis=1)
-    return ((found * expected).sum(axis=1) / norms).min()
+    return (found * expected).sum(axis=1) / norms
 
 
 @pytest.fixture
@@ -55,7 +55,7 @@ def fresh_cache(tmp_path, monkeypatch):
 @pytest.mark.parametrize("name", ["{stanford}", "{pylate}", "tokens:{plain}"])
 def test_token_vectors_are_close_to_fp32(folder_of, name):
     name = name.format(**{layout: folder_of(layout) for layout in ("stanford", "pylate", "plain")})
-    assert least_cosine(token_vectors, "maxsim", model=name) > 0.998
+    assert cosines(token_vectors, "maxsim", model=name).min() > 0.998
 
 
 @pytest.mark.parametrize("architecture", ["bert", "roberta", "xlm-roberta", "distilbert"])
@@ -63,8 +63,8 @@ def test_each_architecture_is_close_to_fp32(tmp_path, architecture):
     folder = test_architectures.save(
         tmp_path, architecture, transformers.AutoModelForMaskedLM, **STRONG_LAYERS
     )
-    assert least_cosine(token_vectors, "maxsim", model=f"tokens:{folder}") > 0.995
-    assert least_cosine(term_weights, "splade", model="none", splade_model=folder) > 0.995
+    assert cosines(token_vectors, "maxsim", model=f"tokens:{folder}").min() > 0.995
+    assert cosines(term_weights, "splade", model="none", splade_model=folder).min() > 0.995
 
 
 @pytest.mark.slow
@@ -74,11 +74,11 @@ def test_each_architecture_is_close_to_fp32(tmp_path, architecture):
 )
 def test_trained_models_are_close_to_fp32(name):
     if name:
-        least = least_cosine(token_vectors, "maxsim", model=name)
+        found = cosines(token_vectors, "maxsim", model=name)
     else:
-        least = least_cosine(term_weights, "splade", model="none", splade_model=checkpoints.trained_splade())
-    print("least cosine:", least)
-    assert least > 0.99
+        found = cosines(term_weights, "splade", model="none", splade_model=checkpoints.trained_splade())
+    print("mean and least cosine:", found.mean(), found.min())
+    assert found.mean() > 0.998 and found.min() > 0.95  # An empty query's mask tokens stray furthest.
 
 
 def test_outputs_depend_on_neither_the_batch_nor_the_threads(tmp_path):

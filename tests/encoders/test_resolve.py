@@ -16,22 +16,23 @@ from tests.encoders.conftest import resolve
 
 def test_defaults_follow_the_model(folder_of):
     settings = resolve(model=folder_of("stanford"))
-    assert (settings.chunk_tokens, settings.overlap, settings.bits, settings.splade) == (64, 10, 2, None)
+    assert (settings.chunk_tokens, settings.overlap, settings.bits, settings.splade) == (64, 0, 2, None)
     bare = resolve(settings, model="none")
-    assert (bare.model, bare.chunk_tokens, bare.overlap) == (None, 256, 42)
+    assert (bare.model, bare.chunk_tokens, bare.overlap) == (None, 256, 0)
     assert resolve(bare, chunk_tokens=10**6).chunk_tokens == 10**6
     assert resolve(bare, splade_model=folder_of("splade")).chunk_tokens == checkpoints.POSITIONS
 
 
 def test_chosen_settings_stay_until_they_are_changed(folder_of):
-    chosen = {"chunk_tokens": 100, "overlap": 0, "bits": 4, "language": "german", "id_field": "key"}
+    chosen = {"chunk_tokens": 100, "overlap": 12, "bits": 4, "language": "german", "id_field": "key"}
     current = resolve(model=folder_of("stanford"), splade_model=folder_of("splade"), **chosen)
     current = current.but(sparse_step=0.5)
     assert resolve(current) == resolve(current, splade=True, model=folder_of("stanford")) == current
     changed = resolve(current, model=folder_of("pylate"), text_field="body")
     assert changed.but(model=current.model, source=current.source) == current
     assert (changed.source.id_field, changed.source.text_field) == ("key", "body")
-    assert resolve(current, chunk_tokens=60).overlap == 10
+    assert resolve(current, chunk_tokens=60).overlap == 12
+    assert resolve(current, overlap=0).overlap == 0
     assert resolve(current, splade=False).splade is None
     assert resolve(current, splade_model=folder_of("inference_free_splade")).sparse_step is None
 
