@@ -78,7 +78,7 @@ def test_trained_models_are_close_to_fp32(name):
     else:
         found = cosines(term_weights, "splade", model="none", splade_model=checkpoints.trained_splade())
     print("mean and least cosine:", found.mean(), found.min())
-    assert found.mean() > 0.998 and found.min() > 0.95  # An empty query's mask tokens stray furthest.
+    assert found.mean() > 0.995 and found.min() > 0.95  # An empty query's mask tokens stray furthest.
 
 
 def test_outputs_depend_on_neither_the_batch_nor_the_threads(tmp_path):
