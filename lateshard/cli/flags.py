@@ -29,7 +29,7 @@ Pool = Annotated[
     int | None, Option(help="Merge similar token vectors, to keep one in so many.  [default: 1]")
 ]
 ChunkTokens = Annotated[int | None, Option(help="Tokens a chunk. By default, the model's own length.")]
-Overlap = Annotated[int | None, Option(help="Tokens that neighbouring chunks share.")]
+Overlap = Annotated[int | None, Option(help="Tokens that neighbouring chunks share.  [default: 0]")]
 Language = Annotated[str | None, Option(help="For BM25's stemming.  [default: english]")]
 
 IdField = Annotated[str | None, Option(help="The field that holds ids. By default, found by name.")]
