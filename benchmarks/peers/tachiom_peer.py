@@ -26,7 +26,11 @@ def load(folder: Path) -> Search:
 
 
 def ladders(k: int) -> list[list[dict]]:
-    scored = [25, 32, 40, 50, 57, 65, 85, 120, 200, 500] if k <= 10 else [200, 280, 400, 600, 1000]
+    scored = (
+        [22, 25, 32, 40, 50, 57, 65, 85, 100, 120, 135, 160, 200, 500]
+        if k <= 10
+        else [200, 280, 400, 600, 1000]
+    )
     return [
         [{"k_centroids": centroids, "ef_search": ef, "k_docs_to_score": count} for count in scored]
         for centroids, ef in [(32, 32), (20, 30), (20, 20), (48, 48), (14, 14), (10, 10), (80, 80)]
