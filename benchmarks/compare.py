@@ -33,11 +33,9 @@ def plot(pairs: Sequence[tuple[Timing, Timing]], path: Path) -> None:
     ratios = [peer.seconds / ours.seconds for ours, peer in pairs]
     figure = Figure(figsize=(9, 0.32 * len(pairs) + 1), layout="constrained")
     axes = figure.subplots()
-    bars = axes.barh(
-        [ours.task for ours, _ in pairs], [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0"
-    )
-    labels = [f"{ratio:.1f}x {peer.engine}" for ratio, (_, peer) in zip(ratios, pairs, strict=True)]
-    axes.bar_label(bars, labels, padding=4, fontsize=9)
+    axes.barh([ours.task for ours, _ in pairs], [ratio - 1 for ratio in ratios], left=1, color="#2b6cb0")
+    for row, (ratio, (_, peer)) in enumerate(zip(ratios, pairs, strict=True)):
+        axes.text(1.04 * max(ratio, 1), row, f"{ratio:.1f}x {peer.engine}", va="center", fontsize=9)
     axes.set(xscale="log", xlim=(min(1, *ratios) * 0.9, 3 * max(ratios)))
     axes.set_xlabel("The quickest peer's time over lateshard's, on one thread")
     axes.xaxis.set_major_formatter("{x:g}x")
