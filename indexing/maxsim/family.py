@@ -11,6 +11,7 @@ from lateshard.indexing.maxsim.lists import Lists
 from lateshard.indexing.maxsim.query import Query
 from lateshard.indexing.maxsim.rescoring import rescore, score_chunks
 from lateshard.indexing.maxsim.routing import probe, rank_roughly
+from lateshard.indexing.maxsim.strays import Strays
 from lateshard.indexing.maxsim.table import Table, new_table
 from lateshard.indexing.native import address_table
 from lateshard.indexing.search.scorer import Scored, best_first
@@ -77,6 +78,7 @@ class Family:
         self.gain = residual_gain(codebook.width)
         bits = shards[0][1]["residuals"].shape[1] * 8 // codebook.width
         self._effort = _effort_for(codebook, bits, drift)
+        self._strays = Strays(codebook, shards, bits)
         self._levels = np.resize(residual_levels(bits, codebook.width) + ROW_ZERO, 32).astype(np.uint8)
         row: list = [codebook.width, codebook.centroids, codebook.scales, len(codebook.parents)]
         row += [codebook.parents, codebook.parent_scales, bits, self._levels]
@@ -88,12 +90,22 @@ class Family:
         self._chunks = int(np.count_nonzero(self.holds))
         self._mean_length = sum(int(arrays["offsets"][-1]) for _, arrays in shards) / self._chunks
 
-    def reach(self, exact: bool) -> float:
-        return self._effort.reach if self._prunable and not exact else np.inf
+    def reach(self, query: Query, chunk: int, exact: bool) -> float:
+        """The one that `score` uses for a chunk."""
+        is_pruned = self._prunable and not exact and chunk not in self._strays.matched(query)
+        return self._effort.reach if is_pruned else np.inf
+
+    def _scores(self, query: Query, chunks: np.ndarray, reach: float) -> np.ndarray:
+        return score_chunks(self.book, self.shards, query, new_table(self.codebook, query), chunks, reach)
 
     def score(self, query: Query, chunks: np.ndarray, exact: bool) -> np.ndarray:
-        table = new_table(self.codebook, query)
-        return score_chunks(self.book, self.shards, query, table, chunks, self.reach(exact))
+        if exact or not self._prunable:
+            return self._scores(query, chunks, np.inf)
+        scores = self._scores(query, chunks, self._effort.reach)
+        if len(matched := self._strays.matched(query)):
+            whole = np.isin(chunks, matched)
+            scores[whole] = self._scores(query, chunks[whole], np.inf)
+        return scores
 
     def top(self, query: Query, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
         allowed = self.holds if allowed is None else allowed & self.holds
@@ -113,7 +125,17 @@ class Family:
             chunks, scores, sure = rescore(self.book, self.shards, query, table, *ranked, *settings)
             if sure or wanted == population:
                 break
-        return chunks, scores
+        return self._with_strays(query, chunks, scores, allowed, count)
+
+    def _with_strays(
+        self, query: Query, chunks: np.ndarray, scores: np.ndarray, allowed: np.ndarray, count: int
+    ) -> Scored:
+        matched = self._strays.matched(query)
+        if not len(matched := matched[allowed[matched]]):
+            return chunks, scores
+        others = (chunks[:, None] != matched).all(axis=1)
+        scores = np.append(scores[others], self._scores(query, matched, np.inf))
+        return best_first(np.append(chunks[others], matched), scores, count)
 
     def _candidates(
         self, query: Query, table: Table, allowed: np.ndarray, population: int, wanted: int

@@ -76,7 +76,8 @@ class MaxSimScorer:
             if not family.holds[chunk]:
                 continue
             scratch, table = new_scratch(family.book, query), new_table(family.codebook, query)
-            score_chunk(family.book, family.shards, query, table, chunk, family.reach(self._exact), scratch)
+            reach = family.reach(query, chunk, self._exact)
+            score_chunk(family.book, family.shards, query, table, chunk, reach, scratch)
             products = np.nan_to_num(scratch.best, neginf=0) * query.weights
             parts = products[: len(self._vectors)] + self._vectors @ family.codebook.mean
 
