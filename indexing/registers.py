@@ -73,6 +73,22 @@ def operation(result: Any, *parameters: Any) -> Callable[[Callable[..., Any]], A
     return decorate
 
 
+def loader(register: Register) -> Any:
+    @operation(register, ADDRESS)
+    def load(code: Code, address: Any) -> Any:
+        return code.read(address, register.shape)
+
+    return load
+
+
+def storer(register: Register) -> Any:
+    @operation(types.void, ADDRESS, register)
+    def store(code: Code, address: Any, value: Any) -> None:
+        code.write(address, value)
+
+    return store
+
+
 @operation(INTEGER, INTEGER)
 def lowest_bit(code: Code, value: Any) -> Any:
     return code.cttz(value, cgutils.true_bit)

@@ -10,20 +10,27 @@ from typing import Any
 from llvmlite import ir
 from numba.core import types
 
-from lateshard.indexing.registers import ADDRESS, F32, I8, I16, I32, I64, INTEGER, Code, Register, operation
+from lateshard.indexing.registers import (
+    ADDRESS,
+    F32,
+    I8,
+    I16,
+    I32,
+    I64,
+    INTEGER,
+    Code,
+    Register,
+    loader,
+    operation,
+    storer,
+)
 
 BYTES, SUMS, FLOATS = Register(I8, 32), Register(I16, 16), Register(F32, 8)
 _WORDS = ir.VectorType(I32, 8)
 
-
-@operation(BYTES, ADDRESS)
-def load_bytes(code: Code, address: Any) -> Any:
-    return code.read(address, BYTES.shape)
-
-
-@operation(types.void, ADDRESS, BYTES)
-def store_bytes(code: Code, address: Any, value: Any) -> None:
-    code.write(address, value)
+load_bytes, store_bytes = loader(BYTES), storer(BYTES)
+load_floats, store_floats = loader(FLOATS), storer(FLOATS)
+load_sums = loader(SUMS)
 
 
 @operation(BYTES, INTEGER)
@@ -57,11 +64,6 @@ def above(code: Code, first: Any, second: Any) -> Any:
 def total(code: Code, value: Any) -> Any:
     summed = code.named("llvm.vector.reduce.add.v32i32", I32, code.zext(value, ir.VectorType(I32, 32)))
     return code.zext(summed, I64)
-
-
-@operation(SUMS, ADDRESS)
-def load_sums(code: Code, address: Any) -> Any:
-    return code.read(address, SUMS.shape)
 
 
 def _add_pairs(code: Code, sums: Any, rows: Any, queries: Any) -> Any:
@@ -109,16 +111,6 @@ def weighted_totals(code: Code, first: Any, first_scale: Any, second: Any, secon
     totals = code.sitofp(code.add(both, code.pick(both, both, [1, 0, 3, 2])), ir.VectorType(F32, 4))
     first, second = (code.extract_element(totals, I32(at)) for at in (0, 2))
     return code.fadd(code.fmul(first, first_scale), code.fmul(second, second_scale))
-
-
-@operation(FLOATS, ADDRESS)
-def load_floats(code: Code, address: Any) -> Any:
-    return code.read(address, FLOATS.shape)
-
-
-@operation(types.void, ADDRESS, FLOATS)
-def store_floats(code: Code, address: Any, value: Any) -> None:
-    code.write(address, value)
 
 
 @operation(FLOATS, types.float32)

@@ -11,7 +11,7 @@ from llvmlite import ir
 from numba.core import types
 from numba.extending import overload
 
-from lateshard.indexing.registers import ADDRESS, F32, I32, INTEGER, Code, Register, operation
+from lateshard.indexing.registers import ADDRESS, F32, I32, INTEGER, Code, Register, loader, operation, storer
 
 LANES = 16
 ROW = 4 * LANES
@@ -60,14 +60,10 @@ def _polynomial(code: Code, value: Any, coefficients: list[float]) -> Any:
     return result
 
 
-@operation(FLOATS, ADDRESS)
-def load(code: Code, address: Any) -> Any:
-    return code.read(address, _FLOATS)
+load = loader(FLOATS)
 
 
-@operation(types.void, ADDRESS, FLOATS)
-def store(code: Code, address: Any, value: Any) -> None:
-    code.write(address, value)
+store = storer(FLOATS)
 
 
 @operation(FLOATS, types.float32)
