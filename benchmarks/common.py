@@ -19,6 +19,19 @@ ONE_THREAD = dict.fromkeys(
 )
 
 
+class Quality(NamedTuple):
+    recall: float
+    """The mean share of each query's true hits that were found."""
+    best_found: float
+    """The share of the queries whose best true hit was found."""
+
+    def __str__(self) -> str:
+        return f"{self.recall:.3f} / {self.best_found:.3f}"
+
+    def reaches(self, target: Sequence[float]) -> bool:
+        return all(own >= wanted for own, wanted in zip(self, target, strict=True))
+
+
 class Timing(NamedTuple):
     """One engine on one task. Within a task, the peers are at their quickest settings that reach its quality."""
 
@@ -26,7 +39,8 @@ class Timing(NamedTuple):
     engine: str
     """Ours is "lateshard"."""
     setting: str
-    quality: float | None
+    quality: Quality | float | None
+    """Of a search, or for an encoder the least cosine with the reference."""
     seconds: float
     falls_short: bool = False
     """No setting that was tried reaches the task's quality, and this one comes nearest."""
@@ -47,11 +61,14 @@ def judgments(collection: Path) -> dict[str, dict[str, int]]:
 
 def ndcg(collection: Path, run: dict[str, list[str]]) -> float:
     """nDCG@10 of each query's ids, best first. A judged query with no hits counts as zero."""
-    import ir_measures
+    import numpy as np
 
-    scored = {query: {id: -float(place) for place, id in enumerate(ids)} for query, ids in run.items()}
-    measure, grades = ir_measures.nDCG @ 10, judgments(collection)
-    return sum(result.value for result in ir_measures.iter_calc([measure], grades, scored)) / len(grades)
+    from lateshard.indexing.evaluation.metrics import NDCG, Ranking, measure
+
+    grades: dict[str, Any] = judgments(collection)
+    answers = [run.get(query, []) for query in grades]
+    rankings = [Ranking(np.array(ids), np.zeros(len(ids))) for ids in answers]
+    return float(measure(rankings, list(grades.values()), [NDCG])[NDCG].mean())
 
 
 def time_queries(search: Callable[[Any], Any], queries: Sequence[Any], passes: int = 3) -> tuple[list, float]:
@@ -66,10 +83,11 @@ def time_queries(search: Callable[[Any], Any], queries: Sequence[Any], passes: i
     return answers, min(durations) / len(queries)
 
 
-def recall(found: Sequence[Sequence[Any]], truth: Sequence[Sequence[Any]]) -> float:
-    """The mean share of each query's true hits that were found."""
-    shares = [len(set(got) & set(want)) / len(want) for got, want in zip(found, truth, strict=True) if want]
-    return sum(shares) / len(shares)
+def quality(found: Sequence[Sequence[Any]], truth: Sequence[Sequence[Any]]) -> Quality:
+    """`truth` has each query's true hits, best first."""
+    pairs = [(set(got), want) for got, want in zip(found, truth, strict=True) if want]
+    shares = sum(len(got.intersection(want)) / len(want) for got, want in pairs)
+    return Quality(shares / len(pairs), sum(want[0] in got for got, want in pairs) / len(pairs))
 
 
 def run_peer(name: str, *arguments: object, launcher: Sequence[object] = (), path: str = "") -> Any:
@@ -97,13 +115,17 @@ def duration(seconds: float) -> str:
     return f"{seconds * scale:.3g} {unit}" if seconds < 999 else f"{seconds:,.0f} s"
 
 
+def quality_text(value: Quality | float | None) -> str:
+    return f"{value:.3f}" if isinstance(value, float) else str(value or "")
+
+
 def print_timings(timings: Sequence[Timing]) -> None:
     rows = [
         [
             task,
             engine,
             setting,
-            "" if quality is None else f"{quality:.3f}{' (short)' * short}",
+            quality_text(quality) + " (short)" * short,
             duration(seconds),
         ]
         for task, engine, setting, quality, seconds, short in timings

@@ -8,22 +8,35 @@ from collections.abc import Sequence
 from pathlib import Path
 
 from benchmarks import encoding, maxsim, sparse
-from benchmarks.common import Timing, duration, hardware, print_table, print_timings
+from benchmarks.common import Timing, duration, hardware, print_table, print_timings, quality_text
+
+NEARLY = 0.01
+"""A peer that falls short of our quality by no more than this is taken to reach it."""
+
+
+def _rival(ours: Timing, peers: Sequence[Timing]) -> Timing:
+    """The quickest that reaches our quality, or else the one that comes nearest."""
+    level = [
+        peer for peer in peers if not peer.falls_short or sum(ours.quality) - sum(peer.quality) <= NEARLY
+    ]
+    if level:
+        return min(level, key=lambda peer: peer.seconds)
+    return max(peers, key=lambda peer: sum(peer.quality))
 
 
 def contests(timings: Sequence[Timing]) -> list[tuple[Timing, Timing]]:
-    """For each task, ours and the quickest peer that reaches its quality, or else the one that comes nearest."""
+    """For each task, ours and its rival."""
     pairs = []
     for ours in (timing for timing in timings if timing.engine == "lateshard"):
         peers = [timing for timing in timings if timing.task == ours.task and timing.engine != "lateshard"]
-        pairs.append(
-            (ours, min(peers, key=lambda peer: (peer.falls_short and 2 - peer.quality, peer.seconds)))
-        )
+        pairs.append((ours, _rival(ours, peers)))
     return pairs
 
 
 def _cell(timing: Timing) -> str:
-    return duration(timing.seconds) + ("" if timing.quality is None else f" at {timing.quality:.3f}")
+    return duration(timing.seconds) + (
+        "" if timing.quality is None else f" at {quality_text(timing.quality)}"
+    )
 
 
 def plot(pairs: Sequence[tuple[Timing, Timing]], path: Path) -> None:

@@ -14,7 +14,6 @@ from collections import Counter
 from collections.abc import Iterator
 from contextlib import contextmanager
 from typing import Any
-from unittest import mock
 
 import numpy as np
 
@@ -23,6 +22,8 @@ from lateshard.indexing.corpus import staging
 from lateshard.indexing.corpus.sources import find_splits
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.encoders.resolve import resolve_settings
+from lateshard.indexing.maxsim.codes import Codes
+from lateshard.indexing.ragged import Ragged
 from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
 from lateshard.indexing.shards.rows import Origin, with_origin
 from lateshard.indexing.shards.writer import write_shard
@@ -39,12 +40,13 @@ class Placeholder:
     def __init__(self, dim: int, bits: int) -> None:
         self._bytes = dim * bits // 8
 
-    def compress(self, _vectors: Any, token_ids: Any) -> dict[str, np.ndarray]:
-        return {
+    def compress(self, _vectors: Any, token_ids: Any, offsets: np.ndarray) -> Codes:
+        columns = {
             "centroids": token_ids.numpy().astype(np.int32),
             "scales": np.ones(len(token_ids), np.uint16),
             "residuals": np.ones((len(token_ids), self._bytes), np.uint8),
         }
+        return Codes(Ragged(offsets, columns), np.ones(len(offsets) - 1, np.float32))
 
 
 def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
@@ -58,6 +60,7 @@ def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
         seconds[stage] += time.process_time() - started
 
     settings, write, encoder = models.settings, begin(Log(Store(folder))), Encoder(models)
+    compressor = Placeholder(models.maxsim.dim, settings.bits)
     with timed("read and stage"):
         staged = [
             staging.stage_split(split, order, settings.source, write.store, write.key("scratch"), 1)
@@ -73,7 +76,7 @@ def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
         with timed("chunk"):
             [batch] = chunk(models, piece, None)
         with timed("tokenise, batch and count BM25 terms"):
-            rows = encoder.rows(batch, None, mock.sentinel.codebook, None)
+            rows = encoder.rows(batch, None, compressor, None)
         with timed("write"):
             write_shard(write, rows, "placeholder", settings.bits)
     return encoder.tokens, seconds
@@ -90,11 +93,7 @@ def main() -> None:
     models = Models(resolve_settings(BuildOptions(model=arguments.model), None), threads=1, device="cpu")
     models.maxsim.backend = lambda ids, mask: torch.zeros(*ids.shape, 1)
     models.chunk("", "")  # Loads the tokenizer.
-    placeholder = Placeholder(models.maxsim.dim, models.settings.bits)
-    with (
-        mock.patch("lateshard.indexing.maxsim.compressor.Compressor", return_value=placeholder),
-        tempfile.TemporaryDirectory() as folder,
-    ):
+    with tempfile.TemporaryDirectory() as folder:
         tokens, seconds = build(arguments.corpus, models, folder)
     seconds["all"] = seconds.total()
     print(f"{hardware()}. {tokens:,} tokens for {arguments.model}.\n")

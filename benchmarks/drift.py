@@ -32,10 +32,10 @@ def main(collection: Path) -> None:
             for numbers in [range(first), *np.array_split(np.arange(first, len(documents)), writes)]:
                 index.upsert([documents[number] for number in numbers])
             info, (found, _) = index.info(), measure(index, data, passes=1)
-        rows.append(
-            [name, f"{found:.3f}", f"{info['drift']:.2f}", info["codebooks"], f"{info['centroids']:,}"]
-        )
-    print_table(["History, with no retraining", "Recall@10", "Drift", "Codebooks", "Centroids"], rows)
+        rows.append([name, found, f"{info['drift']:.2f}", info["codebooks"], f"{info['centroids']:,}"])
+    print_table(
+        ["History, with no retraining", "Recall@10 / best found", "Drift", "Codebooks", "Centroids"], rows
+    )
 
 
 if __name__ == "__main__":

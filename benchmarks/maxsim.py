@@ -16,12 +16,19 @@ import numpy as np
 
 import lateshard
 from benchmarks import maxsim_inputs
-from benchmarks.common import CACHE, Timing, one_thread, print_timings, recall, run_peer, time_queries
+from benchmarks.common import (
+    CACHE,
+    Quality,
+    Timing,
+    one_thread,
+    print_timings,
+    quality,
+    run_peer,
+    time_queries,
+)
 from benchmarks.maxsim_inputs import Vectors
 
 PEERS = {"tachiom": "Tachiom", "xtr_warp": "xtr-warp-rs", "fast_plaid": "fast-plaid"}
-RECALL = {2: 0.93, 4: 0.97}
-"""What a peer must reach at k = 10 on real vectors. Elsewhere it must reach our recall."""
 SYNTHETIC_DOCUMENTS = 140_000
 
 
@@ -37,16 +44,16 @@ def build(data: Vectors, folder: Path, **settings: Any) -> tuple[lateshard.Index
     return index, time.process_time() - started
 
 
-def measure(index: lateshard.Index, data: Vectors, k: int = 10, passes: int = 3, **options: Any) -> tuple:
-    """Recall, and seconds a query."""
-    queries = np.array(data.queries)
+def measure(index: lateshard.Index, data: Vectors, k: int = 10, passes: int = 3) -> tuple[Quality, float]:
+    """Quality against uncompressed MaxSim, and seconds a query."""
+    queries = list(zip(np.array(data.queries), np.array(data.query_token_ids), strict=True))
     answers, seconds = time_queries(
-        lambda query: index.search(vectors=query, k=k, **options), queries, passes
+        lambda query: index.search(vectors=query[0], token_ids=query[1], k=k), queries, passes
     )
-    return recall([[int(hit.id) for hit in hits] for hits in answers], data.best[:, :k].tolist()), seconds
+    return quality([[int(hit.id) for hit in hits] for hits in answers], data.best[:, :k].tolist()), seconds
 
 
-def peer(name: str, folder: Path, targets: list[tuple[int, float]]) -> dict:
+def peer(name: str, folder: Path, targets: list[tuple[int, Quality]]) -> dict:
     # Tachiom's wheel needs glibc 2.39. On an older system, docs/benchmarks.md says how to fill these folders.
     libraries, launcher = CACHE / "sysroot" / "x86_64-conda-linux-gnu" / "sysroot" / "lib64", []
     if name == "tachiom" and libraries.exists():
@@ -68,7 +75,7 @@ def _contest(label: str, folder: Path, cases: list[tuple[int, int]], peers: list
             for k in [k for own, k in cases if own == bits]:
                 found, seconds = measure(index, data, k)
                 tasks.append(f"MaxSim, {label}, {bits} bits" + (f", k = {k}" if k != 10 else ""))
-                targets.append((k, RECALL[bits] if k == 10 and "synthetic" not in label else round(found, 3)))
+                targets.append((k, found))
                 yield Timing(tasks[-1], "lateshard", "default", found, seconds)
     for name in peers:
         result = peer(name, folder, targets)
@@ -76,8 +83,8 @@ def _contest(label: str, folder: Path, cases: list[tuple[int, int]], peers: list
         yield Timing(building, PEERS[name], "default", None, result["build_seconds"])
         for task, (_, target), tuned in zip(tasks, targets, result["tuned"], strict=True):
             setting = ", ".join(f"{key}={value}" for key, value in tuned["settings"].items())
-            short = tuned["recall"] < target
-            yield Timing(task, PEERS[name], setting, tuned["recall"], tuned["seconds"], short)
+            reached = Quality(*tuned["quality"])
+            yield Timing(task, PEERS[name], setting, reached, tuned["seconds"], not reached.reaches(target))
     each = ", ".join(f"{engine} {size / len(data.vectors):.1f}" for engine, size in sizes.items())
     print(f"{label}: {len(data.vectors):,} vectors, {len(data.queries)} queries. Bytes a vector: {each}\n")
 
@@ -90,6 +97,7 @@ def compare(data: Path) -> list[Timing]:
             *_contest(
                 "SciFact", maxsim_inputs.real(data / "scifact"), [(2, 10), (2, 100), (4, 10)], ["tachiom"]
             ),
+            *_contest("Vaswani", maxsim_inputs.real(data / "vaswani"), [(2, 10)], ["tachiom"]),
             *_contest("10M synthetic", synthetic, [(2, 10)], ["tachiom"]),
         ]
 

@@ -3,18 +3,24 @@
 from collections.abc import Iterator
 from itertools import pairwise
 from pathlib import Path
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 
 from benchmarks.common import CACHE, records
 
 CHUNK_TOKENS = 300
+QUERY_TOKENS = 32
 RUN = 24
 RUNS_EACH = 3
 NOISE = 0.25
 SYNTHETIC_QUERIES = 100
 _DOCUMENTS_AT_ONCE = 500
+
+
+class Queries(NamedTuple):
+    vectors: np.ndarray
+    token_ids: np.ndarray
 
 
 class Vectors(NamedTuple):
@@ -24,6 +30,7 @@ class Vectors(NamedTuple):
     token_ids: np.ndarray
     offsets: np.ndarray
     queries: np.ndarray
+    query_token_ids: np.ndarray
     best: np.ndarray
     """For each query, the 100 best documents by exhaustive, uncompressed MaxSim."""
 
@@ -51,33 +58,53 @@ def best_by_maxsim(queries: list[np.ndarray], vectors: np.ndarray, offsets: np.n
     return np.argsort(-scores, axis=1)[:, :100]
 
 
-def _save(
-    folder: Path, vectors: np.ndarray, token_ids: np.ndarray, lengths: list, queries: np.ndarray
-) -> None:
+def _save(folder: Path, vectors: np.ndarray, token_ids: np.ndarray, lengths: list, queries: Queries) -> None:
     offsets = np.cumsum([0, *lengths])
-    data = Vectors(vectors, token_ids, offsets, queries, best_by_maxsim(list(queries), vectors, offsets))
+    best = best_by_maxsim(list(queries.vectors), vectors, offsets)
+    data = Vectors(vectors, token_ids, offsets, *queries, best)
     folder.mkdir(parents=True, exist_ok=True)
     for name, array in data._asdict().items():
         np.save(folder / f"{name}.npy", array)
 
 
+def colbert() -> Any:
+    """As an index runs it by default on a CPU."""
+    from benchmarks.vectors import cached_models
+
+    return cached_models(CHUNK_TOKENS, "int8")
+
+
+def first_chunks(models: Any, collection: Path) -> list:
+    """A passage for each document that has text."""
+    from lateshard.indexing.corpus.chunking import Passage
+
+    return [
+        Passage(record["title"], record["text"][start:end])
+        for record in records(collection / "corpus.jsonl.gz")
+        for start, end in models.chunk(record["title"], record["text"])[:1]
+    ]
+
+
+def encode_queries(models: Any, texts: list[str]) -> Queries:
+    """Each loses its last words until it has 32 tokens, so that all engines take them as one array."""
+    encoder, fitting = models.maxsim, []
+    for words in map(str.split, texts):
+        while len(encoder.query_token_ids(" ".join(words))) > QUERY_TOKENS:
+            words.pop()
+        fitting.append(" ".join(words))
+    return Queries(
+        np.stack(encoder.encode_queries(fitting)), np.stack([*map(encoder.query_token_ids, fitting)])
+    )
+
+
 def real(collection: Path) -> Path:
-    """The folder of a collection's vectors: each document's first chunk, and each query's first 32 tokens."""
+    """The folder of a collection's vectors: each document's first chunk, and its own queries."""
     folder = CACHE / "maxsim" / collection.name
     if (folder / "best.npy").exists():
         return folder
-    from sentence_transformers import MultiVectorEncoder
-
-    from benchmarks.vectors import cached_models
-    from lateshard.indexing.corpus.chunking import Passage
-    from lateshard.indexing.settings import DEFAULT_MODEL
-
-    models, batches = cached_models(CHUNK_TOKENS), []
-    for record in records(collection / "corpus.jsonl.gz"):
-        for start, end in models.chunk(record["title"], record["text"])[:1]:
-            batches += models.maxsim.encode_documents([Passage(record["title"], record["text"][start:end])])
-    texts = [record["text"] for record in records(collection / "queries.jsonl.gz")]
-    queries = np.stack([np.asarray(query) for query in MultiVectorEncoder(DEFAULT_MODEL).encode_query(texts)])
+    models = colbert()
+    batches = [next(models.maxsim.encode_documents([each])) for each in first_chunks(models, collection)]
+    queries = encode_queries(models, [record["text"] for record in records(collection / "queries.jsonl.gz")])
     vectors = np.concatenate([batch.vectors.numpy() for batch in batches])
     token_ids = np.concatenate([batch.token_ids.numpy() for batch in batches])
     _save(folder, vectors, token_ids, [len(batch.vectors) for batch in batches], queries)
@@ -98,6 +125,7 @@ def synthetic(collection: Path, documents: int) -> Path:
         block = source.vectors[places[first : first + (1 << 16)]]
         block += random.standard_normal(block.shape, np.float32) * (NOISE / dimensions**0.5)
         vectors[first : first + len(block)] = block / np.linalg.norm(block, axis=1, keepdims=True)
-    queries = source.queries[:: len(source.queries) // SYNTHETIC_QUERIES][:SYNTHETIC_QUERIES]
+    some = np.arange(SYNTHETIC_QUERIES) * (len(source.queries) // SYNTHETIC_QUERIES)
+    queries = Queries(source.queries[some], source.query_token_ids[some])
     _save(folder, vectors, source.token_ids[places], [RUN * RUNS_EACH] * documents, queries)
     return folder

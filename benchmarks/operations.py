@@ -18,7 +18,7 @@ import numpy as np
 
 import lateshard
 from benchmarks import maxsim_inputs
-from benchmarks.common import duration, one_thread, print_table, recall, time_queries
+from benchmarks.common import duration, one_thread, print_table, quality, time_queries
 from benchmarks.maxsim import SYNTHETIC_DOCUMENTS, measure
 from benchmarks.maxsim_inputs import Vectors
 from lateshard.indexing.storage.store import Store
@@ -40,7 +40,7 @@ def indexed(folder: Path) -> Path:
     if not path.exists():
         with patch.object(own_vectors, "SHARD_CHUNKS", (len(data.offsets) - 1) / (SHARDS - 0.5)):
             index = lateshard.create(folder / "unfinished", model=None)
-            with patch("lateshard.indexing.writing.direct.compact_if_due", lambda *given: given[-1]):
+            with patch("lateshard.indexing.writing.direct.tidy", lambda *given: given[-1]):
                 index.upsert(
                     {**document, "text": _words(document["token_ids"]), "metadata": {"percentile": at % 100}}
                     for at, document in enumerate(data.documents())
@@ -56,14 +56,15 @@ def _seconds(call: Callable[[], Any]) -> float:
 
 
 def _searches(index: lateshard.Index, data: Vectors) -> dict[str, float]:
-    vectors = np.array(data.queries)
+    vectors, token_ids = np.array(data.queries), np.array(data.query_token_ids)
     texts = [_words(data.token_ids[data.offsets[best] :][:8]) for best in data.best[:, 0]]
 
     def search(at: int, **options: Any) -> Any:
-        return index.search(texts[at], vectors=vectors[at], **options)
+        return index.search(texts[at], vectors=vectors[at], token_ids=token_ids[at], **options)
 
     calls = {
         "MaxSim": search,
+        "With no `token_ids`": lambda at: index.search(vectors=vectors[at]),
         "k = 100": partial(search, k=100),
         "k = 1,000": partial(search, k=1000),
         **{
@@ -72,7 +73,9 @@ def _searches(index: lateshard.Index, data: Vectors) -> dict[str, float]:
         "`must` with one word": lambda at: search(at, must=texts[at].split()[0]),
         "Hybrid with BM25": partial(search, mode="hybrid"),
         "`explain`": partial(search, explain=True),
-        "Query of 128 vectors": lambda at: index.search(vectors=np.concatenate(vectors[at : at + 4])),
+        "Query of 128 vectors": lambda at: index.search(
+            vectors=np.concatenate(vectors[at : at + 4]), token_ids=token_ids[at : at + 4].ravel()
+        ),
         "`rerank` of 100 ids": lambda at: index.rerank(None, data.best[at].tolist(), vectors=vectors[at]),
         "`get`": lambda at: index.get(str(at)),
     }
@@ -82,10 +85,10 @@ def _searches(index: lateshard.Index, data: Vectors) -> dict[str, float]:
 
 def _queries_a_second(index: lateshard.Index, data: Vectors, threads: int) -> float:
     def run(_: int) -> None:
-        for query in queries:
-            index.search(vectors=query)
+        for vectors, token_ids in queries:
+            index.search(vectors=vectors, token_ids=token_ids)
 
-    queries = np.array(data.queries)
+    queries = list(zip(np.array(data.queries), np.array(data.query_token_ids), strict=True))
     with ThreadPoolExecutor(threads) as pool:
         return (
             threads * len(queries) / min(_seconds(lambda: [*pool.map(run, range(threads))]) for _ in range(5))
@@ -116,20 +119,21 @@ def column(folder: Path) -> dict[str, str]:
         seconds = _searches(index, data) | _opening(path, np.array(data.queries[0]))
         speed_up = _queries_a_second(index, data, 2) / _queries_a_second(index, data, 1)
         exact = [
-            [int(hit.id) for hit in index.rerank(None, best.tolist(), 10, vectors=query, exact=True)]
+            [int(hit.id) for hit in index.rerank(None, best.tolist(), 10, vectors=query)]
             for query, best in zip(np.array(data.queries), data.best, strict=True)
         ]
 
         whole = lateshard.open(shutil.copytree(path, Path(scratch, "whole")))
         seconds["Compact the 50 shards"] = _seconds(whole.compact)
-        with patch("lateshard.indexing.writing.direct.compact_if_due", lambda *given: given[-1]):
+        with patch("lateshard.indexing.writing.direct.tidy", lambda *given: given[-1]):
             seconds["Delete 10%"] = _seconds(
                 lambda: index.delete([str(at) for at in range(0, len(index), 10)])
             )
         apart, together = (measure(each, data)[1] for each in (index, whole))
         counts = index.info()["shards"], whole.info()["shards"]
     return {name: duration(value) for name, value in seconds.items()} | {
-        "Recall@10, and with no pruning": f"{found:.3f}, {recall(exact, data.best[:, :10].tolist()):.3f}",
+        "Recall@10 / best found": str(found),
+        "The same with no pruning": str(quality(exact, data.best[:, :10].tolist())),
         "Two threads over one, queries a second": f"{speed_up:.2f}x",
         "Shards with 10% deleted over compacted": "{:.2f}x ({} to {})".format(apart / together, *counts),
     }

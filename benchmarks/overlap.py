@@ -19,7 +19,7 @@ from benchmarks.common import print_table, records
 from benchmarks.quality import build
 from lateshard.indexing.corpus.chunking import Span
 from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.evaluation.metrics import interval
+from lateshard.indexing.evaluation.uncertainty import interval
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 

@@ -29,10 +29,8 @@ def main(collection: Path) -> None:
             ]
             quality = ndcg(collection, dict(zip(asked, answers, strict=True)))
             size = f"{index.info()['bytes']['maxsim'] / 1e6:.1f}"
-        rows.append(
-            [factor, size, duration(seconds), f"{quality:.3f}", f"{found:.3f}", duration(build_seconds)]
-        )
-    print_table(["`--pool`", "MB", "A search", "nDCG@10", "Recall@10", "Vectors to index"], rows)
+        rows.append([factor, size, duration(seconds), f"{quality:.3f}", found, duration(build_seconds)])
+    print_table(["`--pool`", "MB", "A search", "nDCG@10", "Recall@10 / best found", "Vectors to index"], rows)
 
 
 if __name__ == "__main__":

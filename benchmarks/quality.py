@@ -12,10 +12,11 @@ from pathlib import Path
 import numpy as np
 
 import lateshard
-from benchmarks.common import CACHE, judgments, print_table, records
+from benchmarks.common import CACHE, judgments, print_table, quality, records
 from lateshard.api import building
 from lateshard.indexing.encoders.precision import VARIABLE
-from lateshard.indexing.evaluation.metrics import NDCG, Ranking, interval, measure
+from lateshard.indexing.evaluation.metrics import NDCG, Ranking, measure
+from lateshard.indexing.evaluation.uncertainty import interval
 from lateshard.indexing.progress import Display
 from lateshard.indexing.runner import InProcess
 from lateshard.indexing.storage.log import Log
@@ -38,8 +39,11 @@ class Judged:
         rankings = [Ranking(np.array(ids), np.zeros(len(ids))) for ids in answers]
         return measure(rankings, self._grades, [NDCG])[NDCG]
 
+    def answers(self, index: lateshard.Index, **options: object) -> list[list[str]]:
+        return [[hit.id for hit in hits] for hits in index.search_many(self.texts, **options)]
+
     def search(self, index: lateshard.Index, **options: object) -> np.ndarray:
-        return self.ndcg([[hit.id for hit in hits] for hits in index.search_many(self.texts, **options)])
+        return self.ndcg(self.answers(index, **options))
 
 
 def build(index: Path, collection: Path, **settings: object) -> lateshard.Index:
@@ -73,8 +77,11 @@ def bm25(data: Path) -> None:
 def modes(collection: Path, chunk_tokens: int) -> None:
     names = ["maxsim", "splade", "bm25", "hybrid"]
     index, judged = lateshard.open(cached_index(collection, chunk_tokens)), Judged(collection)
-    scores = [f"{judged.search(index, mode=mode).mean():.4f}" for mode in names]
-    print_table(["Collection", *names], [[collection.name, *scores]])
+    rows = []
+    for mode in names:
+        found, truth = (judged.answers(index, mode=mode, exact=exact) for exact in (False, True))
+        rows.append([mode, f"{judged.ndcg(found).mean():.4f}", quality(found, truth)])
+    print_table([collection.name, "nDCG@10", "Recall@10 of exact / best found"], rows)
 
 
 def int8(collection: Path, chunk_tokens: int) -> None:

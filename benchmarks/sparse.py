@@ -1,6 +1,6 @@
 """SPLADE search against Seismic and BMP, and BM25 against bm25s: top 10, one thread, one run.
 
-    python -m benchmarks.sparse DATA_DIR [peers|layouts|cores]
+    python -m benchmarks.sparse DATA_DIR [peers|layouts|cores|pruning]
 
 The first run encodes the passages, builds every index and sweeps the peers' settings. All of that is cached.
 """
@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 
-from benchmarks.common import Timing, hardware, print_table, run_peer, time_queries
+from benchmarks.common import Quality, Timing, hardware, print_table, quality, run_peer, time_queries
 from benchmarks.sparse_growth import print_cores, print_layouts
 from benchmarks.sparse_inputs import (
     FOLDER,
@@ -25,6 +25,7 @@ from benchmarks.sparse_inputs import (
     texts_of,
     true_hits,
 )
+from benchmarks.sparse_pruning import print_pruning
 
 RECALL = 0.99
 FINALISTS = 3
@@ -47,8 +48,10 @@ SWEEPS = {
 }
 
 
-def recall_at_10(found: list[list[int]], truth: list[set[int]]) -> float:
-    return float(np.mean([len(want.intersection(got)) / 10 for got, want in zip(found, truth, strict=True)]))
+def quality_at_10(found: list[list[int]], truth: list[list[int]]) -> Quality:
+    """Unlike `common.quality`, this counts any ten of the true hits, since they may have ties."""
+    recall = np.mean([len(set(want).intersection(got)) / 10 for got, want in zip(found, truth, strict=True)])
+    return Quality(float(recall), quality(found, truth).best_found)
 
 
 def _task(mode: str, size: int) -> str:
@@ -59,28 +62,28 @@ def _peer_at_its_best(data: Path, peer: str, size: int) -> Timing:
     """Its quickest setting that reaches the recall, or else that has its highest."""
     folder, truth = folder_of(data, size), true_hits(data, size)
 
-    def best_first(settings: list[dict], passes: int) -> list[tuple[float, float, dict]]:
+    def best_first(settings: list[dict], passes: int) -> list[tuple[Quality, float, dict]]:
         runs = run_peer(peer.lower(), folder, FOLDER / "queries.npz", passes, json.dumps(settings))
         measured = [
-            (recall_at_10(run["found"], truth), run["seconds"], each)
+            (quality_at_10(run["found"], truth), run["seconds"], each)
             for run, each in zip(runs, settings, strict=True)
         ]
-        return sorted(measured, key=lambda run: (-min(run[0], RECALL), run[1]))
+        return sorted(measured, key=lambda run: (-min(run[0].recall, RECALL), run[1]))
 
     finalists = folder / f"{peer.lower()}-finalists.json"
     if not finalists.exists():
         finalists.write_text(json.dumps([run[2] for run in best_first(SWEEPS[peer, size], 1)[:FINALISTS]]))
-    recall, seconds, setting = best_first(json.loads(finalists.read_text()), 3)[0]
+    found, seconds, setting = best_first(json.loads(finalists.read_text()), 3)[0]
     named = ", ".join(f"{name}={value}" for name, value in setting.items())
-    return Timing(_task("SPLADE", size), peer, named, recall, seconds)
+    return Timing(_task("SPLADE", size), peer, named, found, seconds)
 
 
 def _splade(data: Path, size: int) -> list[Timing]:
     search, queries = searches(data, layouts_of(data, size).compacted)["SPLADE"]
     answers, seconds = time_queries(search, queries)
-    recall = recall_at_10([[int(hit.id) for hit in hits] for hits in answers], true_hits(data, size))
+    found = quality_at_10([[int(hit.id) for hit in hits] for hits in answers], true_hits(data, size))
     peers = [_peer_at_its_best(data, peer, size) for peer, swept in SWEEPS if swept == size]
-    return [Timing(_task("SPLADE", size), "lateshard", "default", recall, seconds), *peers]
+    return [Timing(_task("SPLADE", size), "lateshard", "default", found, seconds), *peers]
 
 
 def _bm25(data: Path, size: int) -> list[Timing]:
@@ -106,17 +109,17 @@ def print_peers(data: Path) -> None:
     rows = [
         [
             *each[:3],
-            f"{each.quality:.4f}" if each.quality else "",
+            each.quality or "",
             f"{each.seconds * 1e6:.0f}",
             f"{each.seconds / ours[each.task]:.2f}",
         ]
         for each in timings
     ]
-    print_table(["Task", "Engine", "Setting", "Recall@10", "µs a query", "Time over ours"], rows)
+    print_table(["Task", "Engine", "Setting", "Recall@10 / best found", "µs a query", "Time over ours"], rows)
 
 
 def main() -> None:
-    tables = {"peers": print_peers, "layouts": print_layouts, "cores": print_cores}
+    tables = {"peers": print_peers, "layouts": print_layouts, "cores": print_cores, "pruning": print_pruning}
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of collections in the BEIR layout, gzipped")
     parser.add_argument("table", nargs="?", choices=tables, help="by default, all")

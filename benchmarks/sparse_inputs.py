@@ -19,7 +19,7 @@ from scipy import sparse
 import lateshard
 from benchmarks.common import CACHE, records
 from lateshard.api.index import Index
-from lateshard.indexing.maintenance import compaction
+from lateshard.indexing.maintenance import merge_policy
 from lateshard.indexing.sparse import postings
 
 COLLECTIONS = ("cranfield", "scifact", "vaswani", "squad-long")
@@ -85,16 +85,21 @@ def texts_of(data: Path, size: int) -> list[str]:
     return kept + [f"{real[whole]} {halves[half]}" for whole, half in pairs.tolist()]
 
 
-def true_hits(data: Path, size: int) -> list[set[int]]:
-    """Each query's top 10 by unquantised weights, and whatever ties with the tenth."""
-    path = folder_of(data, size) / "truth.npz"
+def _best_with_ties(scores: np.ndarray) -> np.ndarray:
+    best = np.flatnonzero(scores >= np.partition(scores, -10)[-10] * (1 - 1e-6))
+    return best[np.argsort(-scores[best], kind="stable")]
+
+
+def true_hits(data: Path, size: int) -> list[list[int]]:
+    """Each query's top 10 by unquantised weights, best first, and whatever ties with the tenth."""
+    path = folder_of(data, size) / "best.npz"
     if not path.exists():
         by_term = sparse.load_npz(path.with_name("passages.npz")).tocsc()
         queries = sparse.csr_matrix(real_vectors(data, "queries"))
         scores = (by_term[:, query.indices] @ query.data for query in queries)
-        np.savez(path, *(np.flatnonzero(row >= np.partition(row, -10)[-10] * (1 - 1e-6)) for row in scores))
+        np.savez(path, *map(_best_with_ties, scores))
     with np.load(path) as stored:
-        return [set(best.tolist()) for best in stored.values()]
+        return [best.tolist() for best in stored.values()]
 
 
 def as_dicts(rows: sparse.csr_array) -> list[dict[int, float]]:
@@ -136,7 +141,7 @@ def _build(data: Path, size: int, path: Path) -> None:
     index, texts = lateshard.create(path, model=None), texts_of(data, size)
     vectors = sparse.load_npz(path.with_name("passages.npz"))
     # Upserts merge small shards unasked. A build does not.
-    with mock.patch.object(compaction, "FAN_IN", size):
+    with mock.patch.object(merge_policy, "FAN_IN", size):
         for first in range(0, size, size // SHARDS):
             rows = enumerate(as_dicts(vectors[first : first + size // SHARDS]), first)
             index.upsert([{"id": str(number), "text": texts[number], "sparse": row} for number, row in rows])

@@ -11,7 +11,7 @@ from pathlib import Path
 import numpy as np
 
 import lateshard
-from benchmarks.common import print_table, recall, records
+from benchmarks.common import print_table, quality, records
 from benchmarks.maxsim_inputs import best_by_maxsim
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.models import Models
@@ -32,9 +32,8 @@ def main(collection: Path) -> None:
     ]
     rows, asked = Encoder(models).vectors(passages), records(collection / "queries.jsonl.gz")
     vectors = rows["vectors"].astype(np.float32)
-    queries = models.maxsim.encode_queries(
-        [query["text"] for query in asked[:: max(len(asked) // QUERIES, 1)]]
-    )
+    texts = [query["text"] for query in asked[:: max(len(asked) // QUERIES, 1)]]
+    queries, token_ids = models.maxsim.encode_queries(texts), [*map(models.maxsim.query_token_ids, texts)]
     truth = best_by_maxsim(queries, vectors, rows.offsets)[:, :10].tolist()
 
     with tempfile.TemporaryDirectory() as folder:
@@ -45,10 +44,13 @@ def main(collection: Path) -> None:
         )
         results = []
         for name, exact in (("default", False), ("exact", True)):
-            found = [[int(hit.id) for hit in index.search(vectors=query, exact=exact)] for query in queries]
-            results.append([name, f"{recall(found, truth):.3f}"])
+            found = [
+                [int(hit.id) for hit in index.search(vectors=query, token_ids=ids, exact=exact)]
+                for query, ids in zip(queries, token_ids, strict=True)
+            ]
+            results.append([name, quality(found, truth)])
     print(f"{len(vectors):,} vectors, {len(queries)} queries\n")
-    print_table(["Search", "Recall@10"], results)
+    print_table(["Search", "Recall@10 / best found"], results)
 
 
 if __name__ == "__main__":

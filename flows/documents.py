@@ -1,36 +1,23 @@
-"""The flows that write documents. Prefect stores their parameters, so credentials belong in the environment."""
+"""The flows that write documents."""
 
 from contextvars import ContextVar
 from typing import Any
 
-from prefect import flow
-
 from lateshard.flows import inputs
+from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
-from lateshard.flows.run import as_task, pool, recorded
+from lateshard.flows.run import as_task, flow, pool, recorded
+from lateshard.flows.shown import public
 from lateshard.indexing.settings import BuildOptions
-from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.job import Job
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
 from lateshard.indexing.writing.visibility import Visibility
 
-_EXAMPLES = {
-    "added_ids",
-    "updated_ids",
-    "deleted_ids",
-    "skipped_ids",
-    "duplicate_ids",
-    "bad_rows",
-    "warnings",
-}
-"""These quote the corpus, which a Prefect server has no need to hold."""
-
 _handed_over: ContextVar[Job | None] = ContextVar("job", default=None)
 
 
-@flow(name="lateshard-rebuild", persist_result=False)
+@flow("rebuild")
 def rebuild(
     index: str,
     sources: list[str],
@@ -42,7 +29,7 @@ def rebuild(
     return _run(inputs.make_request("build", index, sources, options, gate), placement)
 
 
-@flow(name="lateshard-sync", persist_result=False)
+@flow("sync")
 def sync(
     index: str,
     sources: list[str],
@@ -54,7 +41,7 @@ def sync(
     return _run(inputs.make_request("sync", index, sources, options, gate), placement)
 
 
-@flow(name="lateshard-upsert", persist_result=False)
+@flow("upsert")
 def upsert(
     index: str,
     sources: list[str],
@@ -70,7 +57,7 @@ FLOWS = {"build": rebuild, "sync": sync, "upsert": upsert}
 
 
 def run_as_flow(job: Job, placement: Placement) -> Report:
-    """The job travels beside the parameters: it has listed its sources already, and may hold credentials."""
+    """The job travels beside the parameters: it has listed its sources already."""
     token = _handed_over.set(job)
     try:
         return FLOWS[job.request.operation](**inputs.parameters(job.request, placement))
@@ -81,20 +68,24 @@ def run_as_flow(job: Job, placement: Placement) -> Report:
 def _run(request: Request, placement: Placement) -> Report:
     job = _handed_over.get()
 
-    def work() -> Report:
+    def work(outcome: Outcome) -> Report:
         nonlocal job
         inputs.require_shared(*inputs.locations(request))
-        job = job or Job(Log(Store(request.index)), request)
+        job = job or Job(outcome.log(request.index), request)
         try:
             probe = Visibility.of(job.write, job.splits).check
             with pool(placement, request.options.trust_remote_code, probe) as workers:
-                return job.run(workers, as_task)
+                return outcome.run(job, workers, as_task)
         except BaseException:
             job.discard()
             raise
 
     def facts() -> dict[str, Any]:
-        counts = job.report.model_dump(exclude={"checks", *_EXAMPLES}) | job.report.checks if job else {}
-        return {"index": request.index, **counts}
+        """Only the figures. The rest of a report quotes the corpus, which a Prefect server has no need to hold."""
+        report = job.report if job else Report()
+        counts = {
+            name: value for name, value in report.model_dump().items() if isinstance(value, int | float)
+        }
+        return {"index": public(request.index), **counts, **report.checks}
 
     return recorded(request.operation, work, facts)

@@ -2,9 +2,7 @@
 
 from typing import Any
 
-from prefect import flow
-
-from lateshard.flows.run import as_task, leave_artifact
+from lateshard.flows.run import as_task, flow, leave_artifact
 from lateshard.indexing.evaluation import evaluate as engine
 from lateshard.indexing.evaluation.options import EvalOptions
 from lateshard.indexing.progress import Silent
@@ -12,7 +10,7 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 
 
-@flow(name="lateshard-evaluate", persist_result=False)
+@flow("evaluate")
 def evaluate(index: str, options: EvalOptions) -> dict[str, dict[str, Any]]:
     """Measure each mode's quality, latency and size, and leave them as an artifact."""
     summary = as_task("evaluate", lambda: engine.evaluate(Log(Store(index)), options, Silent()).summary)

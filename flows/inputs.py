@@ -1,11 +1,12 @@
 """Checks what a flow is asked to do, and makes its paths mean the same to every worker."""
 
 import os
-import re
+import sys
 from collections.abc import Sequence
 from typing import Any, Literal
 
 from lateshard.flows.placement import Placement
+from lateshard.flows.shown import is_abridged
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.settings import BuildOptions, SourceOptions
 from lateshard.indexing.storage.store import Store
@@ -22,6 +23,11 @@ def make_request(
         raise InputError(
             "Give at least one source, as a path, glob or URL. To add records, use `index.upsert`."
         )
+    if is_abridged(sources):
+        raise InputError(
+            "These sources are the short form in which Prefect shows a long list. Give the whole list, or leave "
+            "the run to the `lateshard schedule` command that has it."
+        )
     fixed = options.model_dump(exclude_none=True).keys() - {*SourceOptions.model_fields, "trust_remote_code"}
     if fixed and operation != "build":
         raise InputError(f"Changing {', '.join(sorted(fixed))} takes a rebuild. Use `build`.")
@@ -31,6 +37,7 @@ def make_request(
         sources=tuple(map(_absolute, sources)),
         options=options.but(model=_model_path(options.model), splade_model=_model_path(options.splade_model)),
         gate=gate,
+        scheduled=_begun_by_schedule(),
     )
 
 
@@ -47,25 +54,30 @@ def require_shared(*urls: str) -> None:
             )
 
 
-def public(url: str) -> str:
-    """A URL without its credentials. Azure's `container@account` is none, but on the web a lone name is."""
-    from lateshard.indexing.corpus.files import without_secrets  # It imports Arrow.
-
-    return re.sub(r"(https?://)[^\s/]*@", r"\1", without_secrets(url))
-
-
 def parameters(request: Request, placement: Placement) -> dict[str, Any]:
-    """A request as a flow's parameters. Prefect stores and shows these, so they hold no credentials."""
-    gate = request.gate
+    """A request as a flow's parameters."""
     return {
         "index": request.index,
-        "sources": [public(source) for source in request.sources],
+        "sources": list(request.sources),
         "options": request.options,
-        "gate": gate.but(
-            queries=gate.queries and public(gate.queries), qrels=gate.qrels and public(gate.qrels)
-        ),
+        "gate": request.gate,
         "placement": placement,
     }
+
+
+def _begun_by_schedule() -> bool:
+    """Whether Prefect's scheduler began the flow that is running, or one that it runs within."""
+    contexts = sys.modules.get("prefect.context")
+    context = contexts.FlowRunContext.get() if contexts else None
+    if not context or not context.flow_run:
+        return False
+    run, client = context.flow_run, context.client
+    while not run.auto_scheduled and run.parent_task_run_id:
+        parent = client.read_task_run(run.parent_task_run_id).flow_run_id
+        if parent is None:
+            break
+        run = client.read_flow_run(parent)
+    return run.auto_scheduled
 
 
 def _absolute(source: Location) -> str:

@@ -6,12 +6,17 @@ from contextlib import contextmanager
 from typing import Any
 
 import httpx
-from prefect import task
-from prefect.artifacts import create_table_artifact
+import orjson
+from prefect import Flow, task
 from prefect.cache_policies import NO_CACHE
+from prefect.client.schemas.actions import ArtifactCreate
+from prefect.context import FlowRunContext
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled
 
+from lateshard.flows.outcome import Outcome, shared_outcome
 from lateshard.flows.placement import Placement
+from lateshard.flows.shown import shown
 from lateshard.flows.stopping import Cancellable, CancelledError, interruptible, stop_if_cancelled
 from lateshard.indexing.errors import ConflictError
 from lateshard.indexing.progress import Display, Silent
@@ -19,6 +24,16 @@ from lateshard.workers.cluster import connect
 from lateshard.workers.pool import Pool
 
 logger = logging.getLogger("lateshard.flows")
+
+
+class _Discreet(Flow):
+    def serialize_parameters(self, parameters: dict[str, Any]) -> dict[str, Any]:
+        return shown(super().serialize_parameters(parameters))
+
+
+def flow(name: str) -> Callable[[Callable[..., Any]], Any]:
+    """As Prefect's decorator. The function gets its parameters whole, and the server what it may be `shown`."""
+    return lambda function: _Discreet(function, name=f"lateshard-{name}", persist_result=False)
 
 
 def as_task(name: str, stage: Callable[[], Any]) -> Any:
@@ -48,32 +63,41 @@ def pool(
         yield workers
 
 
-def recorded(operation: str, work: Callable[[], Any], facts: Callable[[], dict[str, Any]]) -> Any:
+def recorded(operation: str, work: Callable[[Outcome], Any], facts: Callable[[], dict[str, Any]]) -> Any:
     """What a flow returns: the result of its work. However that ends, the facts go into an artifact.
 
     A run that another writer overtook, or that was cancelled, has done no wrong and ends as cancelled.
     Its caller still gets the error.
     """
-    outcome = "interrupted"
-    try:
-        result = work()
-        outcome = "succeeded"
-        return result
-    except (CancelledError, ConflictError) as error:
-        outcome = "cancelled"
-        return Cancelled(message=str(error), data=error)
-    except Exception:
-        outcome = "failed"
-        raise
-    finally:
-        leave_artifact(operation, {"outcome": outcome, **facts()})
+    ending = "interrupted"
+    with shared_outcome() as outcome:
+        try:
+            result = outcome.of(lambda: work(outcome))
+            ending = "succeeded"
+            return result
+        except (CancelledError, ConflictError) as error:
+            ending = "cancelled"
+            return Cancelled(message=str(error), data=error)
+        except Exception:
+            ending = "failed"
+            raise
+        finally:
+            leave_artifact(operation, {"outcome": ending, "published": outcome.version, **facts()})
 
 
 def leave_artifact(operation: str, values: dict[str, Any]) -> None:
-    rows = [{"name": name, "value": value} for name, value in values.items()]
+    context = FlowRunContext.get()
+    artifact = ArtifactCreate(
+        type="table",
+        key=f"lateshard-{operation}",
+        description=f"Counts and checks of the {operation} run",
+        data=orjson.dumps(
+            [{"name": name, "value": value} for name, value in values.items()], default=float
+        ).decode(),
+        flow_run_id=context.flow_run.id,
+    )
     try:
-        create_table_artifact(
-            rows, key=f"lateshard-{operation}", description=f"Counts and checks of the {operation} run"
-        )
+        with temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 2}):
+            context.client.create_artifact(artifact)
     except httpx.HTTPError as error:  # This must not hide how the run ended.
         logger.warning("The Prefect server did not take the run's artifact (%s).", type(error).__name__)

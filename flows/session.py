@@ -4,23 +4,24 @@ from __future__ import annotations
 
 import logging
 import os
-import re
 import secrets
 from collections.abc import Iterator
-from concurrent.futures import ThreadPoolExecutor
-from contextlib import contextmanager
+from contextlib import contextmanager, nullcontext
+from dataclasses import dataclass
 from importlib import import_module
 from importlib.metadata import version
 from pathlib import Path
+from typing import Any
 
+from lateshard.flows.shown import public
+from lateshard.flows.stopping import CancelledError
 from lateshard.indexing.errors import ClusterError
 from lateshard.indexing.storage.folders import cache_root
 from lateshard.workers.child import Child, environment
+from lateshard.workers.work_folder import WorkFolder
 
-REACH_SECONDS = 10
-DRAIN_SECONDS = 10
 # A run needs these next, so they load while the embedded server starts.
-LOADED_MEANWHILE = ("prefect.main", "prefect.flow_engine", "prefect.task_engine", "prefect.artifacts")
+LOADED_MEANWHILE = ("prefect.main", "prefect.flow_engine", "prefect.task_engine", "prefect.events.worker")
 PREFECT_LOGGERS = ("prefect", "prefect._internal", "EventsWorker", "APILogWorker")
 
 IDLE_SERVICES = (
@@ -43,8 +44,40 @@ SERVER_SETTINGS = {
 }
 
 
+@dataclass
+class Server:
+    url: str
+    process: Child | None = None
+    """That of an embedded server."""
+    client: Any = None
+
+    def __str__(self) -> str:
+        return "a local Prefect server" if self.process else f"the Prefect server at {public(self.url)}"
+
+    def require_running(self) -> None:
+        """An embedded server that has stopped does not come back."""
+        if self.process and (failure := self.process.failure()):
+            raise failure
+
+    def explained(self, error: BaseException) -> ClusterError:
+        """Why a request failed, and what to do."""
+        response = getattr(error, "response", None)
+        cause = str(error.__cause__ or error) if response is None else f"it answered {response.status_code}"
+        if not self.process:
+            return ClusterError(
+                f"Cannot use {self} ({cause}). Start it or correct its credentials, or unset PREFECT_API_URL to "
+                "use an embedded server."
+            )
+        try:
+            self.require_running()
+            _home().require_room()
+        except ClusterError as failure:
+            return failure
+        return ClusterError(f"Prefect's embedded server failed ({cause}). {_home().advice}")
+
+
 @contextmanager
-def prefect_session(*, schedules: bool = False) -> Iterator[None]:
+def prefect_session(*, schedules: bool = False) -> Iterator[Server]:
     """Call flows inside this block. A server that Prefect's settings name is used as it is.
 
     With `schedules`, an embedded server also plans the runs of deployments.
@@ -52,68 +85,85 @@ def prefect_session(*, schedules: bool = False) -> Iterator[None]:
     from prefect.context import FlowRunContext, TaskRunContext
     from prefect.settings import get_current_settings
 
-    if FlowRunContext.get() or TaskRunContext.get():
-        yield
-    elif url := get_current_settings().api.url:
-        _require_server(url)
-        with silence():
-            yield
-    else:
-        with _embedded_server(schedules):
-            yield
+    url = get_current_settings().api.url
+    if context := FlowRunContext.get() or TaskRunContext.get():
+        server = Server(str(context.client.api_url), client=context.client)
+        with _in_our_words(server):
+            yield server
+        return
+
+    from lateshard.flows.outage import bounded_client
+
+    with (
+        nullcontext(_named_server(url)) if url else _embedded_server(schedules) as server,
+        silence(),
+        _in_our_words(server),
+        bounded_client() as server.client,
+    ):
+        yield server
 
 
-def embedded_home() -> Path:
+def _home() -> WorkFolder:
     """Where the embedded server keeps its record of runs."""
-    return cache_root() / "prefect" / version("prefect")
-
-
-def _require_server(url: str) -> None:
-    import httpx
-    from prefect.client.orchestration import get_client
-    from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
-
-    try:
-        with (
-            temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 0}),
-            get_client(httpx_settings={"timeout": REACH_SECONDS}, sync_client=True) as client,
-        ):
-            client.read_flows(limit=1)  # unlike the health check, this needs the right credentials
-    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
-        cause = str(error.__cause__ or error)
-        if isinstance(error, httpx.HTTPStatusError):
-            cause = f"it answered {error.response.status_code}"
-        without_password = re.sub(r"//[^/]*@", "//", url)
-        raise ClusterError(
-            f"Cannot use the Prefect server at {without_password} ({cause}). Start it or correct its "
-            "credentials, or unset PREFECT_API_URL to use an embedded server."
-        ) from error
+    return WorkFolder(cache_root() / "prefect" / version("prefect"), "Prefect's database", "LATESHARD_CACHE")
 
 
 @contextmanager
-def _embedded_server(schedules: bool) -> Iterator[None]:
-    home = embedded_home()
+def _in_our_words(server: Server) -> Iterator[None]:
+    import httpx
+    from prefect.exceptions import Abort
+
     try:
-        home.mkdir(mode=0o700, parents=True, exist_ok=True)
-    except OSError as error:
-        raise ClusterError(f"Cannot create {home} for Prefect's database: {error.strerror}.") from error
+        yield
+    except Abort as refusal:
+        raise CancelledError(f"The Prefect server would not let the run go on: {refusal}") from refusal
+    except (httpx.HTTPError, RuntimeError) as error:
+        failed = error.__cause__ if isinstance(error, RuntimeError) else error  # as from the version check
+        if (
+            isinstance(failed, httpx.RequestError | httpx.HTTPStatusError)
+            and failed.request.url.netloc == httpx.URL(server.url).netloc
+        ):
+            raise server.explained(failed) from error
+        raise
+
+
+def _named_server(url: str) -> Server:
+    import httpx
+
+    from lateshard.flows.outage import impatient_client
+
+    server = Server(url)
+    try:
+        with impatient_client() as client:
+            client.read_flows(limit=1)  # unlike the health check, this needs the right credentials
+    except (httpx.HTTPError, httpx.InvalidURL, RuntimeError, ValueError) as error:
+        raise server.explained(error) from error
+    return server
+
+
+@contextmanager
+def _embedded_server(schedules: bool) -> Iterator[Server]:
+    home = _home()
     password = f"lateshard:{secrets.token_hex(32)}"
     # The user's own Prefect settings could point this server at their database.
     variables = {name: value for name, value in os.environ.items() if not name.upper().startswith("PREFECT_")}
-    variables |= SERVER_SETTINGS | {"PREFECT_HOME": str(home), "PREFECT_SERVER_API_AUTH_STRING": password}
+    variables |= SERVER_SETTINGS | {
+        "PREFECT_HOME": str(home.path),
+        "PREFECT_SERVER_API_AUTH_STRING": password,
+    }
     arguments = ["--schedules"] if schedules else []
-    with Child("Prefect's embedded server", "lateshard.flows.server", arguments, variables, home) as server:
+    name = "Prefect's embedded server"
+    with Child(name, "lateshard.flows.server", arguments, variables, home.path, works_in=home) as process:
         for module in LOADED_MEANWHILE:
             import_module(module)
-        with silence(), _client_of(server.wait_until_ready(), password, home):
-            yield
+        url = process.wait_until_ready()
+        with _settings_for(url, password, home.path):
+            yield Server(url, process)
 
 
 @contextmanager
-def _client_of(url: str, password: str, home: Path) -> Iterator[None]:
+def _settings_for(url: str, password: str, home: Path) -> Iterator[None]:
     from prefect import settings
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
 
     updates = {
         settings.PREFECT_API_URL: url,
@@ -125,14 +175,7 @@ def _client_of(url: str, password: str, home: Path) -> Iterator[None]:
     exempt = os.environ.get("no_proxy") or os.environ.get("NO_PROXY")
     direct = exempt if exempt == "*" else ",".join(filter(None, [exempt, "127.0.0.1"]))
     with environment({"no_proxy": direct}), settings.temporary_settings(updates):
-        try:
-            yield
-        finally:
-            # Prefect sends these in the background, and would otherwise try at exit, with the server gone.
-            # In a thread with a running event loop, such as a notebook's, `drain_all` would not wait.
-            with ThreadPoolExecutor(1) as thread:
-                for sender in (APILogWorker, EventsWorker):
-                    thread.submit(sender.drain_all, DRAIN_SECONDS)
+        yield
 
 
 @contextmanager

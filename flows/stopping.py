@@ -1,15 +1,21 @@
 """The two ways in which a run is told to stop: a signal, and a cancellation on the Prefect server."""
 
+import os
 import signal
+import sys
 import threading
 import time
 from collections.abc import Iterator
-from contextlib import contextmanager, suppress
+from contextlib import contextmanager
+from uuid import UUID
 
 from lateshard.indexing.errors import LateshardError
 from lateshard.indexing.progress import Advance, Progress
 
 SECONDS_BETWEEN_CHECKS = 5.0
+
+_unasked_until: dict[UUID, float] = {}
+"""For each run whose server has failed to answer."""
 
 
 class CancelledError(LateshardError):
@@ -29,17 +35,35 @@ def interruptible() -> Iterator[None]:
     replaced = {
         number: handler for number, handler in handlers.items() if handler not in (None, signal.SIG_IGN)
     }
-    received = set()
+    received: set[int] = set()
+    retries: list[threading.Timer] = []
+    report_unraisable = sys.unraisablehook
+    dropped, may_raise = False, True
 
     def interrupt(number: int, _frame: object) -> None:
+        nonlocal dropped
         # Supervisors often send SIGTERM twice, and the second must not cut the clean-up short.
-        is_repeat = number == signal.SIGTERM and number in received
+        is_repeat = number == signal.SIGTERM and number in received and not dropped
         received.add(number)
-        if not is_repeat:
+        if may_raise and not is_repeat:
+            dropped = False
             raise KeyboardInterrupt
+
+    def retry(unraisable: "sys.UnraisableHookArgs") -> None:
+        """Python drops whatever is raised in a `__del__`, so an interrupt that lands in one is sent again."""
+        nonlocal dropped, may_raise
+        if unraisable.exc_type is not KeyboardInterrupt or not received:
+            report_unraisable(unraisable)
+            return
+        dropped, may_raise = True, False
+        retries.append(threading.Timer(0.05, os.kill, (os.getpid(), max(received))))
+        retries[-1].start()
+        may_raise = True
 
     for number in replaced:
         signal.signal(number, interrupt)
+    if replaced:
+        sys.unraisablehook = retry
     try:
         yield
     except Exception:
@@ -47,10 +71,18 @@ def interruptible() -> Iterator[None]:
             raise KeyboardInterrupt from None
         raise
     finally:
+        may_raise = False
+        for timer in retries:
+            timer.cancel()
+            timer.join()
+        if replaced:
+            sys.unraisablehook = report_unraisable
         for number, handler in replaced.items():
             signal.signal(number, handler)
         if signal.SIGTERM in received:
             signal.raise_signal(signal.SIGTERM)
+    if dropped:
+        raise KeyboardInterrupt
 
 
 def stop_if_cancelled() -> None:
@@ -58,13 +90,19 @@ def stop_if_cancelled() -> None:
     import httpx
     from prefect.context import FlowRunContext
 
+    from lateshard.flows.outage import REST_SECONDS, impatient_client
+
     context = FlowRunContext.get()
-    if context is None:
+    if context is None or time.monotonic() < _unasked_until.get(context.flow_run.id, 0):
         return
-    with suppress(httpx.HTTPError):  # A server that is down is no reason to drop hours of work.
-        state = context.client.read_flow_run(context.flow_run.id).state
-        if state.is_cancelling() or state.is_cancelled():
-            raise CancelledError("The run was cancelled on the Prefect server.")
+    try:
+        with impatient_client() as client:
+            state = client.read_flow_run(context.flow_run.id).state
+    except httpx.HTTPError:  # A server that is down is no reason to drop hours of work, or to slow it.
+        _unasked_until[context.flow_run.id] = time.monotonic() + REST_SECONDS
+        return
+    if state.is_cancelling() or state.is_cancelled():
+        raise CancelledError("The run was cancelled on the Prefect server.")
 
 
 class Cancellable:

@@ -5,11 +5,11 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
-from prefect import flow
-
 from lateshard.flows import inputs
+from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
-from lateshard.flows.run import as_task, pool, recorded
+from lateshard.flows.run import as_task, flow, pool, recorded
+from lateshard.flows.shown import public
 from lateshard.indexing.maintenance import maintain as maintenance
 from lateshard.indexing.maintenance.maintain import MaintenanceReport
 from lateshard.indexing.runner import Item, Result, Runner, Worker
@@ -19,22 +19,22 @@ from lateshard.indexing.storage.writes import HEARTBEAT, begin
 from lateshard.indexing.writing.visibility import Visibility
 
 
-@flow(name="lateshard-maintain", persist_result=False)
+@flow("maintain")
 def maintain(
     index: str,
-    retain_days: float = 7,
-    grace_hours: float = 24,
+    retain_days: float | None = None,
+    grace_hours: float | None = None,
     trust_remote_code: bool = False,
     placement: Placement = Placement(),
 ) -> MaintenanceReport:
     """Retrain the codebook if drift calls for it, merge small shards, and delete what is no longer needed."""
-    log = Log(Store(index))
-    facts: dict[str, Any] = {"index": log.store.url}
+    facts: dict[str, Any] = {"index": public(Store(index).url)}
 
-    def work() -> MaintenanceReport:
+    def work(outcome: Outcome) -> MaintenanceReport:
+        log = outcome.log(index)
         inputs.require_shared(log.store.url)
         with ExitStack() as stack:
-            report = maintenance.maintain(
+            outcome.report = report = maintenance.maintain(
                 log,
                 _OnDemand(stack, log, placement, trust_remote_code),
                 as_task,
@@ -42,9 +42,11 @@ def maintain(
                 grace_hours=grace_hours,
                 trust_remote_code=trust_remote_code,
             )
-        for name, value in report.model_dump().items():
-            is_part = isinstance(value, dict)
-            facts.update({f"{name}.{key}": each for key, each in value.items()} if is_part else {name: value})
+            for name, value in report.model_dump().items():
+                is_part = isinstance(value, dict)
+                facts.update(
+                    {f"{name}.{key}": each for key, each in value.items()} if is_part else {name: value}
+                )
         return report
 
     return recorded("maintain", work, lambda: facts)

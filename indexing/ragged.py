@@ -47,6 +47,10 @@ class Ragged:
         offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
         return Ragged(offsets, {name: values[positions] for name, values in self.columns.items()})
 
+    def among(self, present: np.ndarray) -> "Ragged":
+        """With an empty row wherever `present` is false."""
+        return Ragged(self.offsets[offsets_of(present)], self.columns)
+
     @staticmethod
     def concat(parts: Sequence["Ragged"]) -> "Ragged":
         offsets = offsets_of(np.concatenate([part.lengths for part in parts]))

@@ -32,7 +32,8 @@ class Code:
     def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
         self.context = context
         self.builder = builder
-        self.avx2 = "+avx2" in context.codegen().magic_tuple()[2].split(",")
+        features = context.codegen().magic_tuple()[2].split(",")
+        self.avx2, self.avx512 = "+avx2" in features, "+avx512bw" in features
 
     def __getattr__(self, name: str) -> Any:
         return getattr(self.builder, name)

@@ -27,7 +27,8 @@ class SourceOptions(Value):
     """How to read source files. A field left as None is found by its name."""
 
     id_field: str | None = None
-    text_field: str | None = None
+    text_field: str | tuple[str, ...] | None = None
+    """Several are joined, in order."""
     title_field: str | None = None
     encoding: str | None = None
     skip_bad_rows: bool = False
@@ -68,7 +69,7 @@ class BuildOptions(Value):
     overlap: int | None = Field(default=None, ge=0)
     language: str | None = None
     id_field: str | None = None
-    text_field: str | None = None
+    text_field: str | tuple[str, ...] | None = None
     title_field: str | None = None
     encoding: str | None = None
     skip_bad_rows: bool = False
@@ -79,3 +80,8 @@ class BuildOptions(Value):
     @classmethod
     def _path_as_text(cls, name: Any) -> Any:
         return os.fspath(name) if isinstance(name, os.PathLike) else name
+
+    @field_validator("text_field")
+    @classmethod
+    def _one_spelling(cls, names: str | tuple[str, ...] | None) -> str | tuple[str, ...] | None:
+        return (names[0] if len(names) == 1 else names or None) if isinstance(names, tuple) else names

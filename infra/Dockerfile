@@ -2,7 +2,10 @@
 # The CPU image, for every role: Ray, Prefect and the command. Build it from the repository's root:
 #   docker build -f infra/Dockerfile -t lateshard:cpu .
 
-FROM python:3.11-slim-bookworm AS wheel
+# Ray refuses a node whose Python differs from the head's, even in the last digit. Change both images together.
+ARG PYTHON=python:3.11.14-slim-bookworm
+
+FROM ${PYTHON} AS wheel
 WORKDIR /source
 COPY pyproject.toml constraints.txt README.md ./
 COPY lateshard lateshard
@@ -12,7 +15,7 @@ COPY flows flows
 COPY serving serving
 RUN pip wheel --no-deps --wheel-dir /wheel . && cp constraints.txt /wheel
 
-FROM python:3.11-slim-bookworm
+FROM ${PYTHON}
 ENV PIP_NO_CACHE_DIR=1 PIP_DISABLE_PIP_VERSION_CHECK=1 PIP_ROOT_USER_ACTION=ignore
 
 # KubeRay's probes run wget.
@@ -33,6 +36,9 @@ ENV DO_NOT_TRACK=1 \
     PREFECT_SERVER_ANALYTICS_ENABLED=false \
     RAY_USAGE_STATS_ENABLED=0 \
     RAY_USAGE_STATS_REPORT_URL=disabled
+
+# Ray Client's server forks for each client, and gRPC's fork handlers kill some of those children.
+ENV GRPC_ENABLE_FORK_SUPPORT=0
 
 RUN useradd --create-home --uid 1000 lateshard
 USER 1000

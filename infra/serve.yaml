@@ -6,6 +6,11 @@ http_options:
   host: 127.0.0.1  # Set LATESHARD_API_KEY on every node before you change this.
   port: 8000
 
+controller_options:  # Bounds what the proxies hold for slow clients.
+  runtime_env:
+    env_vars:
+      RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: lateshard.serving.proxy.middlewares
+
 applications:
   - name: lateshard
     route_prefix: /

@@ -3,14 +3,17 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lateshard.indexing import telemetry
+from lateshard.indexing import (
+    forking,  # noqa: F401  A program may use torch, and fork, before any model is loaded.
+    telemetry,
+)
 
 if TYPE_CHECKING:
     from lateshard.api.building import build, maintain, sync
     from lateshard.api.client import RemoteIndex, connect
     from lateshard.api.evaluating import evaluate
     from lateshard.api.index import Index
-    from lateshard.api.opening import create, open, rerank
+    from lateshard.api.opening import create, open, rerank, restore
     from lateshard.indexing.corpus.document import Document
     from lateshard.indexing.errors import (
         CheckError,
@@ -52,6 +55,7 @@ __all__ = [
     "maintain",
     "open",
     "rerank",
+    "restore",
     "sync",
 ]
 
@@ -60,7 +64,7 @@ _HOMES = {
     "api.client": ["RemoteIndex", "connect"],
     "api.evaluating": ["evaluate"],
     "api.index": ["Index"],
-    "api.opening": ["create", "open", "rerank"],
+    "api.opening": ["create", "open", "rerank", "restore"],
     "indexing.corpus.document": ["Document"],
     "indexing.errors": [name for name in __all__ if name.endswith("Error")],
     "indexing.search.hit": ["Hit", "Hits"],

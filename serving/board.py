@@ -28,6 +28,7 @@ class Board:
 
     def __init__(self, shelf: Shelf) -> None:
         self._shelf = shelf
+        self._seen: dict[tuple[str, float], float] = {}
 
     def post(self, replica: str, note: Note) -> None:
         self._shelf.put(replica, json.dumps({**note, "time": time.time()}).encode())
@@ -36,9 +37,11 @@ class Board:
         self._shelf.remove(replica)
 
     def notes(self, seconds: float = SILENT_SECONDS) -> dict[str, Note]:
-        """Those posted within the last `seconds`."""
+        """Those that were new to this reader within the last `seconds`. Nodes' clocks need not agree."""
         notes = {replica: json.loads(note) for replica, note in self._shelf.items().items()}
-        ages = {replica: time.time() - note["time"] for replica, note in notes.items()}
+        keys, now = {replica: (replica, note["time"]) for replica, note in notes.items()}, time.monotonic()
+        self._seen = seen = {key: self._seen.get(key, now) for key in keys.values()}
+        ages = {replica: now - seen[key] for replica, key in keys.items()}
         for replica in [replica for replica, age in ages.items() if age > FORGOTTEN_SECONDS]:
             self.withdraw(replica)
         return {replica: note for replica, note in notes.items() if ages[replica] <= seconds}

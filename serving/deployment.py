@@ -1,9 +1,12 @@
 """The application's life on a Ray cluster, as the command that started it sees it."""
 
 import logging
+import threading
 import time
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
+from concurrent.futures import Future, wait
 from contextlib import contextmanager, suppress
+from typing import TypeVar
 
 import ray
 from ray import serve
@@ -15,10 +18,14 @@ from lateshard.serving.addresses import is_loopback
 from lateshard.serving.application import bind, cpus_of
 from lateshard.serving.board import Board
 from lateshard.serving.links import RayShelf
+from lateshard.serving.proxy import CONTROLLER_OPTIONS
 from lateshard.serving.replicas import Plan
 from lateshard.workers.capacity import survey
+from lateshard.workers.cluster import require_cluster
 
 logger = logging.getLogger("lateshard.serving")
+
+T = TypeVar("T")
 
 APPLICATION = "lateshard"
 
@@ -36,14 +43,19 @@ def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
             serve.start(proxy_location="Disabled")
         elif not running:
             location = "HeadOnly" if is_loopback(host) else "EveryNode"
-            serve.start(proxy_location=location, http_options={"host": host, "port": port})
+            serve.start(
+                proxy_location=location,
+                http_options={"host": host, "port": port},
+                controller_options=CONTROLLER_OPTIONS,
+            )
         target = serve.RunTarget(bind(plan), APPLICATION, None if plan.socket_path else "/")
         serve.run_many(
             [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
         )
         yield Watcher(Board(RayShelf(plan.server)))
     finally:
-        with suppress(RayError, ConnectionError):  # The cluster may be what was lost.
+        with suppress(ClusterError, RayError, ConnectionError):  # The cluster may be what was lost.
+            require_cluster()
             if running or serve.status().applications.keys() - {APPLICATION}:
                 serve.delete(APPLICATION)
             else:
@@ -58,23 +70,23 @@ class Watcher:
 
     def wait_until_ready(self) -> None:
         while True:
-            if failure := self._board.notes().get("failure"):
+            if failure := _while_ray_lives(self._board.notes).get("failure"):
                 raise LateshardError(failure["failure"])
-            if self._status() == "RUNNING":
+            if _while_ray_lives(self._status) == "RUNNING":
                 return
             time.sleep(0.2)
 
     def watch(self) -> None:
         """Pass on the replicas' warnings, for as long as the application exists."""
         while ray.is_initialized():
-            notes = self._board.notes()
+            notes = _while_ray_lives(self._board.notes)
             told, self._told = self._told, {}
             for replica, note in notes.items():
                 for number, text in note.get("warnings", []):
                     if number > told.get(replica, 0):
                         logger.warning("Replica %s: %s", replica, text)
                     self._told[replica] = number
-            self._status()
+            _while_ray_lives(self._status)
             time.sleep(1)
 
     def _status(self) -> str:
@@ -89,6 +101,23 @@ class Watcher:
             last_line = (reasons or [application.message])[0].rpartition("\n")[2]
             raise ClusterError(f"The replicas could not start: {last_line}")
         return application.status
+
+
+def _while_ray_lives(ask: Callable[[], T]) -> T:
+    """A question to a dead head would wait for a minute, and then Ray would end this process."""
+    answer: Future[T] = Future()
+
+    def run() -> None:
+        try:
+            answer.set_result(ask())
+        except Exception as error:
+            answer.set_exception(error)
+
+    require_cluster()
+    threading.Thread(target=run, name="lateshard-ray-question", daemon=True).start()
+    while not wait([answer], 0.5).done:
+        require_cluster()
+    return answer.result()
 
 
 def _check_joinable(http: "serve.HTTPOptions", host: str, port: int) -> None:

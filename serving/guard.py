@@ -1,6 +1,5 @@
 """Decides, before any route runs, whether a request may be answered."""
 
-import asyncio
 import re
 
 from starlette.exceptions import HTTPException
@@ -9,9 +8,11 @@ from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lateshard.serving import limits
 from lateshard.serving.addresses import is_loopback
+from lateshard.serving.budget import Claim
 from lateshard.serving.keys import API_KEY, WRITE_KEY, Keys
 from lateshard.serving.replies import error_reply
 from lateshard.serving.service import Service
+from lateshard.serving.transfer import read_body, send_in_pieces, while_connected
 
 Headers = dict[bytes, bytes]
 
@@ -22,6 +23,7 @@ _PROBES = ("/healthz", "/readyz")
 _PUBLIC = re.compile(r"/|/page/.*|/openapi\.json")
 _DOCUMENTS = re.compile(r"/v1/indexes/[^/]*/documents")
 _HOST = re.compile(r"\[(.*)\](?::\d*)?|([^:]*)(?::\d*)?")
+_FORWARDED = {b"forwarded", b"x-forwarded-for", b"x-forwarded-host", b"x-real-ip", b"via"}
 _ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-store")]
 
 
@@ -32,6 +34,7 @@ class Guard:
         self._keys = keys
         self._shares_port = shares_port
         self._while_busy = 0
+        self._working = 0
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         if scope["type"] != "http":
@@ -47,7 +50,7 @@ class Guard:
 
         try:
             await self._admit(scope, receive, send_marked)
-        except HTTPException as refusal:
+        except (HTTPException, limits.BusyError) as refusal:
             await error_reply(refusal)(scope, receive, send_marked)
         except ClientDisconnect:
             pass
@@ -67,17 +70,41 @@ class Guard:
         if path == "/metrics":
             return await self._app(scope, receive, send)
 
+        if scope["method"] == "POST":
+            _check_json(headers)
         service = self._service
-        if service.requests >= limits.MAX_REQUESTS:
-            raise HTTPException(503, f"{limits.MAX_REQUESTS} requests are waiting already. Try again soon.")
         service.requests += 1
         try:
-            if scope["method"] == "POST":
-                limit = limits.MAX_WRITE_BODY_BYTES if writes else limits.MAX_BODY_BYTES
-                receive = _replay(await _read_body(Request(scope, receive), headers, limit))
-            await self._app(scope, receive, send)
+            with Claim(service.replies) as room:
+                messages = await self._answer({**scope, "state": {"room": room}}, receive, writes)
+                if not writes:  # A writer learns its version, whatever others hold.
+                    room.take(sum(len(message.get("body", b"")) for message in messages))
+                for message in messages:
+                    await send_in_pieces(send, message)
         finally:
             service.requests -= 1
+
+    async def _answer(self, scope: Scope, receive: Receive, writes: bool) -> list[Message]:
+        """The reply's messages. Only here does a request take a place in the queue, so a slow client holds none."""
+        messages: list[Message] = []
+
+        async def replay() -> Message:
+            return {"type": "http.request", "body": body}
+
+        async def keep(message: Message) -> None:
+            messages.append(message)
+
+        limit = limits.MAX_WRITE_BODY_BYTES if writes else limits.MAX_BODY_BYTES
+        with Claim(self._service.write_bodies if writes else self._service.bodies) as claim:
+            body = await read_body(Request(scope, receive), limit, claim)
+            if self._working >= limits.MAX_REQUESTS:
+                raise limits.BusyError(f"{limits.MAX_REQUESTS} requests are waiting already. Try again soon.")
+            self._working += 1
+            try:
+                await while_connected(self._app(scope, replay, keep), receive)
+            finally:
+                self._working -= 1
+        return messages
 
     def _check_key(self, authorization: bytes, writes: bool) -> None:
         keys = self._keys
@@ -104,6 +131,10 @@ def _check_local(scope: Scope, headers: Headers) -> None:
         raise HTTPException(
             403, f"With no API key, this server answers only as localhost. Start it with {API_KEY} set."
         )
+    if not _FORWARDED.isdisjoint(headers):  # A proxy on this machine calls from loopback, for anyone.
+        raise HTTPException(
+            403, f"With no API key, this server answers no proxy. Start it with {API_KEY} set."
+        )
 
 
 def _check_origin(headers: Headers) -> None:
@@ -117,27 +148,6 @@ def _check_origin(headers: Headers) -> None:
         raise HTTPException(403, "Other sites' pages may not use this server. Call it from your back end.")
 
 
-async def _read_body(request: Request, headers: Headers, limit: int) -> bytes:
-    def check(size: int) -> None:
-        if size > limit:
-            raise HTTPException(413, f"The body is over the limit of {limit >> 20} MiB. Send less at a time.")
-
-    check(int(headers.get(b"content-length", 0)))
+def _check_json(headers: Headers) -> None:
     if headers.get(b"content-type", b"").partition(b";")[0].strip().lower() != b"application/json":
         raise HTTPException(415, "The body must be JSON. Send `Content-Type: application/json`.")
-    body = bytearray()
-    try:
-        async with asyncio.timeout(limits.BODY_SECONDS):
-            async for piece in request.stream():
-                body += piece
-                check(len(body))
-    except TimeoutError:
-        raise HTTPException(408, f"The body did not arrive within {limits.BODY_SECONDS} seconds.") from None
-    return bytes(body)
-
-
-def _replay(body: bytes) -> Receive:
-    async def receive() -> Message:
-        return {"type": "http.request", "body": body}
-
-    return receive

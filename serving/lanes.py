@@ -9,7 +9,7 @@ from typing import Any, NamedTuple, TypeVar
 
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.search.query import Query, encode
-from lateshard.serving.replies import BusyError
+from lateshard.serving.limits import BusyError
 
 T = TypeVar("T")
 
@@ -17,7 +17,7 @@ MOST_IN_BATCH = 16
 
 
 class Lane:
-    """Threads for one kind of work, with a bound on how much of it may wait."""
+    """Threads for one kind of work, with a bound on how much of it may wait. Cancelled work never starts."""
 
     def __init__(self, name: str, threads: int, limit: int) -> None:
         self._name = name
@@ -67,7 +67,8 @@ class Batcher:
                 taken.append(self._waiting.get())
             batches: dict[Models, list[_Job]] = {}
             for job in filter(None, taken):
-                batches.setdefault(job.models, []).append(job)
+                if not job.done.cancelled():
+                    batches.setdefault(job.models, []).append(job)
             for batch in batches.values():
                 self._observe_size(len(batch))
                 _encode(batch)

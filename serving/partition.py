@@ -4,15 +4,15 @@ import threading
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from lateshard.indexing.corpus.document import Document
 from lateshard.indexing.ragged import offsets_of
 from lateshard.indexing.runner import Worker
 from lateshard.indexing.search.hit import Hits
+from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Candidates, Ranked, Search
@@ -22,7 +22,7 @@ from lateshard.indexing.sparse.bm25 import Statistics
 from lateshard.indexing.storage import pages
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
-from lateshard.serving.views import warm_snapshot
+from lateshard.serving.views import find_document, warm_snapshot
 
 KEPT_VERSIONS = 4
 """Replicas move to a new version at different moments, and running queries stay on theirs."""
@@ -51,7 +51,7 @@ def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
 
     So a shard stays where it is from version to version, unless the balance needs it elsewhere.
     """
-    sizes = [sum(file.size for file in shard.files.values()) for shard in shards]
+    sizes = [shard.size() for shard in shards]
     room = SLACK * sum(sizes) / partitions
     loads, places = [0] * partitions, [0] * len(shards)
     for at in sorted(range(len(shards)), key=lambda at: -sizes[at]):
@@ -94,25 +94,33 @@ class Partition:
     def statistics(self, version: Version, text: str) -> Statistics:
         return self._share(version).snapshot.bm25.statistics(text)
 
-    def collect(self, version: Version, question: Question) -> Candidates:
+    def collect(self, version: Version, question: Question, decode: Decoder) -> tuple[Candidates, np.ndarray]:
+        """With the size of each candidate's hit."""
         share = self._share(version)
-        catalog, found = share.snapshot.catalog, Search(share.snapshot, *question).collect()
+        catalog, search = share.snapshot.catalog, Search(share.snapshot, *question)
+        found = search.collect()
+        sizes = search.sizes(found.chunks.astype(np.int64), decode is not None)
         found.chunks = _renumber(found.chunks, catalog.chunk_base, share.first_chunks)
         if question.options.per == "chunk":
             found.groups = found.chunks
         else:
             found.groups = _renumber(found.groups, catalog.document_base, share.first_documents)
-        return found
+        return found, sizes
 
-    def hits(self, version: Version, question: Question, ranked: Ranked) -> Hits:
+    def hits(self, version: Version, question: Question, ranked: Ranked, decode: Decoder) -> Hits:
         share = self._share(version)
         snapshot = share.snapshot
         chunks = _renumber(np.array(ranked.chunks), share.first_chunks, snapshot.catalog.chunk_base)
         models = self._workers[version.name].models(snapshot.manifest.settings)
-        return Search(snapshot, *question).hits(ranked._replace(chunks=chunks.tolist()), models)
+        return Search(snapshot, *question).hits(ranked._replace(chunks=chunks), models, decode)
 
-    def get(self, version: Version, id: str) -> Document | None:
-        return self._share(version).snapshot.catalog.get(id)
+    def document_size(self, version: Version, id: str) -> int | None:
+        found = find_document(self._share(version).snapshot.catalog, id)
+        return found.size if found else None
+
+    def document(self, version: Version, id: str) -> dict[str, Any] | None:
+        found = find_document(self._share(version).snapshot.catalog, id)
+        return found.read() if found else None
 
     def _share(self, version: Version) -> _Share:
         name, body = version

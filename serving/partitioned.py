@@ -1,21 +1,22 @@
 """Answering from partitions: every one of them at one version, or else an error."""
 
 from collections.abc import Mapping
-from functools import reduce
+from functools import partial, reduce
 from operator import add
 from typing import Any, Protocol
 
 import numpy as np
 
-from lateshard.indexing.corpus.document import Document
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.search.hit import Hit, Hits
+from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Candidates, Ranked, merge, rank
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.serving.partition import Question, Version, place
+from lateshard.serving.views import Found
 
 ANSWER_SECONDS = 30
 CHECK_SECONDS = 5
@@ -45,26 +46,38 @@ class PartitionedView:
         self._holders: list[int] = np.unique(self._places).tolist() or [0]
         self._fields = frozenset[int]().union(*partitions.load(self._version))
 
-    def search(self, query: Query, options: SearchOptions) -> Hits:
+    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]:
         statistics = reduce(add, self._ask_all("statistics", query.text)) if "bm25" in query.modes else None
         question = Question(query, options, statistics, None if options.filter is None else self._fields)
-        parts = self._ask_all("collect", question)
-        ranked = rank(_in_order(merge(parts, [0] * len(parts))), query, options)
+        parts, sizes = zip(*self._ask_all("collect", question, decode), strict=True)
+        candidates = merge(parts, [0] * len(parts))
+        ranked = rank(_in_order(candidates), query, options)
+        size = np.concatenate(sizes)[np.isin(candidates.chunks, ranked.chunks)].sum()
+        return Found(int(size), lambda: self._hits(question, ranked, decode))
 
+    def get(self, id: str) -> Found[dict[str, Any]] | None:
+        for holder, size in zip(self._holders, self._ask_all("document_size", id), strict=True):
+            if size is not None:
+                return Found(size, partial(self._document, holder, id))
+        return None
+
+    def check(self) -> None:
+        self._ask_all("hold", seconds=CHECK_SECONDS)
+
+    def _document(self, holder: int, id: str) -> dict[str, Any]:
+        return self._partitions.ask("document", {holder: (self._version, id)}, ANSWER_SECONDS)[0]
+
+    def _hits(self, question: Question, ranked: Ranked, decode: Decoder) -> Hits:
         holders = self._places[self.catalog.chunk_base.searchsorted(ranked.chunks, "right") - 1]
         places = {holder: np.flatnonzero(holders == holder).tolist() for holder in set(holders.tolist())}
-        arguments = {holder: (self._version, question, _take(ranked, own)) for holder, own in places.items()}
+        arguments = {
+            holder: (self._version, question, _take(ranked, own), decode) for holder, own in places.items()
+        }
         answers = self._partitions.ask("hits", arguments, ANSWER_SECONDS)
         hits: dict[int, Hit] = {}
         for own, answer in zip(places.values(), answers, strict=True):
             hits.update(zip(own, answer, strict=True))
-        return Hits([hits[at] for at in range(len(hits))], self.catalog.manifest.version, query.mode)
-
-    def get(self, id: str) -> Document | None:
-        return next(filter(None, self._ask_all("get", id)), None)
-
-    def check(self) -> None:
-        self._ask_all("hold", seconds=CHECK_SECONDS)
+        return Hits([hits[at] for at in range(len(hits))], self.catalog.manifest.version, question.query.mode)
 
     def _ask_all(self, method: str, *arguments: Any, seconds: float = ANSWER_SECONDS) -> list[Any]:
         return self._partitions.ask(
@@ -76,12 +89,12 @@ def _in_order(found: Candidates) -> Candidates:
     """Fusion sums over the candidates. In one process's order, it rounds as that process would."""
     order = found.chunks.argsort()
     scores = {mode: values[order] for mode, values in found.scores.items()}
-    proposed = {mode: values[order] for mode, values in found.proposed.items()}
+    proposed = {key: values[order] for key, values in found.proposed.items()}
     return Candidates(found.chunks[order], found.groups[order], scores, found.ceilings, proposed)
 
 
 def _take(ranked: Ranked, places: list[int]) -> Ranked:
-    def some(values: list) -> list:
+    def some(values: list | np.ndarray) -> list:
         return [values[at] for at in places]
 
     parts = {mode: some(values) for mode, values in ranked.parts.items()}

@@ -21,6 +21,7 @@ from lateshard.serving.options import ServeOptions
 from lateshard.serving.partition import Partition
 from lateshard.serving.routes import build_asgi
 from lateshard.serving.service import Service
+from lateshard.workers.gpus import hide_gpus_unless_given
 
 
 class Plan(NamedTuple):
@@ -44,6 +45,7 @@ class Plan(NamedTuple):
 @serve.ingress()
 class SearchReplica:
     def __init__(self, plan: Plan, partitions: list[DeploymentHandle]) -> None:
+        hide_gpus_unless_given()
         self._plan = plan
         self._partitions = RayPartitions(partitions) if partitions else None
         self._service: Service | None = None
@@ -77,6 +79,8 @@ class SearchReplica:
             raise RuntimeError("The HTTP server has stopped.")
 
     async def __del__(self) -> None:
+        if self._service:
+            self._service.is_stopping = True
         if self._listener:
             await asyncio.to_thread(self._listener.stop)
         if self._service:
@@ -85,6 +89,7 @@ class SearchReplica:
 
 class PartitionReplica:
     def __init__(self, plan: Plan, number: int) -> None:
+        hide_gpus_unless_given()
         options = plan.options
         self._partition = Partition(options.stores(), number, options.partitions, options.trust_remote_code)
         self._searching = ThreadPoolExecutor(max(plan.threads, 2))

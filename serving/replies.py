@@ -1,27 +1,21 @@
-"""JSON in and out, and the status that each error gets."""
+"""Replies in JSON, and the status that each error gets."""
 
 import json
 import logging
-from collections.abc import Awaitable, Callable, Mapping
+from collections.abc import Mapping
 from typing import Any
 
 import orjson
-from fastapi import Request, Response
+from fastapi import Response
 from fastapi.exceptions import RequestValidationError
-from fastapi.routing import APIRoute
 from starlette.exceptions import HTTPException
 
 from lateshard.indexing import errors
-from lateshard.indexing.corpus.jsontext import parse_json
+from lateshard.serving.limits import BusyError
 
 logger = logging.getLogger("lateshard.serving")
 
 MOST_FAULTS = 5
-
-
-class BusyError(errors.LateshardError):
-    """A queue is full. Try again soon."""
-
 
 _STATUSES: list[tuple[type[Exception], int]] = [
     (errors.NotFoundError, 404),
@@ -37,11 +31,23 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
 def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    """`bytes` in the value are JSON already. So stored metadata is never parsed, which takes many times its size."""
     try:
-        body = orjson.dumps(value)
-    except orjson.JSONEncodeError:  # A lone surrogate, or an integer past 64 bits.
-        body = json.dumps(value).encode()
+        body = orjson.dumps(value, default=orjson.Fragment)
+    except orjson.JSONEncodeError:
+        body = orjson.dumps(_spelled_out(value), default=orjson.Fragment)
     return Response(body, status, headers, "application/json")
+
+
+def _spelled_out(value: Any) -> Any:
+    """With its strings and integers as JSON: orjson refuses a lone surrogate, and an integer past 64 bits."""
+    if isinstance(value, dict):
+        return {name: _spelled_out(item) for name, item in value.items()}
+    if isinstance(value, list | tuple):
+        return [_spelled_out(item) for item in value]
+    if isinstance(value, str | int):
+        return json.dumps(value, ensure_ascii=False).encode(errors="backslashreplace")
+    return value
 
 
 def error_reply(error: Exception) -> Response:
@@ -67,23 +73,3 @@ def _fault(fault: Mapping[str, Any]) -> str:
         return f"The body is not JSON: {fault['ctx']['error']}, at character {fault['loc'][-1]}."
     place = ".".join(str(step)[:100] for step in fault["loc"][1:]) or "The body"
     return f"{place}: {fault['msg'].removeprefix('Value error, ')}"
-
-
-class _JsonRequest(Request):
-    async def json(self) -> Any:
-        return parse_json(await self.body())
-
-
-class JsonRoute(APIRoute):
-    """Parses bodies with orjson, and turns whatever is raised into an error's reply."""
-
-    def get_route_handler(self) -> Callable[[Request], Any]:
-        handle: Callable[[Request], Awaitable[Response]] = super().get_route_handler()
-
-        async def answer(request: Request) -> Response:
-            try:
-                return await handle(_JsonRequest(request.scope, request.receive))
-            except Exception as error:
-                return error_reply(error)
-
-        return answer

@@ -20,8 +20,9 @@ from lateshard.indexing.writing.report import Report
 from lateshard.serving import compatible, shapes
 from lateshard.serving.guard import Guard
 from lateshard.serving.keys import Keys
-from lateshard.serving.replies import JsonRoute, error_reply, reply
+from lateshard.serving.replies import error_reply, reply
 from lateshard.serving.service import Service
+from lateshard.serving.strict import StrictRoute
 
 _PAGE_HEADERS = {
     "content-security-policy": (
@@ -55,7 +56,7 @@ def build_asgi(service: Service, keys: Keys, shares_port: bool = False) -> ASGIA
         exception_handlers={HTTPException: _no_route},
         generate_unique_id_function=lambda route: route.name,
     )
-    app.router.route_class = JsonRoute
+    app.router.route_class = StrictRoute
     _add_indexes(app, service)
     compatible.add_routes(app, service)
     _add_operations(app, service)
@@ -75,10 +76,9 @@ def _add_indexes(app: FastAPI, service: Service) -> None:
         return {"name": name, **summarize(service.index(name).view.catalog.manifest)}
 
     @app.post("/v1/indexes/{name}/search", response_model=shapes.SearchResponse)
-    async def search(name: str, body: shapes.SearchRequest) -> Response:
+    async def search(name: str, body: shapes.SearchRequest, request: Request) -> Response:
         """Search by `query`, or by your own token `vectors` or `sparse` weights."""
-        hits = await service.search(name, body.options(), body.query, body.vectors, body.sparse)
-        return reply(hits.to_json())
+        return await service.search(name, body, request.state.room)
 
     @app.get("/v1/indexes", response_model=shapes.IndexList)
     async def list_indexes() -> Response:
@@ -89,19 +89,23 @@ def _add_indexes(app: FastAPI, service: Service) -> None:
         return reply(info(name))
 
     @app.get(one_document, response_model=Document)
-    async def get_document(name: str, id: str) -> Response:
-        document = await service.get(name, id)
-        return reply({field: getattr(document, field) for field in Document.__slots__})
+    async def get_document(name: str, id: str, request: Request) -> Response:
+        return await service.get(name, id, request.state.room)
 
     @app.post("/v1/indexes/{name}/documents", response_model=Report, openapi_extra=write_key)
     async def upsert_documents(name: str, body: shapes.UpsertRequest) -> Response:
         """Add or replace documents, as one new version. Needs the write key."""
         return reply(dict(await service.upsert(name, body.documents)))
 
+    @app.post("/v1/indexes/{name}/documents/delete", response_model=Report, openapi_extra=write_key)
+    async def delete_documents(name: str, body: shapes.DeleteRequest) -> Response:
+        """Delete documents, as one new version. An unknown id is no error. Needs the write key."""
+        return reply(dict(await service.delete(name, body.ids)))
+
     @app.delete(one_document, response_model=Report, openapi_extra=write_key)
     async def delete_document(name: str, id: str) -> Response:
         """An unknown id is no error. Needs the write key."""
-        return reply(dict(await service.delete(name, id)))
+        return reply(dict(await service.delete(name, [id])))
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:

@@ -94,8 +94,8 @@ class ServedIndex:
     def upsert(self, documents: Sequence[Any]) -> Report:
         return direct.upsert(self._log, self.view.catalog.at, self._worker, documents)
 
-    def delete(self, id: str) -> Report:
-        return direct.delete(self._log, self.view.catalog.at, [id])
+    def delete(self, ids: Sequence[str]) -> Report:
+        return direct.delete(self._log, self.view.catalog.at, ids)
 
     def _head(self) -> Contents:
         latest = self._log.latest()

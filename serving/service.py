@@ -1,29 +1,33 @@
-"""What one replica does, with no HTTP and no Ray in it: it searches, writes, and follows its indexes."""
+"""What one replica does, with no routes and no Ray in it: it searches, writes, and follows its indexes."""
 
 import asyncio
 import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
-from lateshard.indexing.corpus.document import Document
+from fastapi import Response
+
 from lateshard.indexing.errors import DamagedError, NotFoundError
 from lateshard.indexing.runner import Worker
 from lateshard.indexing.search.hit import Hit, Hits
-from lateshard.indexing.search.options import SearchOptions
-from lateshard.indexing.search.query import Query, plan_query
+from lateshard.indexing.search.hit_reader import Decoder
+from lateshard.indexing.search.query import plan_query
 from lateshard.indexing.search.rerank import rerank_texts
 from lateshard.indexing.writing.report import Report
 from lateshard.serving import limits
 from lateshard.serving.board import FORGOTTEN_SECONDS, Board, Warnings
+from lateshard.serving.budget import Budget, Claim
 from lateshard.serving.lanes import Batcher, Lane
 from lateshard.serving.metrics import Metrics, exposition
 from lateshard.serving.options import ServeOptions
 from lateshard.serving.partitioned import Partitions
+from lateshard.serving.reads import Reads
 from lateshard.serving.served import ServedIndex
-from lateshard.serving.views import View
+from lateshard.serving.shapes import SearchRequest
+from lateshard.serving.views import Found, View
 
 logger = logging.getLogger("lateshard.serving")
 
@@ -40,6 +44,10 @@ class Service:
         self, options: ServeOptions, board: Board, threads: int, partitions: Partitions | None = None
     ) -> None:
         self.requests = 0
+        self.is_stopping = False
+        self.bodies = Budget("requests", limits.BODIES_BYTES)
+        self.write_bodies = Budget("writes", limits.WRITE_BODIES_BYTES)
+        self.replies = Budget("replies", limits.REPLIES_BYTES)
         self.metrics = Metrics()
         self.metrics.requests.set_function(lambda: self.requests)
         self._name = secrets.token_hex(4)
@@ -56,9 +64,7 @@ class Service:
             self.indexes[store.name] = ServedIndex(store, worker, self.metrics, partitions, last)
 
         # A second thread keeps one slow search from holding up the rest, even on one core.
-        self._reads = Lane(
-            "searches", FAN_OUT_THREADS if partitions else max(threads, 2), limits.MAX_REQUESTS
-        )
+        self._reads = Reads(FAN_OUT_THREADS if partitions else max(threads, 2))
         self._writes = Lane("writes", 1, limits.MAX_WRITES)
         self._reranks = Lane("reranks", 1, limits.MAX_RERANKS)
         self._batcher = Batcher(self.metrics.batches.observe)
@@ -88,38 +94,44 @@ class Service:
     async def search(
         self,
         name: str,
-        options: SearchOptions,
-        text: str | None,
-        vectors: Any = None,
-        sparse: Mapping[int, float] | None = None,
-    ) -> Hits:
+        asked: SearchRequest,
+        room: Claim,
+        shape: Callable[[Hits], Any] = Hits.to_json,
+        decode: Decoder = bytes,
+    ) -> Response:
         index = self.index(name)
         view = index.view
         try:
-            return await self._search(
-                name, view, options, plan_query(view.catalog.manifest, options, text, vectors, sparse)
-            )
+            return await self._search(name, view, asked, room, shape, decode)
         except DamagedError:
             # A partition may have let go of a version that was replaced meanwhile, and GC of its files.
             if index.view is view:
                 raise
-            return await self.search(name, options, text, vectors, sparse)
+            return await self.search(name, asked, room, shape, decode)
 
-    async def get(self, name: str, id: str) -> Document:
-        document = await self._reads.run(self.index(name).view.get, id)
-        if document is None:
+    async def get(self, name: str, id: str, room: Claim) -> Response:
+        view = self.index(name).view
+
+        def find() -> Found[dict[str, Any]]:
+            if found := view.get(id):
+                return found
             raise NotFoundError(f"The index {name} has no document with the id {id!r:.200}.")
-        return document
+
+        return await self._reads.answer(find, dict, room)
 
     async def upsert(self, name: str, documents: Sequence[Any]) -> Report:
         return await self._write(name, self.index(name).upsert, documents)
 
-    async def delete(self, name: str, id: str) -> Report:
-        return await self._write(name, self.index(name).delete, id)
+    async def delete(self, name: str, ids: Sequence[str]) -> Report:
+        return await self._write(name, self.index(name).delete, ids)
 
     async def rerank(self, model: str | None, query: str, texts: Sequence[str], k: int | None) -> list[Hit]:
         index, started = self._reranker(model), time.perf_counter()
-        hits = await self._reranks.run(rerank_texts, index.view.models, query, texts, k)
+        is_over = threading.Event()
+        try:
+            hits = await self._reranks.run(rerank_texts, index.view.models, query, texts, k, is_over.is_set)
+        finally:
+            is_over.set()
         self.metrics.stages.labels(index.name, "maxsim", "rerank").observe(time.perf_counter() - started)
         return hits
 
@@ -129,7 +141,19 @@ class Service:
         notes = self._board.notes().items()
         return exposition({replica: note["metrics"] for replica, note in notes if "metrics" in note})
 
-    async def _search(self, name: str, view: View, options: SearchOptions, query: Query) -> Hits:
+    async def _search(
+        self,
+        name: str,
+        view: View,
+        asked: SearchRequest,
+        room: Claim,
+        shape: Callable[[Hits], Any],
+        decode: Decoder,
+    ) -> Response:
+        options = asked.options()
+        query = plan_query(
+            view.catalog.manifest, options, asked.query, asked.vectors, asked.sparse, asked.token_ids
+        )
         stages, started = self.metrics.stages, time.perf_counter()
         encoded = started
         if ("maxsim" in query.modes and query.vectors is None) or (
@@ -138,11 +162,11 @@ class Service:
             await self._batcher.encode(query, view.models)
             encoded = time.perf_counter()
             stages.labels(name, query.mode, "encode").observe(encoded - started)
-        hits = await self._reads.run(view.search, query, options)
+        response = await self._reads.answer(lambda: view.find(query, options, decode), shape, room)
         finished = time.perf_counter()
         stages.labels(name, query.mode, "search").observe(finished - encoded)
         stages.labels(name, query.mode, "total").observe(finished - started)
-        return hits
+        return response
 
     async def _write(self, name: str, write: Callable[[Any], Report], change: Any) -> Report:
         started = time.perf_counter()
@@ -154,17 +178,24 @@ class Service:
         return report
 
     async def _until_served(self, index: ServedIndex, version: int) -> bool:
-        """By every replica, since the writer's next request may reach any of them."""
-        deadline = time.monotonic() + CATCH_UP_SECONDS
+        """By every replica, since the writer's next request may reach any of them.
+
+        The write is published, so nothing that goes wrong here may keep its version from the writer.
+        """
         index.look_now.set()
-        while index.version < version:
-            if index.failed_version >= version or time.monotonic() > deadline:
-                return False
-            await asyncio.sleep(0.005)
-        while await asyncio.to_thread(self._others_are_behind, index.name, version):
-            if time.monotonic() > deadline:
-                return False
-            await asyncio.sleep(POLL_SECONDS / 5)
+        try:
+            async with asyncio.timeout(CATCH_UP_SECONDS):
+                while index.version < version:
+                    if index.failed_version >= version or self.is_stopping:
+                        return False
+                    await asyncio.sleep(0.005)
+                while await asyncio.to_thread(self._others_are_behind, index.name, version):
+                    if self.is_stopping:
+                        return False
+                    await asyncio.sleep(POLL_SECONDS / 5)
+        except Exception as error:
+            logger.warning("Version %d of %s may not be on every replica: %r", version, index.name, error)
+            return False
         return True
 
     def _others_are_behind(self, name: str, version: int) -> bool:

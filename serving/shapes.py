@@ -1,11 +1,17 @@
 """The bodies of requests and responses. Those of responses only describe: routes write their JSON directly."""
 
-from typing import Any, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import BaseModel, Field, model_validator
+from pydantic import BaseModel, BeforeValidator, FailFast, Field, StrictInt, model_validator
 
 from lateshard.indexing.search.hit import Hit
-from lateshard.indexing.search.options import MAX_K, MAX_QUERY_CHARACTERS, SearchOptions
+from lateshard.indexing.search.options import (
+    MAX_K,
+    MAX_MUST_TERMS,
+    MAX_QUERY_CHARACTERS,
+    SearchOptions,
+    as_terms,
+)
 from lateshard.indexing.search.query import MAX_QUERY_VECTORS
 from lateshard.indexing.values import Value
 from lateshard.serving import limits
@@ -14,9 +20,32 @@ from lateshard.serving import limits
 _QUERY_LIMIT: dict[str, Any] = {"maxLength": MAX_QUERY_CHARACTERS}
 
 
-class SearchRequest(SearchOptions, defer_build=False):
+MOST_FIELDS = 64
+
+
+class _Request(Value, defer_build=False):
+    @model_validator(mode="before")
+    @classmethod
+    def _few_items(cls, given: Any) -> Any:
+        """Pydantic checks a length last, after making an error for each wrong item: a gigabyte, from 4 MiB."""
+        if not isinstance(given, dict):
+            return given
+        if len(given) > MOST_FIELDS:
+            raise ValueError(f"it has {len(given):,} fields. Give only those that /openapi.json lists.")
+        for name, value in given.items():
+            if isinstance(value, list | dict) and name in cls.model_fields:
+                for rule in cls.model_fields[name].metadata:
+                    if len(value) > getattr(rule, "max_length", len(value)):
+                        raise ValueError(f"`{name}` has {len(value)} items. Give at most {rule.max_length}.")
+        return given
+
+
+class SearchRequest(_Request, SearchOptions, defer_build=False):
     query: str | None = Field(default=None, json_schema_extra=_QUERY_LIMIT)
-    vectors: list[list[float]] | None = Field(default=None, max_length=MAX_QUERY_VECTORS, fail_fast=True)
+    vectors: list[Annotated[list[float], FailFast()]] | None = Field(
+        default=None, max_length=MAX_QUERY_VECTORS, fail_fast=True
+    )
+    token_ids: list[StrictInt] | None = Field(default=None, max_length=MAX_QUERY_VECTORS, fail_fast=True)
     sparse: dict[int, float] | None = Field(default=None, max_length=limits.MAX_SPARSE_TERMS)
 
     @model_validator(mode="after")
@@ -55,14 +84,20 @@ class IndexList(BaseModel):
     indexes: list[IndexInfo]
 
 
-class UpsertRequest(Value, defer_build=False):
+class UpsertRequest(_Request):
     documents: list[dict[str, Any]] = Field(
         fail_fast=True, examples=[[{"id": "a", "text": "A light laptop", "metadata": {"year": 2025}}]]
     )
 
 
-class RerankRequest(BaseModel):
-    """Cohere's and Jina's request. Their other fields, such as `max_tokens_per_doc`, have no effect."""
+class DeleteRequest(_Request):
+    ids: list[Any] = Field(
+        json_schema_extra={"items": {"type": ["string", "integer"]}}, examples=[["a", "b"]]
+    )
+
+
+class RerankRequest(_Request):
+    """Cohere's and Jina's request."""
 
     model: str | None = None
     query: str = Field(json_schema_extra=_QUERY_LIMIT)
@@ -70,6 +105,14 @@ class RerankRequest(BaseModel):
     top_n: int | None = Field(default=None, ge=1)
     return_documents: bool | None = False
     rank_fields: list[str] | None = Field(default=None, max_length=32)
+    # These tune the vendors' own services, and choose no documents. They have no effect.
+    max_tokens_per_doc: Any = None
+    max_chunks_per_doc: Any = None
+    max_doc_length: Any = None
+    truncation: Any = None
+    priority: Any = None
+    relevant_spans: Any = None
+    return_embeddings: Any = None
 
 
 class RerankedText(BaseModel):
@@ -86,9 +129,24 @@ class RerankResponse(BaseModel):
     results: list[RerankResult]
 
 
-class DspyRequest(BaseModel):
+class DspyAddress(_Request):
+    """DSPy's client sends only `query` and `k`, so its user puts these in the address."""
+
+    mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = None
+    filter: str | None = None
+    must: list[str] = Field(default_factory=list, max_length=MAX_MUST_TERMS)
+
+
+class DspyQuery(DspyAddress):
     query: str = Field(json_schema_extra=_QUERY_LIMIT)
     k: int = Field(default=10, ge=1, le=MAX_K)
+
+
+class DspyRequest(DspyQuery):
+    filter: dict[str, Any] | str | None = None  # type: ignore[assignment]
+    must: Annotated[list[str], BeforeValidator(as_terms)] = Field(
+        default_factory=list, max_length=MAX_MUST_TERMS
+    )
 
 
 class DspyPassage(BaseModel):

@@ -1,26 +1,41 @@
 """One version of an index with its models. A request takes one view, and uses it from start to end."""
 
-from typing import Protocol
+from collections.abc import Callable
+from functools import partial
+from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.corpus.document import decode_text
 from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.maxsim.similarities import Comparer
 from lateshard.indexing.search.hit import Hits
+from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import Mode, SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 
+T = TypeVar("T")
+
+_FIELDS = ("text", "title", "metadata")
+
+
+class Found(NamedTuple, Generic[T]):
+    """An answer that has not been read yet, and about how many bytes of JSON it is."""
+
+    size: int
+    read: Callable[[], T]
+
 
 class View(Protocol):
     catalog: Catalog
     models: Models
 
-    def search(self, query: Query, options: SearchOptions) -> Hits: ...
+    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]: ...
 
-    def get(self, id: str) -> Document | None: ...
+    def get(self, id: str) -> Found[dict[str, Any]] | None: ...
 
     def check(self) -> None:
         """Raise unless a search can be answered now."""
@@ -34,14 +49,30 @@ class WholeView:
         self.models = models
         self._snapshot = warm_snapshot(catalog)
 
-    def search(self, query: Query, options: SearchOptions) -> Hits:
-        return Search(self._snapshot, query, options).run(self.models)
+    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]:
+        search = Search(self._snapshot, query, options)
+        ranked = search.ranked()
+        sizes = search.sizes(np.asarray(ranked.chunks, np.int64), decode is not None)
+        return Found(int(sizes.sum()), lambda: search.hits(ranked, self.models, decode))
 
-    def get(self, id: str) -> Document | None:
-        return self.catalog.get(id)
+    def get(self, id: str) -> Found[dict[str, Any]] | None:
+        return find_document(self.catalog, id)
 
     def check(self) -> None:
         """Mapped files stay, whatever becomes of the store."""
+
+
+def find_document(catalog: Catalog, id: str) -> Found[dict[str, Any]] | None:
+    """Its fields, with the metadata left as JSON."""
+    for number, _, [row] in catalog.by_shard(catalog.locate([id])):
+        arrays = catalog.shards[number].part("text")
+        stored = [arrays[name].data[slice(*arrays[f"{name}_offsets"][row : row + 2])] for name in _FIELDS]
+        return Found(sum(map(len, stored)), partial(_document, id, *stored))
+    return None
+
+
+def _document(id: str, text: memoryview, title: memoryview, metadata: memoryview) -> dict[str, Any]:
+    return {"id": id, "text": decode_text(text), "title": decode_text(title), "metadata": bytes(metadata)}
 
 
 def warm_snapshot(catalog: Catalog) -> Snapshot:
@@ -53,10 +84,12 @@ def warm_snapshot(catalog: Catalog) -> Snapshot:
     if snapshot.maxsim:
         query.modes = ("maxsim", *modes)
         query.vectors = np.eye(2, snapshot.maxsim[0].codebook.dimensions, dtype=np.float32)
-    search = Search(snapshot, query, SearchOptions())
-    chunks = search.collect().chunks.tolist()
-    # `explain` and `must` have kernels of their own.
-    if snapshot.maxsim and chunks:
-        search.scorers["maxsim"].matches(chunks[0])
+        query.token_ids = np.zeros(2, np.int64)
+    search = Search(snapshot, query, SearchOptions(heat_map=True))
+    chunks = search.collect().chunks[:1]
+    # Sizes, `explain` and `must` have kernels of their own.
+    search.sizes(chunks, True)
+    if query.vectors is not None and len(chunks):
+        Comparer(snapshot.maxsim, query.vectors).similarities(int(chunks[0]))
     snapshot.bm25.holders("warm")
     return snapshot

@@ -1,6 +1,8 @@
 """A store that records its calls, fails at a chosen one, and runs a rival's move at a chosen moment."""
 
+import errno
 import itertools
+import os
 import threading
 
 from lateshard.indexing.storage.store import Store
@@ -55,6 +57,22 @@ class FaultyStore(Store):
                 self._hooks.remove(hook)
         if hook:
             hook[3]()
+
+
+class FullStore(FaultyStore):
+    """A local index on a disk that is full now. Each file takes one block, and deleting it frees that block.
+
+    The first `overdrawn` blocks that are freed go to other users.
+    """
+
+    def __init__(self, url, overdrawn=0):
+        super().__init__(url)
+        self._blocks = len(Store(url).list()) - overdrawn
+
+    def _io(self, operation, path, *arguments):
+        if operation in ("write", "create") and len(Store(self.url).list()) >= self._blocks:
+            raise OSError(errno.ENOSPC, os.strerror(errno.ENOSPC))
+        return super()._io(operation, path, *arguments)
 
 
 def every_fault(fresh_url, crash=False):

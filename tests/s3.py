@@ -1,12 +1,15 @@
 """An S3 server on loopback: SeaweedFS where it is installed, and moto otherwise."""
 
 import contextlib
+import http.client
+import http.server
 import os
 import shutil
 import socket
 import subprocess
 import sys
 import tempfile
+import threading
 import time
 import uuid
 from pathlib import Path
@@ -68,8 +71,49 @@ def s3_url(s3_endpoint, monkeypatch):
     return f"s3://{BUCKET}/{uuid.uuid4().hex}"
 
 
+@pytest.fixture
+def s3_proxy(s3_endpoint, s3_url, monkeypatch):
+    """Stands between new clients and the server. A test sets its `meddle`, to make the store misbehave."""
+    with http.server.ThreadingHTTPServer(("127.0.0.1", 0), _Forwarder) as proxy:
+        proxy.target = s3_endpoint.removeprefix("http://")
+        proxy.meddle = lambda request: request.forward()
+        _point_at(f"http://127.0.0.1:{proxy.server_port}", monkeypatch)
+        threading.Thread(target=proxy.serve_forever, args=(0.01,), daemon=True).start()
+        yield proxy
+        proxy.shutdown()
+
+
+def error_reply(status, code):
+    return status, {}, f"<Error><Code>{code}</Code><Message>{code}</Message></Error>".encode()
+
+
+class _Forwarder(http.server.BaseHTTPRequestHandler):
+    """A reply is a status, headers and a body."""
+
+    protocol_version = "HTTP/1.1"
+
+    def forward(self):
+        with contextlib.closing(http.client.HTTPConnection(self.server.target)) as connection:
+            connection.request(self.command, self.path, self._body, dict(self.headers))
+            reply = connection.getresponse()
+            return reply.status, dict(reply.headers), reply.read()
+
+    def _answer(self):
+        self._body = self.rfile.read(int(self.headers.get("Content-Length", 0)))
+        status, headers, body = self.server.meddle(self)
+        headers.pop("Transfer-Encoding", None)
+        self.send_response_only(status)
+        for name, value in ({"Content-Length": len(body)} | headers | {"Connection": "close"}).items():
+            self.send_header(name, value)
+        self.end_headers()
+        self.wfile.write(b"" if self.command == "HEAD" else body)
+
+    do_GET = do_HEAD = do_PUT = do_POST = do_DELETE = _answer
+
+
 def _point_at(endpoint, patch):
-    patch.delenv("AWS_PROFILE", raising=False)
+    for name in ("AWS_PROFILE", "AWS_MAX_ATTEMPTS", "AWS_RETRY_MODE"):
+        patch.delenv(name, raising=False)
     for name, value in environment(endpoint).items():
         patch.setenv(name, value)
 

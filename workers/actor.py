@@ -19,6 +19,7 @@ from ray import cloudpickle
 
 from lateshard.indexing.errors import ClusterError, LateshardError
 from lateshard.indexing.runner import Worker
+from lateshard.workers.gpus import hide_gpus_unless_given
 
 # Read on import by torch, faiss and Arrow; MKL; NumPy; numba; and tokenizers.
 THREAD_VARIABLES = (
@@ -58,14 +59,13 @@ class _Forward(logging.Handler):
 class Actor:
     """`run` takes one of the actor's two threads, and `report` answers on the other."""
 
-    def __init__(self, threads: int, has_gpu: bool, trust_remote_code: bool) -> None:
+    def __init__(self, threads: int, trust_remote_code: bool) -> None:
         from threadpoolctl import threadpool_limits  # sets a variable on import, so not in the driver
 
         gc.set_threshold(YOUNG_OBJECTS)
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         threadpool_limits(threads)  # for the libraries that Ray has loaded already
-        if not has_gpu:
-            os.environ["CUDA_VISIBLE_DEVICES"] = ""  # the node's GPUs belong to others
+        hide_gpus_unless_given()
         self._worker = Worker(self._advance, threads=threads, trust_remote_code=trust_remote_code)
         self._current: tuple[int, Report] = (-1, Report())
         self._counting = threading.Lock()

@@ -1,12 +1,14 @@
 """A server in a child process that cannot outlive its parent, even a parent killed outright.
 
 The child watches its standard input, which closes when the parent dies. It sends one line back when it is
-ready, and everything else that it writes goes to a log that is read only if it fails.
+ready, and may send another to say why it stops. Everything else that it writes goes to a log that is read only
+if it fails.
 """
 
 from __future__ import annotations
 
 import os
+import re
 import select
 import signal
 import subprocess
@@ -20,15 +22,17 @@ from pathlib import Path
 from typing import IO, Self, cast
 
 from lateshard.indexing.errors import ClusterError
+from lateshard.workers.work_folder import WorkFolder
 
 START_SECONDS = 300  # generous, for a busy laptop: a child that fails is noticed at once
 STOP_SECONDS = 30
+EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 
 
 class Child:
     """The parent's side. Starts `python -m module` without waiting for it.
 
-    Unless it is `quiet`, the child writes to the parent's stderr.
+    Unless it is `quiet`, the child writes to the parent's stderr. If it fails, `works_in` is the first suspect.
     """
 
     def __init__(
@@ -39,10 +43,15 @@ class Child:
         environment: Mapping[str, str],
         folder: Path | None = None,
         quiet: bool = True,
+        works_in: WorkFolder | None = None,
     ) -> None:
+        if works_in:
+            works_in.require_room()
+        self._works_in = works_in
+        self._failure: ClusterError | None = None
         self._name = name
         self._line = ""
-        self._log = tempfile.TemporaryFile()  # noqa: SIM115  (closed on exit)
+        self._log = tempfile.TemporaryFile(dir=works_in.path if works_in else None)  # noqa: SIM115  (closed on exit)
         self._process = subprocess.Popen(
             [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
@@ -54,27 +63,69 @@ class Child:
             start_new_session=True,  # Ctrl-C is for the parent, which stops things in order
         )
 
+    @property
+    def pid(self) -> int:
+        return self._process.pid
+
+    @property
+    def was_killed(self) -> bool:
+        return (self._process.poll() or 0) < 0
+
+    def send(self, line: str) -> None:
+        """For the child to read from its standard input before it is `tied_to_parent`. It may be of any length."""
+        data = memoryview(f"{line}\n".encode())
+        with suppress(BrokenPipeError):  # Waiting for the child tells why.
+            while data:
+                data = data[cast(IO[bytes], self._process.stdin).write(data) :]
+
     def wait_until_ready(self) -> str:
         """The line that the child announces."""
-        self._line = self._line or self._read_line()
+        if not self._line:
+            line = self._read_line(START_SECONDS)
+            if line is None:
+                raise ClusterError(
+                    f"{self._name} did not start in {START_SECONDS} s. Is the machine overloaded?"
+                )
+            if not line:
+                raise self._explained("failed to start")
+            self._line = line
         return self._line
 
     def wait_until_stopped(self) -> None:
         while self._process.poll() is None:
             time.sleep(0.2)
 
-    def _read_line(self) -> str:
+    def failure(self, seconds: float = 0) -> ClusterError | None:
+        """Why a child that was ready has stopped, if it has or does so within `seconds`."""
+        if not self._failure and (line := self._read_line(seconds)) is not None:
+            self._failure = self._explained("stopped", line)
+        return self._failure
+
+    def _read_line(self, seconds: float) -> str | None:
+        """Empty if the child has ended, and None if it is silent."""
         replies = cast(IO[bytes], self._process.stdout)
         watcher = select.poll()
         watcher.register(replies, select.POLLIN)
-        if not watcher.poll(START_SECONDS * 1000):
-            raise ClusterError(f"{self._name} did not start in {START_SECONDS} s. Is the machine overloaded?")
-        if line := replies.readline().decode().strip():
-            return line
-        self._stop()
+        return replies.readline().decode().strip() if watcher.poll(seconds * 1000) else None
+
+    def _explained(self, event: str, cause: str = "") -> ClusterError:
+        if self._works_in:
+            try:
+                self._works_in.require_room()
+            except ClusterError as error:
+                return ClusterError(f"{self._name} {event}. {error}")
+        return ClusterError(f"{self._name} {event}: {cause or self._last_words()}")
+
+    def _last_words(self) -> str:
+        with suppress(subprocess.TimeoutExpired):
+            self._process.wait(STOP_SECONDS)
         self._log.seek(0)
-        last_words = self._log.read().decode(errors="replace").strip().rpartition("\n")[2]
-        raise ClusterError(f"{self._name} failed to start: {last_words or 'it was killed'}")
+        log = self._log.read().decode(errors="replace").strip()
+        if not log or (self._process.returncode or 0) <= 0:
+            return ending("it", self._process.returncode)
+        # An exception's message may run on for lines after its name.
+        words = (EXCEPTION.findall(log) or log.splitlines())[-1].rstrip(".")
+        return f"{words}. {self._works_in.advice}" if self._works_in else f"{words}."
 
     def __enter__(self) -> Self:
         return self
@@ -85,10 +136,20 @@ class Child:
 
     def _stop(self) -> None:
         self._process.terminate()
+        self._process.send_signal(signal.SIGCONT)  # in case it was frozen
         try:
             self._process.wait(STOP_SECONDS)
         except subprocess.TimeoutExpired:
             os.killpg(self._process.pid, signal.SIGKILL)
+
+
+def ending(subject: str, status: int | None) -> str:
+    """How a process ended, in words."""
+    if status == -signal.SIGKILL:
+        return f"{subject} was killed by SIGKILL, as happens when the machine runs out of memory."
+    if status and status < 0:
+        return f"{subject} was killed by signal {-status} ({signal.strsignal(-status)})."
+    return f"{subject} exited with status {status}." if status else f"{subject} has shut down."
 
 
 @contextmanager
@@ -113,12 +174,6 @@ def tied_to_parent() -> Iterator[Callable[[str], None]]:
     signal.signal(signal.SIGTERM, stop)
     threading.Thread(target=watch, daemon=True).start()
     yield announce
-
-
-def sleep_until_stopped() -> None:
-    # In short sleeps, since a signal that another thread receives does not wake this one.
-    while True:
-        time.sleep(0.2)
 
 
 @contextmanager

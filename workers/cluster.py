@@ -2,37 +2,33 @@
 
 from __future__ import annotations
 
-import json
 import logging
 import os
-import secrets
 import signal
 import socket
 import sys
 import threading
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, contextmanager
+from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
-from lateshard.indexing import telemetry
 from lateshard.indexing.encoders.precision import runtime_env
 from lateshard.indexing.errors import ClusterError
-from lateshard.workers.child import Child, environment
+from lateshard.workers.child import environment
+from lateshard.workers.private import PrivateRay, private_credentials
+
+if TYPE_CHECKING:
+    from lateshard.workers.health import Health
 
 logger = logging.getLogger("lateshard.workers")
 
 REACH_SECONDS = 5
 RAY_CLIENT_PORT = 10001
+CLIENT_ATTEMPTS = 4
+# What a head says when the process that it forked for a client has died. See `FORK_SWITCH`.
+LOST_FORK = ("Starting Ray client server failed", "Proxy failed to Connect to backend")
 SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
-
-HEAD_SWITCHES = {
-    **telemetry.SWITCHES,
-    "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0",  # on every system, this keeps Ray on loopback
-    "RAY_enable_metrics_collection": "0",
-    "RAY_enable_worker_prestart": "0",
-    "RAY_prestart_worker_first_driver": "0",
-    "RAY_worker_register_timeout_seconds": "300",
-}
 
 
 @contextmanager
@@ -65,17 +61,10 @@ def connect(address: str | None = None, *, wait: bool = True) -> Iterator[None]:
                 connection.close()
 
 
-def private_credentials() -> dict[str, str]:
-    """The environment that a private Ray and its drivers must share."""
-    return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
-
-
-def start_private(credentials: Mapping[str, str], nodes: Sequence[Mapping[str, float]] = ({},)) -> Child:
-    """Start Ray on loopback. A node is `num_cpus` and `num_gpus`, which Ray detects if left out."""
-    elsewhere = {"RAY_ADDRESS", "RAY_REDIS_ADDRESS"}
-    inherited = {name: value for name, value in os.environ.items() if name not in elsewhere}
-    variables = {**inherited, **HEAD_SWITCHES, **credentials}
-    return Child("The local Ray", "lateshard.workers.head", [json.dumps(nodes)], variables)
+def require_cluster() -> None:
+    """Inside `connect()`: raises ClusterError, with the cause, if the cluster has been lost."""
+    if _connection and _connection.health:
+        _connection.health.require()
 
 
 class _Connection:
@@ -83,33 +72,40 @@ class _Connection:
         self.users = 0
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self.owned = not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
-        self._joined = not self.owned
-        self._head: Child | None = None
+        self.health: Health | None = None
+        self._head: PrivateRay | None = None
         with ExitStack() as stack:
             private = self.owned and self.address in (None, "local")
             credentials = private_credentials() if private else {}
             if self.owned:
                 stack.enter_context(_token(credentials))
             if private:
-                self._head = stack.enter_context(start_private(credentials))
+                self._head = stack.enter_context(PrivateRay(credentials))
             self._exit = stack.pop_all()
 
     def join(self) -> None:
-        if self._joined:
+        if self.health:
             return
+        if self.owned:
+            self._start_session()
+        from lateshard.workers.health import Health
+
+        self.health = Health(self.address if self.owned else None, self._head)
+        self._exit.callback(self.health.close)
+
+    def _start_session(self) -> None:
         self._exit.enter_context(environment({}, also_restore=SET_BY_RAY))
         import ray
 
         self._exit.enter_context(_driver_settings())
         address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
-        inherited = runtime_env() or None  # Serve's replicas get the job's.
         self._exit.callback(ray.shutdown)
         try:
             with environment({"RAY_ADDRESS": address}), _own_sigterm_handler():
-                ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=inherited)
+                _init(address)
         except Exception as error:
-            raise ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
-        self._joined = True
+            failure = self._head and self._head.failure()
+            raise failure or ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
 
     def close(self) -> None:
         self._exit.close()
@@ -117,6 +113,20 @@ class _Connection:
 
 _lock = threading.RLock()
 _connection: _Connection | None = None
+
+
+def _init(address: str) -> None:
+    import ray
+
+    inherited = runtime_env() or None  # Serve's replicas get the job's.
+    for left in reversed(range(CLIENT_ATTEMPTS)):
+        try:
+            ray.init(address, logging_level=logging.ERROR, log_to_driver=False, runtime_env=inherited)
+            return
+        except ConnectionAbortedError as error:
+            if not left or not any(words in str(error) for words in LOST_FORK):
+                raise
+            logger.warning("The Ray head failed to start a process for this client. Trying again.")
 
 
 def _reachable(address: str) -> str:

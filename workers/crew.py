@@ -5,6 +5,7 @@ from __future__ import annotations
 import logging
 import time
 from collections.abc import Callable
+from contextlib import suppress
 from typing import Any
 
 import ray
@@ -14,6 +15,7 @@ from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 from lateshard.indexing.encoders.precision import runtime_env
 from lateshard.indexing.errors import ClusterError
 from lateshard.workers.actor import Actor, installed_version
+from lateshard.workers.cluster import require_cluster
 from lateshard.workers.sizing import Size
 
 logger = logging.getLogger("lateshard.workers")
@@ -25,6 +27,7 @@ ATTEMPTS = 3
 GATHER_SECONDS = 30.0
 START_SECONDS = 180.0
 AUTOSCALE_SECONDS = 1200.0
+LOOK_SECONDS = 0.5
 
 
 class Crew:
@@ -47,7 +50,7 @@ class Crew:
         """Start actors until there is one for each item or the pool is full. True if any was started."""
         missing = min(items, self._size.workers) - len(self._members)
         for _ in range(missing):
-            actor = self._actor.remote(self._size.cpus, self._size.gpus > 0, self._trust_remote_code)
+            actor = self._actor.remote(self._size.cpus, self._trust_remote_code)
             self._members.append(actor)
             self.starting[actor.check.remote(installed_version(), self._probe)] = actor
         return missing > 0
@@ -93,17 +96,34 @@ class Crew:
 
     def dismiss(self, actor: Handle) -> None:
         self._members = [member for member in self._members if member is not actor]
-        ray.kill(actor)
+        _kill(actor)
 
     def close(self) -> None:
         for actor in self._members:
-            ray.kill(actor)
+            _kill(actor)
 
     def _admit_next(self, seconds: float) -> bool:
-        ready, _ = ray.wait(list(self.starting), timeout=seconds)
+        ready = wait_for(list(self.starting), seconds)
         for check in ready:
             self.admit(check)
         return bool(ready)
+
+
+def wait_for(references: list[ray.ObjectRef], seconds: float) -> list[ray.ObjectRef]:
+    """One that is ready, or none after `seconds`. Ray's own wait would not notice that the cluster has gone."""
+    deadline = time.monotonic() + seconds
+    while True:
+        left = max(0, deadline - time.monotonic())
+        ready, _ = ray.wait(references, timeout=min(left, LOOK_SECONDS))
+        require_cluster()
+        if ready or left <= LOOK_SECONDS:
+            return ready
+
+
+def _kill(actor: Handle) -> None:
+    with suppress(ClusterError):  # It has gone with its cluster, and Ray would wait for the head.
+        require_cluster()
+        ray.kill(actor)
 
 
 def last_line(error: Exception) -> str:

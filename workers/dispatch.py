@@ -18,7 +18,8 @@ from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 from lateshard.indexing.errors import ClusterError
 from lateshard.indexing.progress import Advance
 from lateshard.workers.actor import Report
-from lateshard.workers.crew import ATTEMPTS, DEATHS, Crew, Handle
+from lateshard.workers.cluster import require_cluster
+from lateshard.workers.crew import ATTEMPTS, DEATHS, Crew, Handle, wait_for
 
 logger = logging.getLogger("lateshard.workers")
 
@@ -52,7 +53,7 @@ class Dispatch:
     ) -> None:
         self._crew = crew
         self._stage = stage
-        self._function = ray.put(cloudpickle.dumps(function))
+        self._function = cloudpickle.dumps(function)  # not `ray.put`: see `health`
         self._items = items
         self._advance = advance
         self._counts_items = counts_items
@@ -79,6 +80,7 @@ class Dispatch:
                 self._crew.dismiss(call.actor)
 
     def _hand_out(self) -> None:
+        require_cluster()
         self._crew.grow(len(self._waiting) + len(self._running))
         while self._waiting and self._crew.idle:
             position = heapq.heappop(self._waiting)
@@ -90,7 +92,7 @@ class Dispatch:
         if not self._running:
             self._crew.wait_for_one()
             return
-        ready, _ = ray.wait([*self._running, *self._crew.starting], timeout=REPORT_SECONDS)
+        ready = wait_for([*self._running, *self._crew.starting], REPORT_SECONDS)
         for reference in ready:
             if reference in self._running:
                 self._finish(reference)
@@ -163,7 +165,7 @@ class Dispatch:
         while True:
             first = min(self._errors)
             earlier = [reference for reference, call in self._running.items() if call.position < first]
-            ready = ray.wait(earlier, timeout=max(0, deadline - time.monotonic()))[0] if earlier else []
+            ready = wait_for(earlier, deadline - time.monotonic()) if earlier else []
             if not ready:
                 return self._errors[first]
             self._finish(ready[0])

@@ -1,26 +1,34 @@
 """The process that owns a private Ray: it starts the nodes, and removes every trace of them at the end.
 
-Run by `cluster.start_private`, with one argument: a JSON list holding each node's resources.
+Run by `PrivateRay`, with two arguments: the folder to make, and a JSON list holding each node's resources.
 """
 
 from __future__ import annotations
 
 import json
 import os
+import shutil
+import signal
 import sys
-import tempfile
-from contextlib import suppress
+import time
 from pathlib import Path
 from typing import Any
 
 from ray._private.node import Node
 from ray._private.parameter import RayParams
 
-from lateshard.workers.child import environment, sleep_until_stopped, tied_to_parent
+from lateshard.workers.child import ending, environment, tied_to_parent
+from lateshard.workers.processes import kill_session
 
-OBJECT_STORE_BYTES = 256 << 20  # only descriptions of work and their results pass through it
-# Ray puts sockets 68 characters below its folder, and a socket's path holds about 103.
-LONGEST_TEMPORARY_ROOT = 16
+OBJECT_STORE_BYTES = 256 << 20
+# Every process of the cluster takes these, and so do its drivers.
+SYSTEM_CONFIG = {
+    "enable_metrics_collection": False,
+    # Work and results go straight between processes. A driver dies with an object store that it is using.
+    "max_direct_call_object_size": 128 << 20,
+    "task_rpc_inlined_bytes_limit": 256 << 20,
+}
+PROCESS_NAMES = {"gcs_server": "head (gcs_server)"}
 
 
 class QuietNode(Node):
@@ -43,6 +51,7 @@ def start_node(folder: str, resources: dict[str, Any], head: Node | None) -> Nod
         gcs_address=head.gcs_address if head else None,
         resources={"TPU": 0},  # on finding a TPU, Ray would ask a metadata address about it
         temp_dir=folder,
+        _system_config=None if head else SYSTEM_CONFIG,
         object_store_memory=OBJECT_STORE_BYTES,
         include_dashboard=False,
         include_log_monitor=False,
@@ -56,34 +65,28 @@ def start_node(folder: str, resources: dict[str, Any], head: Node | None) -> Nod
     return QuietNode(parameters, head=head is None, shutdown_at_exit=False, spawn_reaper=True)
 
 
-def kill_descendants() -> None:
-    import psutil  # Ray's own copy, on the path once Ray is imported
-
-    for process in psutil.Process().children():
-        process.suspend()  # so that the raylet starts no worker behind our back
-    for process in psutil.Process().children(recursive=True):
-        with suppress(psutil.NoSuchProcess):
-            process.kill()
-    # Only children can be waited for. The others are orphans now, and the system reaps them.
-    psutil.wait_procs(psutil.Process().children(), timeout=10)
+def first_death(node: Node) -> str:
+    # In short sleeps, since a signal that another thread receives does not wake this one.
+    while not (dead := node.dead_processes()):
+        time.sleep(0.1)
+    name, process = dead[0]
+    return ending(f"its {PROCESS_NAMES.get(name, name)}", process.returncode)
 
 
 def main() -> None:
-    first, *others = json.loads(sys.argv[1])
-    root = tempfile.gettempdir()
-    short_root = root if len(os.fsencode(root)) <= LONGEST_TEMPORARY_ROOT else "/tmp"
-    with (
-        tied_to_parent() as announce,
-        tempfile.TemporaryDirectory(prefix="lateshard-", dir=short_root) as folder,
-    ):
+    folder, (first, *others) = sys.argv[1], json.loads(sys.argv[2])
+    with tied_to_parent() as announce:
+        os.mkdir(folder, 0o700)
         try:
             head = start_node(folder, first, None)
             for resources in others:
                 start_node(folder, resources, head)
             announce(head.gcs_address)
-            sleep_until_stopped()
+            announce(first_death(head))
+            signal.signal(signal.SIGTERM, signal.SIG_IGN)  # The parent's must not cut the clean-up short.
         finally:
-            kill_descendants()
+            kill_session(os.getpid())
+            shutil.rmtree(folder, ignore_errors=True)
 
 
 if __name__ == "__main__":

@@ -2,14 +2,14 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Sequence
-from contextlib import ExitStack
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Self
 
 from lateshard.indexing.errors import ClusterError, InputError
 from lateshard.indexing.progress import Progress, Silent
 from lateshard.indexing.runner import Item, Result, Worker
-from lateshard.workers.cluster import connect
+from lateshard.workers.cluster import connect, require_cluster
 
 if TYPE_CHECKING:
     from lateshard.workers.crew import Crew
@@ -52,7 +52,8 @@ class Pool:
             from lateshard.workers.capacity import fit
             from lateshard.workers.crew import Crew
 
-            self.size, capacity = fit(self._workers, self._gpus_per_worker)
+            with _naming_a_loss():
+                self.size, capacity = fit(self._workers, self._gpus_per_worker)
             self._crew = Crew(self.size, capacity.autoscales, self._trust_remote_code, self._probe)
             stack.callback(self._crew.close)
             self._exit = stack.pop_all()
@@ -77,5 +78,19 @@ class Pool:
             raise ClusterError("This pool is not open. Use it inside `with Pool() as pool:`.")
         if not items:
             return []
-        with self._progress.stage(stage, len(items) if total is None else total, unit) as advance:
+        with (
+            _naming_a_loss(),
+            self._progress.stage(stage, len(items) if total is None else total, unit) as advance,
+        ):
             return Dispatch(self._crew, stage, function, items, advance, counts_items=total is None).run()
+
+
+@contextmanager
+def _naming_a_loss() -> Iterator[None]:
+    """A lost cluster is the cause of whatever Ray raises meanwhile."""
+    require_cluster()
+    try:
+        yield
+    except Exception:
+        require_cluster()
+        raise

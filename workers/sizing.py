@@ -58,10 +58,11 @@ def _default_gpus(capacity: Capacity, workers: int | None) -> float:
     free = sum(math.floor(room.gpus) for room in capacity.free)
     if not free:
         return 0
+    sharing = min(default_sharing(room) for room in capacity.free if room.gpus >= 1)
     if workers:
-        sharing = math.ceil(workers / free)
-    else:
-        sharing = min(default_sharing(room) for room in capacity.free if room.gpus >= 1)
+        # A cluster that can grow adds GPUs for the rest, where another has to crowd those that it has.
+        needed = math.ceil(workers / free)
+        sharing = min(needed, sharing) if capacity.autoscales else needed
     return math.floor(1000 / sharing) / 1000
 
 

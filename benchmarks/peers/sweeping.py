@@ -1,4 +1,4 @@
-"""What the MaxSim peers share: building once, and finding the quickest setting that reaches a recall."""
+"""What the MaxSim peers share: building once, and finding the quickest setting that reaches a quality."""
 
 import json
 import sys
@@ -8,12 +8,13 @@ from functools import partial
 from pathlib import Path
 from typing import Any
 
-from benchmarks.common import recall, time_queries
+from benchmarks.common import Quality, quality, time_queries
 from benchmarks.maxsim_inputs import Vectors
 
 _TIMED_QUERIES = 20
 _FINALISTS = 2
 _LONGEST_PASS = 4.0
+_AS_GOOD = 0.001
 
 Search = Callable[..., Sequence[int]]
 """From a query, `k` and settings to document numbers."""
@@ -34,23 +35,29 @@ class Sweep:
             started = time.process_time()
             found = [self._search(query, k, **settings) for query in self._data.queries]
             seconds = (time.process_time() - started) / len(found)
-            self._known[key] = {"recall": recall(found, self._data.best[:, :k].tolist()), "seconds": seconds}
+            self._known[key] = {
+                "quality": quality(found, self._data.best[:, :k].tolist()),
+                "seconds": seconds,
+            }
             self._path.write_text(json.dumps(self._known))
-        return {"settings": settings, **self._known[key]}
+        return {"settings": settings, **self._known[key], "quality": Quality(*self._known[key]["quality"])}
 
-    def finalists(self, ladders: list[list[dict]], k: int, target: float) -> list[dict]:
-        """The quickest settings that reach the target, or else the one that comes nearest."""
+    def finalists(self, ladders: list[list[dict]], k: int, target: list[float]) -> list[dict]:
+        """The quickest settings that reach the target, or else that are about as good as the nearest."""
         trials: list[dict] = []
         reached: list[dict] = []
         for ladder in ladders:
-            is_hopeless = not reached and self._trial(ladder[-1], k)["recall"] < target
+            is_hopeless = not reached and not self._trial(ladder[-1], k)["quality"].reaches(target)
             for settings in ladder[-1:] if is_hopeless else ladder:
                 trials.append(self._trial(settings, k))
-                reached = [trial for trial in trials if trial["recall"] >= target]
+                reached = [trial for trial in trials if trial["quality"].reaches(target)]
                 if any(trial["seconds"] <= trials[-1]["seconds"] for trial in reached):
                     break
         quickest = sorted(reached, key=lambda trial: trial["seconds"])[:_FINALISTS]
-        return quickest or [max(trials, key=lambda trial: trial["recall"])]
+        if quickest:
+            return quickest
+        nearest = max((trial["quality"] for trial in trials), key=sum)
+        return self.finalists(ladders, k, [figure - _AS_GOOD for figure in nearest])
 
     def timed(self, trial: dict, k: int) -> dict:
         """A slow setting is timed once, on some of the queries."""
@@ -66,7 +73,7 @@ def serve(
     load: Callable[[Path], Search],
     ladders: Callable[[int], list[list[dict]]],
 ) -> None:
-    """Arguments: the vectors' folder, and a JSON list of pairs of k and recall. `build` gives CPU seconds."""
+    """Arguments: the vectors' folder, and a JSON list of pairs of k and quality. `build` gives CPU seconds."""
     folder, targets = Path(sys.argv[1]), json.loads(sys.argv[2])
     data, index, timing = Vectors.load(folder), folder / name, folder / f"{name}.seconds"
     if not timing.exists():

@@ -32,8 +32,12 @@ def ladders(k: int) -> list[list[dict]]:
         else [200, 280, 400, 600, 1000]
     )
     return [
-        [{"k_centroids": centroids, "ef_search": ef, "k_docs_to_score": count} for count in scored]
-        for centroids, ef in [(32, 32), (20, 30), (20, 20), (48, 48), (14, 14), (10, 10), (80, 80)]
+        [
+            {"k_centroids": centroids, "ef_search": ef, "alpha": alpha, "k_docs_to_score": count}
+            for count in scored
+        ]
+        for centroids, ef in [(14, 14), (10, 10), (20, 20), (7, 7), (20, 30), (32, 32), (48, 48), (80, 80)]
+        for alpha in (0.33, 0.45, 0.25)
     ]
 
 

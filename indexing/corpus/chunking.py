@@ -21,6 +21,8 @@ LEAST_FILL = 0.6
 """A chunk uses this share of its room before it may end."""
 LONGEST_TOKEN = 100
 """In characters. Text longer than this many times a limit is taken not to fit, without being tokenised."""
+LONG_TITLE = 1024
+"""In characters. What is beyond this is not copied for each chunk."""
 BLOCK = 1 << 16
 """Characters measured at a time."""
 REMEMBERED = 1 << 18
@@ -72,6 +74,14 @@ class WordCounter:
         return [len(text.split() if text.isascii() else _WORD.findall(text)) for text in texts]
 
     count_inputs = count
+
+
+def title_start(title: str) -> str:
+    """A title, or as many of a long one's words as go with each chunk."""
+    if len(title) <= LONG_TITLE:
+        return title
+    ends = _boundaries(title, LONG_TITLE - LONGEST_TOKEN, LONG_TITLE, BOUNDARIES[3:])
+    return title[: max(ends, default=LONG_TITLE)]
 
 
 def shorten_title(title: str, limit: int, length_with: Callable[[str], int]) -> str:

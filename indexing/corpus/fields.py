@@ -12,7 +12,7 @@ from uuid import UUID
 
 from lateshard.indexing.corpus.jsontext import parse_json
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.settings import SourceOptions
+from lateshard.indexing.settings import BuildOptions, SourceOptions
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "pid", "passage_id", "docno", "uid", "uuid")
 TEXT_NAMES = (
@@ -31,6 +31,9 @@ TITLE_NAMES = ("title", "headline", "heading", "タイトル", "題名")
 _SEPARATORS = re.compile(r"(?<=.)[\s_-]")
 _MAX_LAYOUTS = 1024
 _NAMES_SHOWN = 30
+
+_Layout = tuple[str, list[str], str | None, str | None]
+"""The names of a row's id, text, title and nested metadata."""
 
 
 class MissingField(InputError):
@@ -80,12 +83,14 @@ class DocumentFields:
     """Takes rows apart. Each row is judged by its own names, so it does not matter where a file is split."""
 
     def __init__(self, options: SourceOptions) -> None:
-        self.id = _field("id", options.id_field, ID_NAMES)
-        self.text = _field("text", options.text_field, TEXT_NAMES)
-        self.title = _field("title", options.title_field, TITLE_NAMES)
+        self.id = _field("id", options.id_field or ID_NAMES)
+        self.text = _field("text", options.text_field or TEXT_NAMES)
+        """A row needs one of its names."""
+        self.title = _field("title", options.title_field or TITLE_NAMES)
+        self._texts = [_field("text", name) for name in text_names(options)] or [self.text]
         self.seen: dict[str, None] = {}
-        """The first few names in the rows so far, and any title's."""
-        self._layouts: dict[tuple[Any, ...], tuple[str, str | None, str | None, str | None]] = {}
+        """The first few names in the rows so far, and those of their text and title."""
+        self._layouts: dict[tuple[Any, ...], _Layout] = {}
 
     def pick(
         self,
@@ -96,14 +101,14 @@ class DocumentFields:
     ) -> tuple[str, str, str, dict[str, Any]]:
         """The row's id, text, title and metadata. Uses the row up. `convert` types the extra fields."""
         names = tuple(row)
-        id_name, text_name, title_name, nested_name = self._layouts.get(names) or self._layout(names)
-        if text_name is None and needs_text:
+        id_name, text_names, title_name, nested_name = self._layouts.get(names) or self._layout(names)
+        if not text_names and needs_text:
             raise self.text.missing(names)
 
         id = as_id(row[id_name])
-        text = as_text(row[text_name], "text", id) if text_name else ""
+        text = "\n\n".join(filter(None, [as_text(row[name], "text", id) for name in text_names]))
         title = as_text(row[title_name], "title", id) if title_name else ""
-        for name in (id_name, text_name, title_name):
+        for name in (id_name, *text_names, title_name):
             if name:
                 row.pop(name, None)
         metadata = convert(row) if convert else row
@@ -111,23 +116,55 @@ class DocumentFields:
             _merge_nested(metadata, nested_name)
         return id, text, title, metadata
 
-    def _layout(self, names: tuple[Any, ...]) -> tuple[str, str | None, str | None, str | None]:
+    def taken(self, names: Collection[Any]) -> set[str | None]:
+        """Those of a row's names that are not metadata."""
+        return {field.find(names) for field in (self.id, *self._texts, self.title)}
+
+    def _layout(self, names: tuple[Any, ...]) -> _Layout:
         id_name = self.id.require(names)
-        text_name = self.text.find(names)
-        title_name = self.title.find(name for name in names if name != text_name)
+        text_names = [*dict.fromkeys(filter(None, (field.find(names) for field in self._texts)))]
+        title_name = self.title.find(name for name in names if name not in text_names)
         shown = names[: max(_NAMES_SHOWN - len(self.seen), 0)]
-        self.seen.update(dict.fromkeys(filter(None, [*shown, title_name])))
+        self.seen.update(dict.fromkeys(filter(None, [*shown, *text_names, title_name])))
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
-        self._layouts[names] = id_name, text_name, title_name, _NESTED.find(names)
+        self._layouts[names] = id_name, text_names, title_name, _NESTED.find(names)
         return self._layouts[names]
 
 
 _NESTED = Field("metadata", ("metadata",))
 
 
-def _field(role: str, chosen: str | None, usual: tuple[str, ...]) -> Field:
-    return Field(role, (chosen,) if chosen else usual, f"--{role}-field")
+def _field(role: str, names: str | tuple[str, ...]) -> Field:
+    return Field(role, (names,) if isinstance(names, str) else names, f"--{role}-field")
+
+
+def text_names(options: SourceOptions | BuildOptions) -> tuple[str, ...]:
+    return _field("text", options.text_field or ()).names
+
+
+def named_fields(options: BuildOptions) -> list[Field]:
+    """The text and title fields that a user has asked for."""
+    titles = [_field("title", options.title_field)] if options.title_field else []
+    return [_field("text", name) for name in text_names(options)] + titles
+
+
+def require_named(options: BuildOptions, seen: Iterable[str]) -> None:
+    """A row or a file may lack a title, or one of several texts. A name that none has can only be a mistake."""
+    if names := dict.fromkeys(seen):
+        for field in named_fields(options):
+            field.require(names)
+
+
+def as_ids(values: Any) -> list[str]:
+    """The distinct ids in a caller's list. A filter or a table would iterate too, as its names."""
+    if (
+        isinstance(values, str | bytes | Mapping)
+        or not isinstance(values, Iterable)
+        or hasattr(values, "columns")
+    ):
+        raise InputError(f"Give a list of ids, such as ['a', 'b'], and not {reprlib.repr(values)}.")
+    return list(dict.fromkeys(str(value) if isinstance(value, str) else as_id(value) for value in values))
 
 
 def as_id(value: Any) -> str:

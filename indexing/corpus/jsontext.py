@@ -42,13 +42,19 @@ def canonical_json(value: Any) -> bytes:
         return json.dumps(plain, sort_keys=True, separators=(",", ":")).encode()
 
 
+def python_date(value: np.datetime64) -> Any:
+    """A day stays one, since a filter takes it whole."""
+    is_day = np.datetime_data(value.dtype)[0] == "D"
+    return (value if is_day else value.astype("datetime64[us]")).item()
+
+
 def _plain(value: Any, depth: int = 0) -> Any:
     """The value in JSON's own types."""
     if depth > 254:  # Where orjson gives up too.
         raise InputError("the metadata is nested too deeply; flatten it")
     match value:
         case np.datetime64():
-            return _plain(value.astype("datetime64[us]").item())
+            return _plain(python_date(value))
         case np.generic() | np.ndarray():
             return _plain(value.tolist(), depth + 1)
         case None | str() | int():

@@ -2,8 +2,11 @@
 
 import logging
 import os
+import posixpath
 import re
-from collections.abc import Iterator
+from collections import Counter
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
 from fnmatch import fnmatchcase
 from typing import Any
 
@@ -25,15 +28,39 @@ from lateshard.indexing.settings import SourceOptions
 logger = logging.getLogger("lateshard.corpus")
 
 _WILDCARD = re.compile(r"[*?\[]")
-_TEST_SET = re.compile(r"(.*?/)??(corpus|collection|queries|qrels)(?![a-z])")
+_TEST_SET = re.compile(r"(.*?/)??(corpus|collection|queries|qrels|triples)(?![a-z])")
 _ABOUT = re.compile(r"(readme|licen[cs]e|notice|citation)\b", re.IGNORECASE)
 _KNOWN = f"Use .{', .'.join(FORMATS)}, plain or with .{', .'.join(DECOMPRESSORS)}"
 
 
+@dataclass(frozen=True)
+class Listing:
+    source: str
+    """Without its secrets."""
+    is_folder: bool
+    found: list[SourceFile]
+    """Sorted by name."""
+    documents: set[SourceFile]
+
+    def files(self, is_spared: Callable[[SourceFile], bool]) -> list[SourceFile]:
+        """The documents, and the side files that are spared. A warning names the rest."""
+        files = [file for file in self.found if file in self.documents or is_spared(file)]
+        if not files:
+            verb = "holds" if self.is_folder else "matches"
+            raise InputError(f"{self.source} {verb} no source file. {_KNOWN}")
+        kept = set(files)
+        # Spark's markers, such as _SUCCESS, are not worth a word.
+        left = [file.name for file in self.found if file not in kept and (file.format or file.name[0] != "_")]
+        if left:
+            names = ", ".join(left[:10]) + (", ..." if len(left) > 10 else "")
+            logger.warning("%s: left out %d files that are not documents: %s", self.source, len(left), names)
+        return files
+
+
 def list_source(
     source: str | os.PathLike[str], options: SourceOptions, exclude: str | None = None
-) -> list[SourceFile]:
-    """The source's files, sorted by name. Nothing under the folder `exclude` is among them."""
+) -> Listing:
+    """Nothing under the folder `exclude` is found."""
     url = os.fspath(source)
     if not url.strip():
         raise InputError("A source is empty; give a file, a folder, a glob or a URL")
@@ -46,55 +73,56 @@ def list_source(
         elif info["type"] == "directory":
             found, is_folder = list(tree.walk(tree.path, tree.path)), True
         else:
-            file = tree.file(tree.path, tree.path.rpartition("/")[0], info.get("size"))
-            if file.format is None:
+            found, is_folder = [tree.file(tree.path, tree.path.rpartition("/")[0], info.get("size"))], False
+            if found[0].format is None:
                 raise InputError(f"The name of {shown} does not say its format. {_KNOWN}")
-            return [file]
 
     found = sorted(set(found), key=lambda file: file.name)
     files = [file for file in found if file.format]
-    if is_folder:
-        files = _documents_of_folder(files, options)
-    if not files:
-        raise InputError(f"{shown} {'holds' if is_folder else 'matches'} no source file. {_KNOWN}")
-    kept = set(files)
-    # Spark's markers, such as _SUCCESS, are not worth a word.
-    if left := [file.name for file in found if file not in kept and (file.format or file.name[0] != "_")]:
-        names = ", ".join(left[:10]) + (", ..." if len(left) > 10 else "")
-        logger.warning("%s: left out %d files that are not documents: %s", shown, len(left), names)
-    return files
+    return Listing(shown, is_folder, found, set(_documents_of_folder(files, options) if is_folder else files))
+
+
+def side_name(file: SourceFile) -> str | None:
+    """For a file that others beside it could make seem no document: the part of its name that says so."""
+    if file.format == "text" and _ABOUT.match(file.name):
+        return file.name
+    role = _role(file)
+    return "".join(role) if role and role[1] != "corpus" else None
 
 
 def _documents_of_folder(files: list[SourceFile], options: SourceOptions) -> list[SourceFile]:
     """Leave out what only accompanies the documents: queries, judgments, settings and a data set's README."""
-    files = _without_test_sets(files)
-    if len({file.format for file in files}) == 1:
+    test_sets = _test_sets(files)
+    files = [file for file in files if file not in test_sets]
+    if len({file.format for file in files}) == 1 and (not test_sets or files[0].format == "text"):
         return files
 
+    def is_data(file: SourceFile) -> bool:
+        is_presumed = file.format == "parquet" or (file.format == "jsonl" and (_role(file) or not test_sets))
+        return bool(is_presumed) or holds_documents(file, options)
+
     tables = [file for file in files if file.format != "text"]
-    data = [file for file in tables if file.format in ("jsonl", "parquet") or holds_documents(file, options)]
+    data = [file for file in tables if is_data(file)]
     texts = [file for file in files if file.format == "text"]
     if not all(_ABOUT.match(file.name) for file in texts):
-        return sorted(data + texts, key=lambda file: file.name)
+        return data + texts
     # With only a README left, the tables were meant after all, and reading them says what they lack.
     return data or tables
 
 
-def _without_test_sets(files: list[SourceFile]) -> list[SourceFile]:
-    """Where queries or judgments lie beside a corpus, as BEIR's and MS MARCO's do, keep only the corpus."""
-    roles = {
-        file: (match[1] or "", match[2].replace("collection", "corpus"))
-        for file in files
-        if (match := _TEST_SET.match(file.name)) and (file.format != "text" or match[2] == "qrels")
-    }
-    found = set(roles.values())
-    for folder in {folder for folder, _ in found}:
-        here = {role for each, role in found if each == folder}
-        if len(here) > 1:
-            # With no file called corpus, the documents are whatever else is there.
-            kept = (folder, "corpus") if "corpus" in here else None
-            files = [file for file in files if not file.name.startswith(folder) or roles.get(file) == kept]
-    return files
+def _role(file: SourceFile) -> tuple[str, str] | None:
+    """The folder of the test set that a file may belong to, and its part in it."""
+    match = _TEST_SET.match(file.name)
+    if not match or not file.format or (file.format == "text" and match[2] != "qrels"):
+        return None
+    return match[1] or "", match[2].replace("collection", "corpus")
+
+
+def _test_sets(files: list[SourceFile]) -> set[SourceFile]:
+    """Queries and judgments that lie beside a corpus or each other, as BEIR's and MS MARCO's do."""
+    roles = {file: role for file in files if (role := _role(file))}
+    kinds_in = Counter(folder for folder, _ in set(roles.values()))
+    return {file for file, (folder, role) in roles.items() if role != "corpus" and kinds_in[folder] > 1}
 
 
 class _Tree:
@@ -105,8 +133,7 @@ class _Tree:
         self._filesystem, self.path = locate(url)
         self._is_local = isinstance(self._filesystem, LocalFileSystem)
         self._is_http = url.startswith(("http://", "https://"))
-        # In `zip://*.jsonl::archive.zip`, every file's URL needs the archive's.
-        self._archive = "".join(url.partition("::")[1:]) if "://" in url and not self._is_http else ""
+        self._url = url
         self._excluded = None
         if exclude is not None:
             filesystem, path = locate(exclude)
@@ -125,8 +152,15 @@ class _Tree:
     def file(self, path: str, root: str, size: int | None) -> SourceFile:
         if self._is_http:
             return SourceFile(path, path.partition("?")[0].rpartition("/")[2], size or 0)
-        url = path if self._is_local else self._filesystem.unstrip_protocol(path) + self._archive
-        return SourceFile(url, path[len(root) :].lstrip("/"), size or 0)
+        name = path[len(root) :].lstrip("/")
+        return SourceFile(path if self._is_local else self._url_below(root, name), name, size or 0)
+
+    def _url_below(self, root: str, name: str) -> str:
+        """Made from the source's own URL. A listed path lacks its host or account, and any archive round it."""
+        first, *chain = self._url.partition("::")
+        scheme, _, place = first.partition("://")
+        folder = place.rstrip("/").removesuffix(self.path[len(root) :].strip("/")) if place else root
+        return f"{scheme}://{posixpath.join(folder, name)}{''.join(chain)}"
 
     def matches(self) -> list[SourceFile]:
         """Names start below the pattern's fixed folders. A folder that matches is read whole."""

@@ -63,11 +63,12 @@ class LeftOut:
 
 
 def read_part(
-    part: Part, options: SourceOptions, fields: DocumentFields, left_out: LeftOut
+    part: Part, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
 ) -> Iterator[EncodedRow]:
+    """Unless `typed`, a table's cells stay text, which spares a pass over all of it."""
     if part.file.format == "text":  # It has no fields for the options to name.
         fields = DocumentFields(SourceOptions())
-    convert = _converter(part, fields, options)
+    convert = _converter(part, fields, options) if typed else None
     found_fields = False
     first_missing = None
     for place, row in _rows(part, fields, options.encoding):
@@ -108,7 +109,7 @@ def _converter(
     first = next(rows, None)
     if first is None:
         return None
-    taken = {each.find(first) for each in (fields.id, fields.text, fields.title)}
+    taken = fields.taken(first)
     others = [name for name in first if name not in taken]
     if not others:
         return None

@@ -2,13 +2,13 @@
 
 import math
 import os
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass
 from itertools import pairwise
 
 from lateshard.indexing.corpus.files import DECOMPRESSORS, SourceFile, open_raw
-from lateshard.indexing.corpus.listing import list_source
+from lateshard.indexing.corpus.listing import list_source, side_name
 from lateshard.indexing.corpus.parquet_rows import row_group_sizes
 from lateshard.indexing.corpus.reader import Part
 from lateshard.indexing.corpus.rows import is_utf8
@@ -38,14 +38,25 @@ class Split:
 
 
 def find_splits(
-    sources: Sequence[str | os.PathLike[str]], options: SourceOptions, exclude: str | None = None
+    sources: Sequence[str | os.PathLike[str]],
+    options: SourceOptions,
+    exclude: str | None = None,
+    was_read: Callable[[SourceFile], bool] = lambda _: False,
 ) -> list[Split]:
     """Splits in source order: the sources as given, then their files by name, then position in the file.
 
-    `exclude` is the index's own folder, which may lie inside a source.
+    `exclude` is the index's own folder, which may lie inside a source. A side file that the index `was_read`
+    from is read again, so that no other file's coming or going removes its documents.
     """
     lines_are_bytes = is_utf8(options.encoding)
-    files = _distinct([file for source in sources for file in list_source(source, options, exclude)])
+    listings = [list_source(source, options, exclude) for source in sources]
+    # Where one source has such a file among its documents, that is the one which was read.
+    taken = {None, *(side_name(file) for each in listings for file in each.documents)}
+
+    def is_spared(file: SourceFile) -> bool:
+        return side_name(file) not in taken and was_read(file)
+
+    files = _distinct([file for each in listings for file in each.files(is_spared)])
     ratio = _compression_ratio(files)
     large = [file for file in files if file.format == "parquet" and file.size * _USUAL_RATIO > SPLIT_BYTES]
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
@@ -53,6 +64,10 @@ def find_splits(
     parts = [part for file in files for part in _parts(file, row_groups.get(file), ratio, lines_are_bytes)]
     groups = _group([part.size for part in parts], SPLIT_FILES)
     return [Split(tuple(parts[group.start : group.stop])) for group in groups]
+
+
+def side_files_in(splits: Sequence[Split]) -> tuple[str, ...]:
+    return tuple(sorted({name for split in splits for part in split.parts if (name := side_name(part.file))}))
 
 
 def _distinct(files: list[SourceFile]) -> list[SourceFile]:

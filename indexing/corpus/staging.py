@@ -25,7 +25,6 @@ __all__ = [
     "cut",
     "estimate_tokens",
     "load_bucket",
-    "require_title",
     "stage_split",
     "summarize",
 ]
@@ -58,7 +57,7 @@ class StagedSplit:
     """Above zero only with `skip_bad_rows`. Their ids are unknown, so a sync must then delete nothing."""
     bad_rows: tuple[BadRow, ...]
     names: tuple[str, ...]
-    """Of the rows' first few fields, and of their title."""
+    """Of the rows' first few fields, and of their text and title."""
 
 
 @dataclass(frozen=True)
@@ -142,12 +141,6 @@ def _batches(
                 rows, size = [], 0
     if rows:
         yield table_of_rows(rows)
-
-
-def require_title(staged: Sequence[StagedSplit], options: SourceOptions) -> None:
-    """Any row or file may lack a title. But a name that none of them has can only be a mistake."""
-    if names := dict.fromkeys(name for split in staged for name in split.names):
-        DocumentFields(options).title.require(names)
 
 
 def summarize(staged: Sequence[StagedSplit]) -> Summary:

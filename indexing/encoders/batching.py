@@ -39,6 +39,9 @@ class Batch(NamedTuple):
     ids: np.ndarray
     mask: np.ndarray
 
+    def occurrences(self, token: int | None) -> int:
+        return int(np.count_nonzero(self.ids[self.mask.astype(bool)] == token))
+
 
 def pad(inputs: Sequence[np.ndarray], filler: int, least_width: int = 1) -> tuple[np.ndarray, np.ndarray]:
     lengths = np.fromiter(map(len, inputs), np.int64, len(inputs))

@@ -1,7 +1,8 @@
 """One pinned model on this machine, with the files derived from it.
 
-The first use of a model leaves its config and tokenizers in a folder under the cache. From then on pinning,
-chunking and inference-free queries need neither torch nor transformers, and loading calls no hub.
+The first use of a model checks it against its own library, and leaves its config and tokenizers in a folder
+under the cache. From then on pinning, chunking and inference-free queries need neither torch nor transformers,
+and loading calls no hub.
 """
 
 import json
@@ -9,6 +10,8 @@ import os
 import shutil
 from collections.abc import Callable
 from contextlib import suppress
+from functools import cache
+from importlib.metadata import version
 from pathlib import Path
 from typing import TYPE_CHECKING
 
@@ -21,15 +24,18 @@ from lateshard.indexing.encoders.once import once
 from lateshard.indexing.encoders.tokenizer import Tokenizer
 from lateshard.indexing.encoders.vocabularies import FastVocabulary, PythonVocabulary
 from lateshard.indexing.errors import ModelError, StoreError
+from lateshard.indexing.forking import setting_up
 from lateshard.indexing.settings import ModelPin
 from lateshard.indexing.storage.folders import cache_root
 
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.networks import Loaded
 
-LAYOUT = 1
+LAYOUT = 2
 """Raise it when the derived files change, so that old ones are left alone."""
 FAILURE_FILE = "failure.txt"
+LIBRARIES = ("sentence-transformers", "transformers", "tokenizers", "torch")
+"""Another version of one of these may load a model differently, so the model is checked and derived again."""
 
 
 class Checkpoint:
@@ -37,7 +43,8 @@ class Checkpoint:
         self.pin = pin
         self.kind = kind
         self._trust_remote_code = trust_remote_code
-        key = xxhash.xxh3_128_hexdigest(json.dumps([LAYOUT, kind, pin.name, pin.revision]).encode())
+        identity = [LAYOUT, kind, pin.name, pin.revision, _library_versions()]
+        key = xxhash.xxh3_128_hexdigest(json.dumps(identity).encode())
         self._folder = cache_root() / "models" / key
 
     def described(self) -> ModelPin:
@@ -66,7 +73,7 @@ class Checkpoint:
                 loaded = self._load(offline=True)
                 if loaded.config.model_dump_json() == described.read_text(encoding="utf-8"):
                     return loaded
-        return self._load_and_check()
+        return self._load(offline=False)
 
     def derived(self, name: str, make: Callable[[Path], None]) -> Path:
         """A folder that `make` fills once for all processes, and that appears whole or not at all."""
@@ -76,7 +83,7 @@ class Checkpoint:
         partial = self._folder / f"{name}.partial"
         try:
             self._folder.mkdir(parents=True, exist_ok=True)
-            with FileLock(self._folder / f"{name}.lock"):
+            with setting_up(), FileLock(self._folder / f"{name}.lock"):
                 if not folder.is_dir():
                     _fill(partial, make)
                     partial.rename(folder)
@@ -92,7 +99,11 @@ class Checkpoint:
         return self.derived("description", self._describe)
 
     def _describe(self, folder: Path) -> None:
+        from lateshard.indexing.encoders.fidelity import check_faithful
+        from lateshard.indexing.encoders.networks import library_examples
+
         loaded = self.loaded
+        examples = library_examples(loaded, self.pin, self.kind, trust_remote_code=self._trust_remote_code)
         (folder / "config.json").write_text(loaded.config.model_dump_json(), encoding="utf-8")
         for role, tokenizer in loaded.tokenizers.items():
             if hasattr(tokenizer, "backend_tokenizer"):
@@ -100,6 +111,7 @@ class Checkpoint:
                 tokenizer.backend_tokenizer.save(str(folder / role / "tokenizer.json"))
         if loaded.query_weights is not None:
             np.save(folder / "query_weights.npy", loaded.query_weights.numpy())
+        check_faithful(_OnTrial(self, folder), examples)
 
     def _tokenizer(self, role: Role) -> Tokenizer:
         file = self._description / role / "tokenizer.json"
@@ -111,12 +123,23 @@ class Checkpoint:
 
         return load(self.pin, self.kind, trust_remote_code=self._trust_remote_code, offline=offline)
 
-    def _load_and_check(self) -> "Loaded":
-        from lateshard.indexing.encoders.networks import check_trained
 
-        loaded = self._load(offline=False)
-        check_trained(loaded, self._load(offline=True), self.pin.name, self.kind)
-        return loaded
+class _OnTrial(Checkpoint):
+    """A checkpoint whose description is written, but not yet accepted."""
+
+    def __init__(self, checkpoint: Checkpoint, description: Path) -> None:
+        super().__init__(checkpoint.pin, checkpoint.kind)
+        self._unaccepted = description
+        self.pin, self.loaded = self.described(), checkpoint.loaded
+
+    @property
+    def _description(self) -> Path:
+        return self._unaccepted
+
+
+@cache
+def _library_versions() -> list[str]:
+    return [version(name) for name in LIBRARIES]
 
 
 def record_failure(folder: Path, reason: str) -> None:

@@ -9,6 +9,7 @@ import numpy as np
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.batching import Batch, Batcher, pad, query_batches
 from lateshard.indexing.encoders.config import MaxSimConfig, Role
+from lateshard.indexing.encoders.finite import require_finite
 from lateshard.indexing.encoders.once import once
 from lateshard.indexing.encoders.runtime import DocumentBackend, Runtime
 from lateshard.indexing.encoders.tokenizer import TokenSpan
@@ -68,14 +69,18 @@ class MaxSimEncoder:
             ids, present = pad([inputs[row][0] for row in rows], self._config.query.pad)
             mask = np.arange(ids.shape[1]) < np.array([[inputs[row][1]] for row in rows])
             output = self._runtime.queries(ids, mask.astype(np.int64))
+            require_finite(output, self.checkpoint.pin.name)
             kept = present.astype(bool) & self._kept(ids, "query")
             vectors.update({row: output[place, kept[place]] for place, row in enumerate(rows)})
         return [vectors[row] for row in range(len(inputs))]
 
-    def query_tokens(self, text: str) -> list[str]:
+    def query_token_ids(self, text: str) -> np.ndarray:
         """One for each of the query's vectors."""
         [(ids, _)] = self._query_inputs([text])
-        return self.checkpoint.query_tokenizer.names(ids[self._kept(ids, "query")])
+        return ids[self._kept(ids, "query")].astype(np.int64)
+
+    def query_tokens(self, text: str) -> list[str]:
+        return self.checkpoint.query_tokenizer.names(self.query_token_ids(text))
 
     @once
     def _batcher(self) -> Batcher:
@@ -103,11 +108,12 @@ class MaxSimEncoder:
         output = self.backend(batch.ids, batch.mask)
         # Positions that are found on the CPU spare a GPU the wait that a boolean index would cost.
         vectors = output.flatten(0, 1).index_select(0, to_device(np.flatnonzero(kept), device))
+        require_finite(vectors, self.checkpoint.pin.name)
         return TokenBatch(
             rows=batch.rows,
             lengths=kept.sum(axis=1),
             vectors=vectors,
             token_ids=to_device(batch.ids[kept], device),
             tokens=int(present.sum()),
-            unknown=int(np.count_nonzero(batch.ids[present] == self._config.document.unknown)),
+            unknown=batch.occurrences(self._config.document.unknown),
         )

@@ -1,13 +1,13 @@
 """An index's models, loaded when first needed."""
 
-import os
 import threading
 from collections.abc import Sequence
-from functools import cache, lru_cache
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
 from lateshard.indexing.corpus.chunking import Chunker, Counter, Span, WordCounter
+from lateshard.indexing.devices import best_device
 from lateshard.indexing.encoders.checkpoint import Checkpoint
 from lateshard.indexing.encoders.config import Kind
 from lateshard.indexing.encoders.maxsim import MaxSimEncoder
@@ -74,7 +74,7 @@ class Models:
 
     def _shared(self, pin: ModelPin, kind: Kind) -> Any:
         check_unchanged(pin)
-        device = str(self._device or _default_device())
+        device = str(self._device or best_device())
         with _SHARING:
             checkpoint = _checkpoint(pin.model_dump_json(), kind, self._trust_remote_code, cache_root())
             return _encoder(checkpoint, device, self._threads, self._precision, self.settings.chunk_tokens)
@@ -94,14 +94,3 @@ def _encoder(
 
 
 _runtime = lru_cache(maxsize=SHARED_MODELS)(Runtime)
-
-
-@cache
-def _default_device() -> str:
-    # Importing torch takes seconds, so ask it only where NVIDIA's driver (or its WSL form) is present.
-    has_driver = os.path.exists("/dev/nvidiactl") or os.path.exists("/dev/dxg")
-    if not has_driver or os.environ.get("CUDA_VISIBLE_DEVICES") == "":
-        return "cpu"
-    import torch
-
-    return "cuda" if torch.cuda.is_available() else "cpu"

@@ -8,7 +8,7 @@ from typing import Any
 
 import torch
 from sentence_transformers import MultiVectorEncoder, SparseEncoder
-from sentence_transformers.base.modules import Dense, Normalize, Router, Transformer
+from sentence_transformers.base.modules import Dense, Normalize, Transformer
 from sentence_transformers.multi_vector_encoder.modules import MultiVectorMask
 from sentence_transformers.sparse_encoder.modules import SparseStaticEmbedding, SpladePooling
 
@@ -25,7 +25,9 @@ from lateshard.indexing.encoders.config import (
 )
 from lateshard.indexing.encoders.heads import TermWeights, TokenVectors
 from lateshard.indexing.encoders.quiet import quiet
+from lateshard.indexing.encoders.reference import Example, examples, prompt, route
 from lateshard.indexing.encoders.revisions import check_unchanged, explained, is_folder, source_of
+from lateshard.indexing.encoders.uninitialised import Marked, restore_constants
 from lateshard.indexing.errors import ModelError
 from lateshard.indexing.settings import ModelPin
 from lateshard.indexing.values import Value
@@ -48,28 +50,53 @@ class Loaded:
 
 
 def load(pin: ModelPin, kind: Kind, *, trust_remote_code: bool, offline: bool) -> Loaded:
-    check_unchanged(pin)
-    loader, read = (MultiVectorEncoder, _read_maxsim) if kind == "maxsim" else (SparseEncoder, _read_splade)
     with quiet(), explained(pin.name):
-        model = loader(
-            source_of(pin),
-            revision=None if is_folder(pin) else pin.revision,
-            local_files_only=offline or is_folder(pin),
-            trust_remote_code=trust_remote_code,
-            device="cpu",
-            model_kwargs={"dtype": torch.float32},
-        )
-        return read(model.eval().requires_grad_(False), pin.name)
+        return _read(_library_model(pin, kind, trust_remote_code, offline), pin.name, kind)
 
 
-def check_trained(first: Loaded, second: Loaded, name: str, kind: Kind) -> None:
-    """Whatever a checkpoint lacks is filled in at random, and so differs between two loads of it."""
+def library_examples(
+    loaded: Loaded, pin: ModelPin, kind: Kind, *, trust_remote_code: bool
+) -> dict[Role, list[Example]]:
+    """What the library gives, from a second load. That also shows whether the first had all its weights."""
+    with quiet(), explained(pin.name):
+        with Marked():
+            model = _library_model(pin, kind, trust_remote_code, offline=True)
+        found = {role: examples(model, role, getattr(loaded.config, role).max_tokens) for role in ROLES}
+        _check_trained(loaded, _read(model, pin.name, kind), pin.name, kind)
+        return found
+
+
+def _library_model(pin: ModelPin, kind: Kind, trust_remote_code: bool, offline: bool) -> Any:
+    check_unchanged(pin)
+    model = (MultiVectorEncoder if kind == "maxsim" else SparseEncoder)(
+        source_of(pin),
+        revision=None if is_folder(pin) else pin.revision,
+        local_files_only=offline or is_folder(pin),
+        trust_remote_code=trust_remote_code,
+        device="cpu",
+        model_kwargs={"dtype": torch.float32},
+    )
+    restore_constants(model)
+    if kind == "maxsim" and pin.name.startswith(PLAIN):
+        del model[1:]
+        model.extend([MultiVectorMask(), Normalize(module_input_name="token_embeddings")])
+        model.truncate_dim = model.token_pooling = None
+    return model.eval().requires_grad_(False)
+
+
+def _read(model: Any, name: str, kind: Kind) -> Loaded:
+    return _read_maxsim(model, name) if kind == "maxsim" else _read_splade(model, name)
+
+
+def _check_trained(first: Loaded, second: Loaded, name: str, kind: Kind) -> None:
+    """Whatever a checkpoint lacks is random or marked, and so differs between two loads of it."""
     for role, network in first.networks.items():
         again = second.networks[role].state_dict()
         for key, weights in network.state_dict().items():
             # BERT's pooler is often left out, and nothing here uses it.
             if ".pooler." not in key and not torch.equal(weights, again[key]):
-                raise _wrong_kind(name, kind, f"it has no weights for {key}, which would be random")
+                reason = f"its weights for {key} are missing, and would be random, or are not numbers"
+                raise _wrong_kind(name, kind, reason)
 
 
 def _wrong_kind(name: str, kind: Kind, reason: str) -> ModelError:
@@ -83,8 +110,6 @@ def _wrong_kind(name: str, kind: Kind, reason: str) -> ModelError:
 
 def _read_maxsim(model: Any, name: str) -> Loaded:
     transformer, *rest = model
-    if name.startswith(PLAIN):
-        rest = []
     known = isinstance(transformer, Transformer) and all(
         isinstance(module, Dense | Normalize | MultiVectorMask) for module in rest
     )
@@ -92,14 +117,16 @@ def _read_maxsim(model: Any, name: str) -> Loaded:
         modules = ", ".join(type(module).__name__ for module in model)
         raise _wrong_kind(name, "maxsim", f"its modules are {modules}")
     masks = [module for module in rest if isinstance(module, MultiVectorMask)]
-    layers = [transformer, *(module for module in rest if module not in masks)]
-    dim = model.get_embedding_dimension() if rest else transformer.get_embedding_dimension()
+    if any(mask.keep_only_token_ids for mask in masks):  # No probe could hold every token that it drops.
+        raise _wrong_kind(name, "maxsim", "it keeps only the vectors of its keep_only_token_ids")
+    layers = [transformer, *(module for module in rest if module not in masks and not name.startswith(PLAIN))]
+    dim = model.get_embedding_dimension()
     tokenizer, positions = transformer.tokenizer, _positions(transformer)
     is_stanford = "HF_ColBERT" in (transformer.config.architectures or [])
     usual_length = STANFORD_DOCUMENT_LENGTH if is_stanford else transformer.max_seq_length
     config = MaxSimConfig(
-        query=_framing(tokenizer, _prompt(model, "query"), positions),
-        document=_framing(tokenizer, _prompt(model, "document"), positions),
+        query=_framing(tokenizer, prompt(model, "query"), positions),
+        document=_framing(tokenizer, prompt(model, "document"), positions),
         document_length=min(transformer.document_length or usual_length, positions),
         dim=dim,
         expansion=_expansion(transformer),
@@ -110,23 +137,23 @@ def _read_maxsim(model: Any, name: str) -> Loaded:
 
 
 def _read_splade(model: Any, name: str) -> Loaded:
-    routes = {role: _route(model, role) for role in ROLES}
-    tokenizers = {role: route[0].tokenizer for role, route in routes.items()}
+    routes = {role: route(model, role) for role in ROLES}
+    tokenizers = {role: modules[0].tokenizer for role, modules in routes.items()}
     framings: dict[Role, Framing] = {}
     networks: dict[Role, torch.nn.Module] = {}
     pooling: dict[Role, Pooling] = {}
     built: dict[Any, TermWeights] = {}
     query_weights = None
     for role, (first, *rest) in routes.items():
-        prompt = _prompt(model, role)
+        lead = prompt(model, role)
         if role == "query" and isinstance(first, SparseStaticEmbedding) and not rest:
-            framings[role] = _framing(first.tokenizer, prompt, INFERENCE_FREE_TOKENS, markers=False)
+            framings[role] = _framing(first.tokenizer, lead, INFERENCE_FREE_TOKENS, markers=False)
             query_weights = first.weight.detach().float()
             continue
         has_head = getattr(first, "transformer_task", None) == "fill-mask"
         if not has_head or [type(module) for module in rest] != [SpladePooling]:
             raise _wrong_kind(name, "splade", "it is not a masked-language model followed by SPLADE pooling")
-        framings[role] = _framing(first.tokenizer, prompt, _positions(first))
+        framings[role] = _framing(first.tokenizer, lead, _positions(first))
         pooling[role] = Pooling(strategy=rest[0].pooling_strategy, activation=rest[0].activation_function)
         if first not in built:
             built[first] = TermWeights(first.model, pooling[role]).eval()
@@ -139,18 +166,6 @@ def _read_splade(model: Any, name: str) -> Loaded:
         max_terms=model.max_active_dims,
     )
     return Loaded(config, tokenizers, networks, query_weights)
-
-
-def _route(model: Any, role: Role) -> list[Any]:
-    """The modules that a query, or a document, passes through."""
-    first, *rest = model
-    if not isinstance(first, Router):
-        return [first, *rest]
-    return [*first.sub_modules[first._resolve_route(task=role, modality="text")], *rest]
-
-
-def _prompt(model: Any, role: Role) -> str:
-    return model.prompts.get(role if role in model.prompts else model.default_prompt_name) or ""
 
 
 def _positions(transformer: Any) -> int:

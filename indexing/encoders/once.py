@@ -4,6 +4,8 @@ import threading
 from collections.abc import Callable
 from typing import Any, Generic, TypeVar
 
+from lateshard.indexing.forking import setting_up
+
 T = TypeVar("T")
 
 
@@ -18,7 +20,7 @@ class once(Generic[T]):
         if instance is None:
             return self  # type: ignore[return-value]
         name, attributes = self._compute.__name__, vars(instance)
-        with attributes.setdefault(f"_{name}_lock", threading.Lock()):
+        with setting_up(), attributes.setdefault(f"_{name}_lock", threading.Lock()):
             if name not in attributes:
                 attributes[name] = self._compute(instance)
             return attributes[name]

@@ -10,6 +10,7 @@ import numpy as np
 from lateshard.indexing.encoders.checkpoint import record_failure
 from lateshard.indexing.encoders.probes import Probe
 from lateshard.indexing.encoders.quiet import quiet
+from lateshard.indexing.forking import PerProcess
 
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.torch_backend import TorchBackend
@@ -33,10 +34,12 @@ class OnnxBackend:
         options.log_severity_level = 4
         # Threads that spin after a query would take the cores from the search that follows it.
         options.add_session_config_entry("session.force_spinning_stop", "1")
-        self._session = onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+        self._session = PerProcess(
+            lambda: onnxruntime.InferenceSession(str(file), options, providers=["CPUExecutionProvider"])
+        )
 
     def __call__(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
-        return self._session.run(None, {"ids": ids, "mask": mask})[0]
+        return self._session.get().run(None, {"ids": ids, "mask": mask})[0]
 
 
 def export(reference: "TorchBackend", probes: Sequence[Probe], folder: Path) -> None:

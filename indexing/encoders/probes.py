@@ -8,7 +8,7 @@ from lateshard.indexing.encoders.tokenizer import Tokenizer
 Probe = tuple[np.ndarray, np.ndarray]
 """Ids and an attention mask."""
 
-_TEXT = (
+TEXT = (
     "How far does light travel in 3 years, and who first measured it? Rye bread keeps longer than wheat. "
     "The tenant shall give 60 days' notice. Mice that lack the gene (n = 24) had 37% fewer T cells, p < 0.01. "
     "富士山は日本で一番高い山です。 Restart the server if `make install` fails with error 0x2F. "
@@ -21,7 +21,7 @@ _LONG_TOKENS = 160
 
 def probes(tokenizer: Tokenizer) -> list[Probe]:
     """They differ in each way that a trace could mistake for a constant: rows, length and padding."""
-    framing, text = tokenizer.framing, np.array(tokenizer.tokens(_TEXT))
+    framing, text = tokenizer.framing, np.array(tokenizer.tokens(TEXT))
     most = framing.max_tokens - len(framing.head) - len(framing.tail)
     used = 0
 

@@ -7,6 +7,8 @@ import warnings
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
+from lateshard.indexing.forking import setting_up
+
 _LOGGERS = ("huggingface_hub", "transformers", "sentence_transformers", "torch.onnx")
 _LOCK = threading.RLock()
 
@@ -16,7 +18,7 @@ def quiet() -> Iterator[None]:
     """One thread at a time: these switches are global, and so is state that loading and tracing change."""
     from huggingface_hub import utils as hub
 
-    with _LOCK, warnings.catch_warnings(), ExitStack() as restore:
+    with setting_up(), _LOCK, warnings.catch_warnings(), ExitStack() as restore:
         warnings.simplefilter("ignore")
         for logger in map(logging.getLogger, _LOGGERS):
             restore.callback(logger.setLevel, logger.level)

@@ -7,6 +7,7 @@ import numpy as np
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.batching import Batch, Batcher, pad, query_batches
 from lateshard.indexing.encoders.config import SpladeConfig
+from lateshard.indexing.encoders.finite import require_finite
 from lateshard.indexing.encoders.once import once
 from lateshard.indexing.encoders.runtime import Runtime
 from lateshard.indexing.ragged import Ragged, offsets_of
@@ -23,14 +24,21 @@ class SpladeEncoder:
         self._chunk_tokens = chunk_tokens
 
     def encode_documents(
-        self, passages: Sequence[Passage], advance: Callable[[int], None] = lambda count: None
+        self,
+        passages: Sequence[Passage],
+        advance: Callable[[int], None] = lambda passages: None,
+        count: Callable[[int, int], None] = lambda tokens, unknown: None,
     ) -> Ragged:
-        """A row of `terms` and `weights` for each passage. `advance` is told how many each batch finished."""
+        """A row of `terms` and `weights` for each passage.
+
+        After each batch, `advance` is told how many passages it held, and `count` how many tokens and unknown ones.
+        """
         rows, parts = [np.zeros(0, np.int64)], [_ragged(np.zeros(0), np.zeros(0), np.zeros(0))]
-        for batch_rows, part in self._batcher.run(passages, self._chunk_tokens, self._encode_batch):
-            rows.append(batch_rows)
+        for batch, part in self._batcher.run(passages, self._chunk_tokens, self._encode_batch):
+            rows.append(batch.rows)
             parts.append(part)
             advance(len(part))
+            count(int(batch.mask.sum()), batch.occurrences(self._config.document.unknown))
         return Ragged.concat(parts).take(np.argsort(np.concatenate(rows)))
 
     def encode_query(self, text: str) -> SparseVector:
@@ -60,20 +68,22 @@ class SpladeEncoder:
         return Batcher(self.checkpoint.document_tokenizer, self._runtime.device)
 
     def _strongest(self, terms: np.ndarray, weights: np.ndarray) -> SparseVector:
+        require_finite(weights, self.checkpoint.pin.name)
         kept = np.flatnonzero(weights > 0)
         if self._config.max_terms is not None:
             kept = np.sort(kept[np.argsort(-weights[kept], kind="stable")[: self._config.max_terms]])
         return terms[kept].astype(np.uint32), weights[kept]
 
-    def _encode_batch(self, batch: Batch) -> tuple[np.ndarray, Ragged]:
+    def _encode_batch(self, batch: Batch) -> tuple[Batch, Ragged]:
         weights = self._runtime.documents(batch.ids, batch.mask)
+        require_finite(weights, self.checkpoint.pin.name)
         if self._config.max_terms is not None:
             top = weights.topk(min(self._config.max_terms, weights.shape[1]))
             weights = weights.new_zeros(weights.shape).scatter_(1, top.indices, top.values)
         # Only the non-zero weights leave the device.
         rows, terms = weights.nonzero(as_tuple=True)
         parts = rows.bincount(minlength=len(weights)), terms.int(), weights[rows, terms]
-        return batch.rows, _ragged(*(part.cpu().numpy() for part in parts))
+        return batch, _ragged(*(part.cpu().numpy() for part in parts))
 
 
 def _ragged(lengths: np.ndarray, terms: np.ndarray, weights: np.ndarray) -> Ragged:

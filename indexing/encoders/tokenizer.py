@@ -3,12 +3,13 @@
 from array import array
 from collections.abc import Sequence
 from contextlib import suppress
+from functools import lru_cache
 from itertools import chain
 from typing import NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.corpus.chunking import LONGEST_TOKEN, Passage, shorten_title
+from lateshard.indexing.corpus.chunking import LONG_TITLE, LONGEST_TOKEN, Passage, shorten_title
 from lateshard.indexing.corpus.document import encodable
 from lateshard.indexing.encoders.config import Framing
 from lateshard.indexing.encoders.vocabularies import Vocabulary
@@ -43,6 +44,7 @@ class Tokenizer:
         self._head, self._tail = _pack(framing.head), _pack(framing.tail)
         self._known: dict[str, bytes] = {}
         self._known_bytes = 0
+        self._too_long = lru_cache(maxsize=4)(self._surely_too_long)
 
     def count(self, texts: Sequence[str]) -> list[int]:
         return [len(ids) // _ID_BYTES for ids in self._encode(texts)]
@@ -68,10 +70,10 @@ class Tokenizer:
 
     def document_inputs(self, passages: Sequence[Passage], limit: int) -> list[np.ndarray]:
         """Only a title is ever shortened, to keep an input within `limit` tokens."""
-        longest = limit * LONGEST_TOKEN
-        inputs = self._inputs([Passage(title[:longest], text).joined for title, text in passages])
+        longest = min(limit * LONGEST_TOKEN, LONG_TITLE)  # A longer title is fitted for one chunk at a time.
+        inputs = self._inputs([each.joined if len(each.title) <= longest else "" for each in passages])
         for row, ids in enumerate(inputs):
-            if len(ids) > limit:
+            if len(ids) > limit or len(passages[row].title) > longest:
                 inputs[row] = self._inputs([self._fitted(passages[row], limit).joined])[0]
             if len(inputs[row]) > self.framing.max_tokens:
                 raise InputError(
@@ -101,10 +103,22 @@ class Tokenizer:
         return [locate(name, *span) for name, span in zip(names, offsets, strict=True)]
 
     def _fitted(self, passage: Passage, limit: int) -> Passage:
+        too_long = self._too_long(passage.title[: limit * LONGEST_TOKEN], limit)
+
         def length_with(title: str) -> int:
+            if len(title) >= too_long:
+                return limit + 1
             return self.count_inputs([Passage(title, passage.text).joined])[0]
 
         return Passage(shorten_title(passage.title, limit, length_with), passage.text)
+
+    def _surely_too_long(self, title: str, limit: int) -> int:
+        """A length from which no start of a title fits, so that each chunk need not tokenise it to find out."""
+        length = LONG_TITLE
+        # More characters can give fewer tokens, but only by one word's worth.
+        while length <= len(title) and self.count([title[:length]])[0] <= limit + LONGEST_TOKEN:
+            length *= 2
+        return length
 
     def _inputs(self, texts: Sequence[str]) -> list[np.ndarray]:
         bodies = self._encode([self.framing.prompt + text for text in texts])

@@ -8,9 +8,11 @@ import numpy as np
 import torch
 from torch.nn.attention import SDPBackend, sdpa_kernel
 
+from lateshard.indexing.devices import gpu_fault
 from lateshard.indexing.encoders.fused import fuse
 from lateshard.indexing.encoders.memory import is_out_of_memory
 from lateshard.indexing.errors import ModelError
+from lateshard.indexing.forking import torch_threads
 
 log = logging.getLogger("lateshard.encoders")
 
@@ -26,8 +28,8 @@ class TorchBackend:
         self.threads = threads
 
     def __call__(self, ids: np.ndarray, mask: np.ndarray) -> torch.Tensor:
-        if self.threads and torch.get_num_threads() != self.threads:
-            torch.set_num_threads(self.threads)
+        if self.threads and torch.get_num_threads() != torch_threads(self.threads):
+            torch.set_num_threads(torch_threads(self.threads))
         with torch.no_grad(), self._attention():
             return self.network(to_device(ids, self.device), to_device(mask, self.device))
 
@@ -40,8 +42,8 @@ class TorchBackend:
         self, device: str, ids: np.ndarray, mask: np.ndarray, *, try_half: bool = True
     ) -> "TorchBackend":
         """A copy on a device: in half precision, unless that spoils the output for this input."""
-        if device.startswith("cuda") and not torch.cuda.is_available():
-            raise ModelError(f"The device {device!r} was asked for, but torch sees no GPU. Use 'cpu'.")
+        if device.startswith("cuda") and (fault := gpu_fault(device)):
+            raise ModelError(f"The device {device!r} was asked for, but cannot be used. {fault} Use 'cpu'.")
         try:
             if try_half:
                 half = TorchBackend(

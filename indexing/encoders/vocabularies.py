@@ -12,9 +12,11 @@ from typing import Any, Protocol
 import tokenizers
 
 from lateshard.indexing.corpus.chunking import Span
+from lateshard.indexing.forking import hold_across_forks
 
 _ANALYSER_LOCK = threading.Lock()
 """A MeCab tagger keeps its last result in itself, and serves both queries and documents."""
+hold_across_forks(_ANALYSER_LOCK)
 _UNREADABLE = re.compile(r"\s{256,}|\0")
 """MeCab stops reading at a null, and counts a run of spaces in 16 bits."""
 _SEPARATOR = "`"

@@ -11,12 +11,16 @@ import numpy as np
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.corpus.chunking import Passage, title_start
 from lateshard.indexing.corpus.document import encodable
+from lateshard.indexing.devices import best_device
+from lateshard.indexing.encoders.finite import require_finite
 from lateshard.indexing.encoders.quiet import quiet
 from lateshard.indexing.encoders.revisions import explained
+from lateshard.indexing.encoders.uninitialised import restore_constants
 from lateshard.indexing.errors import ModelError
 from lateshard.indexing.evaluation.metrics import Ranking
+from lateshard.indexing.evaluation.queries import Topic
 from lateshard.indexing.evaluation.searching import DEEPER, Answer, K
 from lateshard.indexing.evaluation.sparsity import live_chunks
 from lateshard.indexing.progress import Progress
@@ -35,7 +39,7 @@ class Baseline(Protocol):
         """Build what it searches, and give that one's bytes."""
         ...
 
-    def answer(self, text: str) -> Answer: ...
+    def answer(self, topic: Topic) -> Answer: ...
 
 
 def load_baseline(name: str, snapshot: Snapshot, trust_remote_code: bool) -> Baseline:
@@ -45,10 +49,14 @@ def load_baseline(name: str, snapshot: Snapshot, trust_remote_code: bool) -> Bas
         source = os.path.expanduser(model)
         source, _, revision = (source, "", "") if os.path.isdir(source) else source.partition("@")
         with quiet(), explained(model):
-            return loader(source, revision=revision or None, trust_remote_code=trust_remote_code)
+            loaded = loader(
+                source, revision=revision or None, trust_remote_code=trust_remote_code, device="cpu"
+            )
+            restore_constants(loaded)
+            return loaded.to(best_device())
 
     if kind == "dense":
-        return Dense(snapshot, load(SentenceTransformer))
+        return Dense(snapshot, load(SentenceTransformer), model)
     encoder = load(CrossEncoder)
     # A head that the checkpoint lacks is filled in at random, and so differs between two loads.
     is_trained = all(map(torch.equal, encoder.parameters(), load(CrossEncoder).parameters()))
@@ -57,13 +65,14 @@ def load_baseline(name: str, snapshot: Snapshot, trust_remote_code: bool) -> Bas
             f"{model!r} is not a cross-encoder with a trained head that gives one score. "
             "Name one such as cross-encoder/ms-marco-MiniLM-L6-v2."
         )
-    return Reranker(snapshot, encoder)
+    return Reranker(snapshot, encoder, model)
 
 
 class Dense:
     """Exhaustive search over fp32 vectors. A document scores as its best chunk."""
 
-    def __init__(self, snapshot: Snapshot, model: SentenceTransformer) -> None:
+    def __init__(self, snapshot: Snapshot, model: SentenceTransformer, name: str) -> None:
+        self._name = name
         self._snapshot = snapshot
         self._model = model
         self._chunks = live_chunks(snapshot)
@@ -80,9 +89,9 @@ class Dense:
         self._vectors = np.concatenate(blocks)
         return self._vectors.nbytes
 
-    def answer(self, text: str) -> Answer:
+    def answer(self, topic: Topic) -> Answer:
         started = perf_counter()
-        query = self._encode(self._model.encode_query, [encodable(text)])
+        query = self._encode(self._model.encode_query, [encodable(topic.text)])
         encoded = perf_counter()
         if self._model.similarity_fn_name in ("cosine", "dot"):
             similarities = self._vectors @ query[0]
@@ -91,35 +100,42 @@ class Dense:
         scores = np.maximum.reduceat(similarities, self._firsts)
         _best(scores, K)
         finished = perf_counter()
-        best = _best(scores, DEEPER[-1])
-        return Answer(Ranking(self._documents[best], scores[best]), encoded - started, finished - encoded)
+        best = _best(scores, topic.depth(DEEPER[-1]))
+        ranking = Ranking(self._documents[best], scores[best]).without(topic.itself, DEEPER[-1])
+        return Answer(ranking, encoded - started, finished - encoded)
 
     def _encode(self, encode: Any, texts: list[str]) -> np.ndarray:
         is_cosine = self._model.similarity_fn_name == "cosine"
-        return encode(texts, normalize_embeddings=is_cosine, show_progress_bar=False).astype(np.float32)
+        vectors = encode(texts, normalize_embeddings=is_cosine, show_progress_bar=False).astype(np.float32)
+        require_finite(vectors, self._name)
+        return vectors
 
 
 class Reranker:
     """Scores the chunk by which BM25 found each of its best documents. The model's time counts as encoding."""
 
-    def __init__(self, snapshot: Snapshot, model: CrossEncoder) -> None:
+    def __init__(self, snapshot: Snapshot, model: CrossEncoder, name: str) -> None:
+        self._name = name
         self._snapshot = snapshot
         self._model = model
-        self._options = SearchOptions(k=RERANKED, mode="bm25")
 
     def prepare(self, progress: Progress) -> int:
         return summarize(self._snapshot.manifest)["bytes"]["bm25"]
 
-    def answer(self, text: str) -> Answer:
+    def answer(self, topic: Topic) -> Answer:
         snapshot, started = self._snapshot, perf_counter()
-        query = plan_query(snapshot.manifest, self._options, text)
-        chunks = Search(snapshot, query, self._options).collect().chunks
-        pairs = [(encodable(text), passage) for passage in _texts(snapshot, chunks)]
+        options = SearchOptions(k=topic.depth(RERANKED), mode="bm25")
+        chunks = (
+            Search(snapshot, plan_query(snapshot.manifest, options, topic.text), options).collect().chunks
+        )
+        chunks = chunks[snapshot.owners[chunks] != topic.itself][:RERANKED]
+        pairs = [(encodable(topic.text), passage) for passage in _texts(snapshot, chunks)]
         found = perf_counter()
         scores = np.zeros(0, np.float32)
         if pairs:
             # Logits, because a sigmoid rounds the best scores to the same 1.0.
             scores = self._model.predict(pairs, activation_fn=torch.nn.Identity(), show_progress_bar=False)
+        require_finite(scores, self._name)
         best = np.argsort(-scores, kind="stable")
         ranking = Ranking(snapshot.owners[chunks[best]], scores[best])
         return Answer(ranking, perf_counter() - found, found - started)
@@ -127,7 +143,7 @@ class Reranker:
 
 def _texts(snapshot: Snapshot, chunks: np.ndarray) -> list[str]:
     fields = map(snapshot.chunk, chunks.tolist())
-    return [encodable(Passage(title, text).joined) for _, text, _, _, title, _ in fields]
+    return [encodable(Passage(title_start(title), text).joined) for _, text, _, _, title, _ in fields]
 
 
 def _best(scores: np.ndarray, count: int) -> np.ndarray:

@@ -11,12 +11,13 @@ from lateshard.indexing.corpus.fields import Field
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.evaluation.judged import Judged, load_judged
-from lateshard.indexing.evaluation.metrics import AGREEMENT, agreement, measure
+from lateshard.indexing.evaluation.metrics import AGREEMENT, BEST_FOUND, agreement, best_found, measure
 from lateshard.indexing.evaluation.options import EvalOptions
 from lateshard.indexing.evaluation.outputs import check_outputs, write_runs, write_text
 from lateshard.indexing.evaluation.queries import Topic, read_queries
 from lateshard.indexing.evaluation.results import Evaluation, Result
 from lateshard.indexing.evaluation.searching import Answer, Encoded, Searcher, encode_topic, modes_of
+from lateshard.indexing.evaluation.selves import with_selves
 from lateshard.indexing.evaluation.sparsity import sparsity
 from lateshard.indexing.progress import Progress
 from lateshard.indexing.search.options import Mode
@@ -60,10 +61,11 @@ class _Evaluator:
         self._modes: dict[str, tuple[Mode, ...]] = {name: modes_of(snapshot, name) for name in names}
         self._grades = None
         if options.qrels is None:
-            self._topics = _spread(read_queries(options.queries, options.encoding), options.limit)
+            topics = _spread(read_queries(options.queries, options.encoding), options.limit)
+            self._topics = with_selves(topics, {}, snapshot.catalog)
         else:
             judged = load_judged(options.queries, options.qrels, options.encoding)
-            self._topics = _spread(judged.topics, options.limit)
+            self._topics = with_selves(_spread(judged.topics, options.limit), judged.grades, snapshot.catalog)
             self._grades = Judged(self._topics, judged.grades).numbered(snapshot.catalog)
         self._groups = _groups(self._topics, options.group_by) if options.group_by else {}
         check_outputs(options)
@@ -85,10 +87,12 @@ class _Evaluator:
     def _mode(self, name: str, queries: list[Encoded]) -> Result:
         searcher = Searcher(self._snapshot, self._models, name, self._options.exact)
         answers = self._timed(name, queries, searcher.answer)
-        if self._grades is None:
+        found = best = [answer.ranking for answer in answers]
+        if not self._options.exact and name != "bm25":
             exact = Searcher(self._snapshot, self._models, name, exact=True)
             best = self._each(f"{name}, exact", queries, lambda query: exact.answer(query).ranking)
-            quality = {AGREEMENT: agreement([answer.ranking for answer in answers], best)}
+        if self._grades is None:
+            quality = {AGREEMENT: agreement(found, best)}
         else:
 
             def deepen(at: int) -> Answer:
@@ -96,6 +100,7 @@ class _Evaluator:
 
             answers = self._each(f"{name}, recall", range(len(queries)), deepen)
             quality = measure([answer.ranking for answer in answers], self._grades)
+        quality[BEST_FOUND] = best_found(found, best)
         sizes = summarize(self._snapshot.manifest)["bytes"]
         terms = [each.query.sparse[0] for each in queries if each.query.sparse]
         extra = sparsity(self._snapshot, terms) if name == "splade" else {}
@@ -103,7 +108,7 @@ class _Evaluator:
 
     def _baseline(self, name: str, baseline: "Baseline") -> Result:
         size = baseline.prepare(self._progress)
-        answers = self._timed(name.partition(":")[0], [topic.text for topic in self._topics], baseline.answer)
+        answers = self._timed(name.partition(":")[0], self._topics, baseline.answer)
         return Result(answers, measure([answer.ranking for answer in answers], self._grades or []), size)
 
     def _timed(self, stage: str, items: Sequence[T], function: Callable[[T], R]) -> list[R]:

@@ -1,17 +1,14 @@
-"""Each query's scores, and how far their mean can be trusted."""
+"""Each query's scores, by trec_eval's definitions."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-import ir_measures
 import numpy as np
 
 NDCG = "nDCG@10"
 MEASURES = (NDCG, "RR@10", "R@100", "R@1000")
 AGREEMENT = "agreement@10"
-RESAMPLES = 2000
-_BLOCK = 256
-"""Queries that are scored together. ir-measures takes Python objects for every hit."""
+BEST_FOUND = "best_found"
 
 
 class Ranking(NamedTuple):
@@ -20,28 +17,35 @@ class Ranking(NamedTuple):
     documents: np.ndarray
     scores: np.ndarray
 
+    def without(self, document: int | None, most: int) -> "Ranking":
+        kept = np.flatnonzero(self.documents != document)[:most]
+        return Ranking(self.documents[kept], self.scores[kept])
+
 
 def measure(
     rankings: Sequence[Ranking], grades: Sequence[dict[int, int]], names: Sequence[str] = MEASURES
 ) -> dict[str, np.ndarray]:
-    """A value for each measure and query. A query with no hits gets zero."""
-    measures = {ir_measures.parse_measure(name): name for name in names}
+    """A value for each measure and query. A query with no hits, or no relevant document, gets zero."""
     values = {name: np.zeros(len(rankings)) for name in names}
-    for first in range(0, len(rankings), _BLOCK):
-        block = [at for at in range(len(rankings))[first : first + _BLOCK] if len(rankings[at].documents)]
-        qrels = {
-            str(at): {str(number): max(grade, 0) for number, grade in grades[at].items()} for at in block
-        }
-        # Ranks stand in for scores, since trec_eval would put tied documents in an order of its own.
-        run = {
-            str(at): {
-                str(number): -float(rank) for rank, number in enumerate(rankings[at].documents.tolist())
-            }
-            for at in block
-        }
-        for metric in ir_measures.iter_calc(list(measures), qrels, run) if block else ():
-            values[measures[metric.measure]][int(metric.query_id)] = metric.value
+    for at, (ranking, own) in enumerate(zip(rankings, grades, strict=True)):
+        found = np.array([max(own.get(document, 0), 0) for document in ranking.documents.tolist()])
+        ideal = np.array(sorted((grade for grade in own.values() if grade > 0), reverse=True))
+        for name in names if len(ideal) else ():
+            kind, depth = name.split("@")
+            values[name][at] = _FORMULAS[kind](found[: int(depth)], ideal, int(depth))
     return values
+
+
+def _gain(grades: np.ndarray) -> float:
+    return float((grades / np.log2(np.arange(len(grades)) + 2)).sum())
+
+
+_FORMULAS: dict[str, Callable[[np.ndarray, np.ndarray, int], float]] = {
+    "nDCG": lambda found, ideal, depth: _gain(found) / _gain(ideal[:depth]),
+    "RR": lambda found, ideal, depth: 1 / (np.flatnonzero(found)[0] + 1) if found.any() else 0.0,
+    "R": lambda found, ideal, depth: np.count_nonzero(found) / len(ideal),
+}
+"""From the grades of the hits down to a depth, and those of all relevant documents, highest first."""
 
 
 def agreement(rankings: Sequence[Ranking], exact: Sequence[Ranking]) -> np.ndarray:
@@ -55,9 +59,6 @@ def agreement(rankings: Sequence[Ranking], exact: Sequence[Ranking]) -> np.ndarr
     )
 
 
-def interval(values: np.ndarray) -> tuple[float, float]:
-    """The 95% bootstrap interval of the mean over queries."""
-    generator = np.random.default_rng(0)
-    means = [values[generator.integers(len(values), size=len(values))].mean() for _ in range(RESAMPLES)]
-    low, high = np.percentile(means, [2.5, 97.5])
-    return float(low), float(high)
+def best_found(rankings: Sequence[Ranking], exact: Sequence[Ranking]) -> np.ndarray:
+    """For each query, 1 if exact search's best document was found or it has none, and otherwise 0."""
+    return agreement(rankings, [Ranking(best.documents[:1], best.scores[:1]) for best in exact])

@@ -30,6 +30,12 @@ class Topic:
     id: str
     text: str
     fields: dict[str, Any] = field(default_factory=dict, compare=False)
+    itself: int | None = None
+    """The number of the document that this query is, which is left out of its hits."""
+
+    def depth(self, hits: int) -> int:
+        """How many hits to ask for, so that this many are left."""
+        return hits + (self.itself is not None)
 
 
 def table_file(location: Location, encoding: str | None) -> SourceFile:

@@ -7,7 +7,7 @@ from html import escape
 import numpy as np
 
 from lateshard.indexing.evaluation import table
-from lateshard.indexing.evaluation.metrics import interval
+from lateshard.indexing.evaluation.metrics import NDCG
 from lateshard.indexing.evaluation.plot import plot
 from lateshard.indexing.evaluation.results import Evaluation
 from lateshard.indexing.search.snapshot import Snapshot
@@ -43,24 +43,29 @@ img { width: 100%; }
 
 def page(evaluation: Evaluation, snapshot: Snapshot) -> str:
     summary = evaluation.summary
-    measure = next(iter(next(iter(evaluation.results.values())).quality))
-    image = b64encode(plot(summary, measure)).decode()
+    verdict = table.verdict(summary)
     parts = [
         _HEAD,
         _element("p", _about(snapshot)),
+        *([_element("h3", verdict)] if verdict else []),
         _table(table.main_rows(summary)),
         *(_element("p", line) for line in table.notes(summary)),
-        _element("h2", "Quality against latency and size"),
-        f'<img alt="{measure} against latency and size" src="data:image/svg+xml;base64,{image}">',
         _element("h2", "Confidence intervals"),
         _element(
             "p", "95%, by resampling the queries. A difference whose interval holds zero may be chance."
         ),
-        _table(list(_intervals(evaluation, measure))),
+        _table(table.interval_rows(summary)),
     ]
     if evaluation.groups:
         parts += [_element("h2", "By group"), _table(table.group_rows(summary))]
-    return "\n".join([*parts, *_differences(evaluation, snapshot, measure), "</html>\n"])
+    if evaluation.is_judged:
+        image = b64encode(plot(summary, NDCG)).decode()
+        parts += [
+            _element("h2", "Quality against latency and size"),
+            f'<img alt="{NDCG} against latency and size" src="data:image/svg+xml;base64,{image}">',
+            *_differences(evaluation, snapshot, NDCG),
+        ]
+    return "\n".join([*parts, "</html>\n"])
 
 
 def _about(snapshot: Snapshot) -> str:
@@ -71,18 +76,6 @@ def _about(snapshot: Snapshot) -> str:
     if info["splade_model"]:
         sentences.append(f"SPLADE: {info['splade_model']}.")
     return " ".join(sentences)
-
-
-def _intervals(evaluation: Evaluation, measure: str) -> Iterator[dict[str, str]]:
-    summary, results = evaluation.summary, evaluation.results
-    best = max(summary, key=lambda name: summary[name][measure])
-    for name, values in summary.items():
-        row = {"mode": name}
-        row |= {each: f"{low:.3f} to {high:.3f}" for each, (low, high) in values["intervals"].items()}
-        # Pairing by query cancels how hard each one is, so it tells apart modes whose own intervals overlap.
-        gaps = results[name].quality[measure] - results[best].quality[measure]
-        gap = "best" if name == best else "{:+.3f} ({:+.3f} to {:+.3f})".format(gaps.mean(), *interval(gaps))
-        yield row | {f"{measure} against the best": gap}
 
 
 def _differences(evaluation: Evaluation, snapshot: Snapshot, measure: str) -> Iterator[str]:

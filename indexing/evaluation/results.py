@@ -6,9 +6,10 @@ from typing import Any
 
 import numpy as np
 
-from lateshard.indexing.evaluation.metrics import interval
+from lateshard.indexing.evaluation.metrics import NDCG
 from lateshard.indexing.evaluation.queries import Topic
 from lateshard.indexing.evaluation.searching import Answer
+from lateshard.indexing.evaluation.uncertainty import differences, interval
 
 
 @dataclass(frozen=True)
@@ -48,13 +49,25 @@ class Evaluation:
     @cached_property
     def summary(self) -> dict[str, dict[str, Any]]:
         """The command's JSON."""
-        return {name: self._summarize(result) for name, result in self.results.items()}
+        summary = {name: self._summarize(result) for name, result in self.results.items()}
+        if self.is_judged:
+            for name, gap in differences(
+                {name: each.quality[NDCG] for name, each in self.results.items()}
+            ).items():
+                summary[name]["difference"] = gap
+        return summary
+
+    @property
+    def is_judged(self) -> bool:
+        """If not, each mode was measured against itself, and no figure compares one with another."""
+        return all(NDCG in result.quality for result in self.results.values())
 
     def _summarize(self, result: Result) -> dict[str, Any]:
         groups = {value: result.summary(places) for value, places in self.groups.items()}
         return {
             "version": self.version,
             **result.summary(np.arange(len(self.topics))),
+            "queries_in_index": sum(topic.itself is not None for topic in self.topics),
             "bytes": result.bytes,
             **result.sparsity,
             "intervals": {name: list(interval(values)) for name, values in result.quality.items()},

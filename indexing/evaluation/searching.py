@@ -1,7 +1,7 @@
 """Running queries through an index's own modes, as a user's search does."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from time import perf_counter
 
 import numpy as np
@@ -23,6 +23,7 @@ DEEPER = (100, 1000)
 class Encoded:
     """A query for every mode at once, and the seconds that each model took."""
 
+    topic: Topic
     query: Query
     seconds: dict[Mode, float] = field(default_factory=dict)
 
@@ -41,7 +42,7 @@ def modes_of(snapshot: Snapshot, mode: str | None) -> tuple[Mode, ...]:
 
 def encode_topic(snapshot: Snapshot, models: Models, topic: Topic, modes: Sequence[Mode]) -> Encoded:
     try:
-        encoded = Encoded(plan_query(snapshot.manifest, SearchOptions(), topic.text))
+        encoded = Encoded(topic, plan_query(snapshot.manifest, SearchOptions(), topic.text))
         for mode in modes:
             encoded.query.modes, started = (mode,), perf_counter()
             encode([encoded.query], models)
@@ -62,27 +63,29 @@ class Searcher:
     def answer(self, encoded: Encoded) -> Answer:
         """The top 10, timed up to finished hits with their text."""
         started = perf_counter()
-        search = self._search(encoded, self._options)
+        search = self._search(encoded, K)
         hits = search.run(self._models)
         seconds = perf_counter() - started
         documents = self._snapshot.catalog.locate([hit.id for hit in hits])
         ranking = Ranking(documents, np.array([hit.score for hit in hits], np.float32))
-        return Answer(ranking, sum(encoded.seconds[mode] for mode in search.query.modes), seconds)
+        encoding = sum(encoded.seconds[mode] for mode in search.query.modes)
+        return Answer(ranking.without(encoded.topic.itself, K), encoding, seconds)
 
     def deepen(self, encoded: Encoded, ranking: Ranking) -> Ranking:
         """Append what searches for 100 and 1,000 hits add. They prune less, so their own top 10 may differ."""
         for k in DEEPER:
-            search = self._search(encoded, self._options.but(k=k))
+            search = self._search(encoded, k)
             ranked = rank(search.collect(), search.query, search.options)
             documents = self._snapshot.owners[np.array(ranked.chunks, np.int64)]
             new = ~np.isin(documents, ranking.documents)
             ranking = Ranking(
-                np.concatenate([ranking.documents, documents[new]])[:k],
-                np.concatenate([ranking.scores, np.array(ranked.scores, np.float32)[new]])[:k],
-            )
+                np.concatenate([ranking.documents, documents[new]]),
+                np.concatenate([ranking.scores, np.array(ranked.scores, np.float32)[new]]),
+            ).without(encoded.topic.itself, k)
         return ranking
 
-    def _search(self, encoded: Encoded, options: SearchOptions) -> Search:
+    def _search(self, encoded: Encoded, k: int) -> Search:
+        depth = encoded.topic.depth(k)
+        options = self._options if depth == K else self._options.but(k=depth)
         query = plan_query(self._snapshot.manifest, options, encoded.query.text)
-        query.vectors, query.sparse = encoded.query.vectors, encoded.query.sparse
-        return Search(self._snapshot, query, options)
+        return Search(self._snapshot, replace(encoded.query, mode=query.mode, modes=query.modes), options)

@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lateshard.indexing.evaluation.metrics import AGREEMENT, MEASURES
+from lateshard.indexing.evaluation.metrics import AGREEMENT, BEST_FOUND, MEASURES, NDCG
 
 Summary = dict[str, dict[str, Any]]
 
@@ -25,11 +25,44 @@ def group_rows(summary: Summary) -> list[dict[str, str]]:
     ]
 
 
+def interval_rows(summary: Summary) -> list[dict[str, str]]:
+    top = next((each["difference"]["from"] for each in summary.values() if "difference" in each), None)
+    rows = []
+    for name, each in summary.items():
+        spans = {key: f"{low:.3f} to {high:.3f}" for key, (low, high) in each["intervals"].items()}
+        row = {"95% interval": name, **_quality_cells(spans)}
+        if top:
+            gap = each.get("difference")
+            cell = "{:+.3f} ({:+.3f} to {:+.3f})".format(gap["mean"], *gap["interval"]) if gap else ""
+            row[f"{NDCG} against {top}"] = cell
+        rows.append(row)
+    return rows
+
+
+def verdict(summary: Summary) -> str | None:
+    """What the figures say of which mode to choose."""
+    if AGREEMENT in next(iter(summary.values())):
+        return (
+            "With no judgments, these figures are not a ranking of the modes and say nothing of relevance: "
+            "each mode is compared only with its own exact search. To compare modes, give --qrels."
+        )
+    gaps = {name: each["difference"] for name, each in summary.items() if "difference" in each}
+    if not gaps:
+        return None
+    top = next(iter(gaps.values()))["from"]
+    if tied := [name for name, gap in gaps.items() if not gap["real"]]:
+        return f"No winner: on these queries, {NDCG} does not tell {top} from {' or '.join(tied)}."
+    return f"{top} has the highest {NDCG}, and leads each of the others by more than chance."
+
+
 def notes(summary: Summary) -> list[str]:
     first = next(iter(summary.values()))
     lines = [f"Version {first['version']}, {first['queries']:,} queries. Times are p50 / p95, for 10 hits."]
+    if count := first["queries_in_index"]:
+        lines.append(f"Queries that are themselves documents are left out of their own hits: {count:,}.")
     if AGREEMENT in first:
-        lines.append(f"{AGREEMENT} is the share of exact search's top 10 that the default search finds.")
+        lines.append(f"{AGREEMENT} is the share of a mode's exact top 10 that its default search finds.")
+    lines.append("best found is the share of queries whose best hit under exact search is in the top 10.")
     if splade := summary.get("splade"):
         lines.append(
             f"SPLADE: {splade['query_nonzeros']:.1f} non-zeros a query, {splade['chunk_nonzeros']:.1f} a chunk, "
@@ -46,8 +79,16 @@ def size_text(size: float) -> str:
     return f"{size:,.1f} TB"
 
 
+def _quality_cells(texts: dict[str, str]) -> dict[str, str]:
+    cells = {name: texts[name] for name in (*MEASURES, AGREEMENT) if name in texts}
+    return cells | {
+        "best found": texts.get(BEST_FOUND, "")
+    }  # A baseline has no exact search to compare with.
+
+
 def _cells(values: dict[str, Any]) -> dict[str, str]:
-    quality = {name: f"{values[name]:.3f}" for name in (*MEASURES, AGREEMENT) if name in values}
+    names = values.keys() & {*MEASURES, AGREEMENT, BEST_FOUND}
+    quality = _quality_cells({name: f"{values[name]:.3f}" for name in names})
     times = {
         column: " / ".join(_milliseconds(values[f"{part}p{rank}_ms"]) for rank in (50, 95))
         for column, part in _TIMES.items()

@@ -1,11 +1,13 @@
 """All the upkeep of an index in one run: retrain if that is called for, compact, and collect garbage."""
 
+from lateshard.indexing.errors import LateshardError
 from lateshard.indexing.maintenance.compaction import CompactionReport, compact
-from lateshard.indexing.maintenance.gc import DAY, GcReport, check_periods, collect
+from lateshard.indexing.maintenance.gc import GcReport, collect, set_retention
 from lateshard.indexing.runner import Runner
 from lateshard.indexing.settings import BuildOptions
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.retention import periods
 from lateshard.indexing.storage.summary import drift, live_vectors
 from lateshard.indexing.values import Value
 from lateshard.indexing.writing.job import Job, Step, directly
@@ -45,21 +47,31 @@ def maintain(
     runner: Runner,
     step: Step = directly,
     *,
-    retain_days: float = 7,
-    grace_hours: float = 24,
+    retain_days: float | None = None,
+    grace_hours: float | None = None,
     trust_remote_code: bool = False,
 ) -> MaintenanceReport:
-    periods = retain_days * DAY, grace_hours * 3600
-    check_periods(*periods)  # Now, and not after hours of encoding.
+    seconds = periods(retain_days, grace_hours)  # Checked now, and not after hours of encoding.
     before = log.head()
-    reason, encoded = reason_to_retrain(before), 0
+    reason, encoded, published = reason_to_retrain(before), 0, None
     if reason:
+        set_retention(log, *seconds)  # Retraining is a write, and so may collect.
         options = BuildOptions(trust_remote_code=trust_remote_code)
         job = Job(log, Request(operation="retrain", index=log.store.url, options=options))
-        encoded = job.run(runner, step).chunks_encoded
-    compaction = step("compact", lambda: compact(log, runner))
-    collected = step("collect", lambda: collect(log, *periods))
-    after = log.head()
+        report = job.run(runner, step)
+        encoded, published = report.chunks_encoded, report.version
+    try:
+        compaction = step("compact", lambda: compact(log, runner))
+        if compaction.has_changed:
+            published = compaction.version
+        collected = step("collect", lambda: collect(log, *seconds))
+    except Exception as error:
+        if published is None:
+            raise
+        kind = type(error) if isinstance(error, LateshardError) else LateshardError
+        cause = str(error) or type(error).__name__
+        raise kind(f"Version {published} was published, but the upkeep after it failed. {cause}") from error
+    _, after = log.last_seen()
     return MaintenanceReport(
         version=after.version,
         retrained=reason,

@@ -47,7 +47,7 @@ class VerifyReport(Value):
 def verify(log: Log, all_versions: bool = False) -> VerifyReport:
     """Checks every record, and the files of the head or of every retained version. It trusts no cache."""
     while True:
-        audit = _Audit(log.store)
+        audit = Audit(log.store)
         records = audit.records()
         if not records and not audit.problems:
             raise log.no_index()
@@ -69,7 +69,9 @@ def verify(log: Log, all_versions: bool = False) -> VerifyReport:
         )
 
 
-class _Audit:
+class Audit:
+    """Notes each problem that it meets, and goes on."""
+
     def __init__(self, store: Store) -> None:
         self._store = store
         self.seen: set[FileRef] = set()
@@ -110,7 +112,7 @@ class _Audit:
         if body is None:
             return
         pages = self._check_unseen(body.pages, partial(read_sealed, store, Page))
-        shards = tuple(shard for page in pages for shard in page.shards)
+        shards = (*(shard for page in pages for shard in page.shards), *body.manifest.shards)
         self._check_unseen(body.manifest.but(shards=shards).files(), self._check_file)
 
     def _check_unseen(self, refs: Iterable[FileRef], read: Callable[[FileRef], Result]) -> list[Result]:

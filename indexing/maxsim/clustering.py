@@ -22,10 +22,6 @@ _MEMBERS_EACH = 128
 """More vectors than this for each centroid of a group barely move them."""
 
 
-def best_device() -> str:
-    return "cuda" if torch.cuda.is_available() else "cpu"
-
-
 def is_gpu(device: torch.device | str) -> bool:
     return torch.device(device).type != "cpu"
 

@@ -5,29 +5,31 @@ from functools import cached_property
 
 import numpy as np
 
+from lateshard.indexing.maxsim.centroids import Centroids
 from lateshard.indexing.maxsim.fixed_point import from_rows
 
 MAX_CENTROIDS = 1 << 18
-NO_TOKEN = -1
 
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """A vector `v` is stored as `(v - mean) @ basis`: a centroid plus a residual.
+    """A vector `v` is stored as `(v - mean) @ basis`: a centroid plus a residual. A codebook never changes.
 
     For a query vector, `q . v == q . mean + (q @ query_basis) . stored`, so scores under different codebooks
-    compare. Shards refer to centroids by number; parents only speed up finding them, and may be retrained.
+    compare. Shards refer to centroids by number; parents only speed up finding them.
     """
 
     mean: np.ndarray  # float32 [dimensions]
     basis: np.ndarray  # float32 [dimensions, width]
     query_basis: np.ndarray  # float32 [dimensions, width]
-    centroids: np.ndarray  # uint8 [centroids, width]
-    scales: np.ndarray  # float32 [centroids]
-    tokens: np.ndarray  # int64 [centroids]: the token id that each was trained on, or NO_TOKEN
-    parent_of: np.ndarray  # uint16 [centroids]
+    centroids: np.ndarray  # This and the next three are the arrays of `Centroids`.
+    scales: np.ndarray
+    tokens: np.ndarray
+    parent_of: np.ndarray
     parents: np.ndarray  # uint8 [parents, width]
     parent_scales: np.ndarray  # float32 [parents]
+    error_limits: np.ndarray  # float32 [2]: for a vector with a token id, and for one with none
+    """An outlier has a greater squared distance from its centroid."""
 
     def __len__(self) -> int:
         return len(self.centroids)
@@ -43,12 +45,15 @@ class Codebook:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    def vectors(self, centroids: np.ndarray | slice) -> np.ndarray:
-        """Some centroids as float32, in the stored basis."""
-        return from_rows(self.centroids[centroids], self.scales[centroids])
+    @property
+    def trained(self) -> Centroids:
+        return Centroids(self.centroids, self.scales, self.tokens, self.parent_of)
 
     @cached_property
-    def radius(self) -> float:
-        """A norm that nearly all centroids keep within."""
-        norms = np.linalg.norm(self.vectors(slice(None, None, len(self) // 1024 + 1)), axis=1)
-        return float(np.quantile(norms, 0.99))
+    def stretch(self) -> float:
+        """The most that `basis` lengthens a vector by, which it does along the mean."""
+        return max(float(np.linalg.norm(self.mean @ self.basis) / (np.linalg.norm(self.mean) + 1e-30)), 1)
+
+    @cached_property
+    def parent_lengths(self) -> np.ndarray:
+        return np.linalg.norm(from_rows(self.parents, self.parent_scales), axis=1)

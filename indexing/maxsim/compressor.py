@@ -1,27 +1,36 @@
 """Turning token vectors into codes, on whichever device holds them. `codes.py` describes the result."""
 
 import logging
+from collections.abc import Sequence
+from dataclasses import replace
 
 import numpy as np
 import torch
 from torch.linalg import vecdot
 
+from lateshard.indexing.devices import best_device
 from lateshard.indexing.encoders.memory import is_out_of_memory
 from lateshard.indexing.errors import ModelError
+from lateshard.indexing.maxsim.adding import gather
+from lateshard.indexing.maxsim.centroids import NO_TOKEN, Centroids
 from lateshard.indexing.maxsim.clustering import (
     as_tensor,
-    best_device,
     from_stored,
     is_gpu,
     nearest,
     nearest_in_group,
 )
-from lateshard.indexing.maxsim.codebook import NO_TOKEN, Codebook
+from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.codes import Added, Codes
 from lateshard.indexing.maxsim.fixed_point import BLOCK, ROW_ZERO, residual_gain, residual_levels
+from lateshard.indexing.maxsim.integers import to_rows
 from lateshard.indexing.ragged import Ragged
 
 log = logging.getLogger("lateshard.maxsim")
 
+_CLOSE = 0.35
+"""No vector is an outlier whose squared distance from its centroid is under this share of its squared length.
+A codebook that was trained on a few like vectors has too low a limit to go by."""
 _PARENTS_TRIED = 4
 _LEAST_EXPLAINED = 0.1
 """A vector that its own token's centroids explain less of than this tries the others too, so that token ids
@@ -36,11 +45,18 @@ best match for point its way, so that is where errors change scores (as in ScaNN
 
 
 class Compressor:
-    def __init__(self, codebook: Codebook, bits: int) -> None:
+    """It adds the centroids that its vectors lack, and uses them for later ones."""
+
+    def __init__(self, codebook: Codebook, bits: int, added: Sequence[Centroids] = ()) -> None:
+        """`added` has centroids that earlier writes have added to this codebook."""
         self._bits = bits
         self._width = codebook.width
         self._device = device = best_device()
-        self._book = {name: as_tensor(array).to(device) for name, array in codebook.arrays().items()}
+        self._trained = len(codebook)
+        self._mean, self._basis = (as_tensor(array).to(device) for array in (codebook.mean, codebook.basis))
+        self._parents = from_stored(as_tensor(codebook.parents), as_tensor(codebook.parent_scales)).to(device)
+        self._error_limits = torch.tensor(codebook.error_limits, dtype=torch.float32, device=device)
+        self._use(Centroids.concat([codebook.trained, *added]) if added else codebook.trained)
         self._gain = residual_gain(codebook.width)
         self._at_once = _GPU_VECTORS_AT_ONCE if is_gpu(device) else _CPU_VECTORS_AT_ONCE
         self._quantised_at_once = _GPU_VECTORS_AT_ONCE if is_gpu(device) else _CACHED_VALUES // codebook.width
@@ -52,17 +68,17 @@ class Compressor:
         self._level_numbers = torch.tensor(numbers, dtype=torch.uint8, device=device)
         self._level_values = torch.tensor(levels[numbers], device=device)
 
+    def _use(self, centroids: Centroids) -> None:
+        self._book = {name: as_tensor(array).to(self._device) for name, array in centroids.arrays().items()}
+        self._centroids = centroids
+
     def _nearest(
         self, stored: torch.Tensor, groups: torch.Tensor, centroid_groups: torch.Tensor
     ) -> tuple[torch.Tensor, torch.Tensor]:
-        return nearest_in_group(
-            stored, groups, self._book["centroids"], centroid_groups, self._book["scales"]
-        )
+        return nearest_in_group(stored, groups, self._book["rows"], centroid_groups, self._book["scales"])
 
     def _nearest_through_parents(self, stored: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
-        tried = nearest(
-            stored, from_stored(self._book["parents"], self._book["parent_scales"]), _PARENTS_TRIED
-        )
+        tried = nearest(stored, self._parents, _PARENTS_TRIED)
         found = self._nearest(
             stored.repeat(tried.shape[1], 1), tried.T.flatten(), self._book["parent_of"].long()
         )
@@ -70,15 +86,40 @@ class Compressor:
         best = nearness.argmax(0, keepdim=True)
         return numbers.gather(0, best)[0], nearness.gather(0, best)[0]
 
-    def _assign(self, stored: torch.Tensor, token_ids: torch.Tensor) -> torch.Tensor:
+    def _assign(self, stored: torch.Tensor, token_ids: torch.Tensor, pooled: bool) -> torch.Tensor:
         own_token = token_ids.masked_fill(token_ids == NO_TOKEN, NO_TOKEN - 1)  # NO_TOKEN is not a group.
         numbers, nearness = self._nearest(stored, own_token, self._book["tokens"])
         # Twice the nearness is how much of a vector's squared length its centroid accounts for.
-        strangers = (2 * nearness < _LEAST_EXPLAINED * stored.norm(dim=1).square()).nonzero()[:, 0]
+        squares = stored.norm(dim=1).square()
+        # A pooled vector's token id names only one of its words, so its limit lies halfway to that for no id.
+        unnamed = (token_ids == NO_TOKEN).float().clamp(min=0.5 * pooled)
+        limits = (_CLOSE * squares).maximum(self._error_limits[0].lerp(self._error_limits[1], unnamed))
+        # An outlier stays with its token, where a query for that token is sure to look.
+        settled = (token_ids != NO_TOKEN) & (squares - 2 * nearness > limits)
+        strangers = (~settled & (2 * nearness < _LEAST_EXPLAINED * squares)).nonzero()[:, 0]
         if len(strangers):
             others, their_nearness = self._nearest_through_parents(stored[strangers])
             numbers[strangers] = numbers[strangers].where(nearness[strangers] > their_nearness, others)
+            nearness[strangers] = nearness[strangers].maximum(their_nearness)
+        outliers = (squares - 2 * nearness > limits).nonzero()[:, 0]
+        if len(outliers):
+            numbers[outliers] = self._add(stored[outliers], token_ids[outliers], limits[outliers])
         return numbers
+
+    def _add(self, stored: torch.Tensor, token_ids: torch.Tensor, limits: torch.Tensor) -> torch.Tensor:
+        """Add centroids for some vectors, and give the number of each one's."""
+        # Where there is no token id, the nearest parent stands in for it.
+        groups = token_ids.where(token_ids != NO_TOKEN, NO_TOKEN - nearest(stored, self._parents)[:, 0])
+        centroids, numbers = gather(*(each.cpu().numpy() for each in (stored, groups, limits)))
+        tokens = np.empty(len(centroids), np.int64)
+        tokens[numbers] = token_ids.cpu().numpy()
+        parent_of = nearest(torch.from_numpy(centroids).to(self._device), self._parents)[:, 0].cpu().numpy()
+        added, first = (
+            Centroids(*to_rows(centroids), tokens, parent_of.astype(np.uint16)),
+            len(self._centroids),
+        )
+        self._use(Centroids.concat([self._centroids, added]))
+        return torch.from_numpy(first + numbers).to(self._device)
 
     def _pack(self, levels: torch.Tensor) -> torch.Tensor:
         """Four bytes at a time: no level's bits leave its byte."""
@@ -90,7 +131,7 @@ class Compressor:
 
     def _quantise(self, stored: torch.Tensor, numbers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each residual's scale, and its packed levels."""
-        rows, row_scales = (self._book[name].index_select(0, numbers) for name in ("centroids", "scales"))
+        rows, row_scales = (self._book[name].index_select(0, numbers) for name in ("rows", "scales"))
         residuals = stored - from_stored(rows, row_scales)
         to_halves = 2 * self._gain * self._width**0.5 / residuals.norm(dim=1, keepdim=True).clamp(min=1e-30)
         halves = (residuals * to_halves).add_(2 * ROW_ZERO).clamp_(0, 4 * ROW_ZERO - 1).int().flatten()
@@ -104,29 +145,39 @@ class Compressor:
         scales = agreement / (values.norm(dim=1).square() + ALONG_WEIGHT * values_along.square()).clamp(min=1)
         return scales.clamp(min=0).bfloat16(), self._pack(levels)
 
-    def _compress(self, vectors: torch.Tensor, token_ids: torch.Tensor) -> dict[str, torch.Tensor]:
-        stored = (vectors.to(self._device) - self._book["mean"]).float() @ self._book["basis"]
-        numbers = self._assign(stored, token_ids.to(self._device))
+    def _compress(
+        self, vectors: torch.Tensor, token_ids: torch.Tensor, pooled: bool
+    ) -> dict[str, torch.Tensor]:
+        vectors = vectors.to(self._device)
+        stored = (vectors - self._mean).float() @ self._basis
+        numbers = self._assign(stored, token_ids.to(self._device), pooled)
         parts = map(
             self._quantise, stored.split(self._quantised_at_once), numbers.split(self._quantised_at_once)
         )
         scales, residuals = (torch.cat(column) for column in zip(*parts, strict=True))
-        return {"centroids": numbers.int(), "scales": scales.view(torch.uint16), "residuals": residuals}
+        columns = {"centroids": numbers.int(), "scales": scales.view(torch.uint16), "residuals": residuals}
+        return columns | {"lengths": torch.linalg.vector_norm(vectors, dim=1, dtype=torch.float32)}
 
-    def compress(self, vectors: torch.Tensor, token_ids: torch.Tensor) -> dict[str, np.ndarray]:
-        """The columns of `codes.py`, a row for each vector. Only these leave the device."""
+    def compress(
+        self, vectors: torch.Tensor, token_ids: torch.Tensor, offsets: np.ndarray, pooled: bool = False
+    ) -> Codes:
+        """Codes for chunks that start at these offsets. Of the vectors, only the outliers leave the device."""
         parts: list[dict[str, np.ndarray]] = []
         done = 0
         while done < len(vectors) or not parts:
             batch = slice(done, done + self._at_once)
             try:
-                columns = self._compress(vectors[batch], token_ids[batch])
+                columns = self._compress(vectors[batch], token_ids[batch], pooled)
             except (MemoryError, RuntimeError) as error:
                 self._shrink(error, len(vectors[batch]))
                 continue
             parts.append({name: values.cpu().numpy() for name, values in columns.items()})
             done = batch.stop
-        return {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
+        longest, filled = np.zeros(len(offsets) - 1, np.float32), np.diff(offsets) > 0
+        longest[filled] = np.maximum.reduceat(joined.pop("lengths"), offsets[:-1][filled])
+        added = Added(self._trained, self._centroids.take(slice(self._trained, None)))
+        return Codes(Ragged(offsets, joined), longest, added).trimmed()
 
     def _shrink(self, error: Exception, count: int) -> None:
         if not is_out_of_memory(error):
@@ -136,8 +187,9 @@ class Compressor:
         self._at_once = count // 2
         log.warning("Out of memory: going on compressing %d vectors at a time", self._at_once)
 
-    def compress_rows(self, rows: Ragged) -> Ragged:
+    def compress_rows(self, rows: Ragged) -> Codes:
         """Codes for rows of `vectors` and `token_ids`. Any other column stays."""
         columns = dict(rows.columns)
-        codes = self.compress(as_tensor(columns.pop("vectors")), as_tensor(columns.pop("token_ids")))
-        return Ragged(rows.offsets, columns | codes)
+        vectors, token_ids = (as_tensor(columns.pop(name)) for name in ("vectors", "token_ids"))
+        codes = self.compress(vectors, token_ids, rows.offsets, pooled="places" in columns)
+        return replace(codes, vectors=Ragged(rows.offsets, columns | codes.vectors.columns))

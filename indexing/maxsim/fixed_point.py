@@ -31,6 +31,11 @@ def half_norm_limit(width: int) -> float:
     return _HALF_NORM - 0.5 * (width / 2) ** 0.5
 
 
+def blend_weight(width: int) -> int:
+    """Two rows whose weights add up to this many 256ths give one that keeps within the bound after rounding."""
+    return int(256 * half_norm_limit(width) / _HALF_NORM)
+
+
 def from_rows(rows: np.ndarray, scales: np.ndarray) -> np.ndarray:
     return (rows.astype(np.float32) - ROW_ZERO) * scales[:, None]
 

@@ -1,7 +1,7 @@
-"""The MaxSim kernels' operations on 256 bits: 32 unsigned bytes, 16 wrapping 16-bit sums or 8 floats.
+"""The MaxSim kernels' operations. Most work on a block of 32 query vectors, in as many registers as that takes.
 
-All of it is generic LLVM vector code, which compiles for any processor. With AVX2, two x86 instructions
-replace their portable forms: `vpmaddubsw` multiplies bytes, and `vpshufb` looks up residual levels. Both
+All of it is generic LLVM vector code, which compiles for any processor. With AVX2 or AVX-512, two x86 instructions
+replace their portable forms: `vpmaddubsw` multiplies bytes, and `vpshufb` looks up residual levels. All
 forms give the same numbers.
 """
 
@@ -25,11 +25,14 @@ from lateshard.indexing.registers import (
     storer,
 )
 
-BYTES, SUMS, FLOATS = Register(I8, 32), Register(I16, 16), Register(F32, 8)
-_WORDS = ir.VectorType(I32, 8)
+BYTES, SUMS, SCORES = Register(I8, 32), Register(I16, 64), Register(F32, 32)
+"""For each query vector: a byte, two wrapping sums, or a float."""
+FLOATS = Register(F32, 8)
+_WORDS, _LANE_WORDS = ir.VectorType(I32, 8), ir.VectorType(I32, 32)
 
 load_bytes, store_bytes = loader(BYTES), storer(BYTES)
 load_floats, store_floats = loader(FLOATS), storer(FLOATS)
+load_scores, store_scores = loader(SCORES), storer(SCORES)
 load_sums = loader(SUMS)
 
 
@@ -49,6 +52,12 @@ def plus(code: Code, first: Any, second: Any) -> Any:
     return code.named("llvm.uadd.sat.v32i8", first.type, first, second)
 
 
+@operation(BYTES, BYTES, BYTES)
+def minus(code: Code, first: Any, second: Any) -> Any:
+    """Stops at 0."""
+    return code.named("llvm.usub.sat.v32i8", first.type, first, second)
+
+
 @operation(BYTES, BYTES, BYTES, BYTES, BYTES)
 def where_at_least(code: Code, first: Any, second: Any, then: Any, otherwise: Any) -> Any:
     return code.select(code.icmp_unsigned(">=", first, second), then, otherwise)
@@ -66,51 +75,35 @@ def total(code: Code, value: Any) -> Any:
     return code.zext(summed, I64)
 
 
-def _add_pairs(code: Code, sums: Any, rows: Any, queries: Any) -> Any:
+def _pair_products(code: Code, rows: Any, queries: Any) -> Any:
+    """Unsigned bytes times signed ones, with neighbours added."""
+    sums = ir.VectorType(I16, rows.type.count // 2)
     if code.avx2:
-        return code.add(sums, code.named("llvm.x86.avx2.pmadd.ub.sw", sums.type, rows, queries))
-    rows, queries = code.bitcast(rows, sums.type), code.bitcast(queries, sums.type)
-    eight = sums.type([8] * 16)
+        name = "llvm.x86.avx512.pmaddubs.w.512" if sums.count == 32 else "llvm.x86.avx2.pmadd.ub.sw"
+        return code.named(name, sums, rows, queries)
+    rows, queries, eight = code.bitcast(rows, sums), code.bitcast(queries, sums), sums([8] * sums.count)
     low = code.mul(code.lshr(code.shl(rows, eight), eight), code.ashr(code.shl(queries, eight), eight))
-    return code.add(sums, code.add(low, code.mul(code.lshr(rows, eight), code.ashr(queries, eight))))
-
-
-@operation(SUMS, SUMS, BYTES, BYTES)
-def add_pairs(code: Code, sums: Any, row: Any, query: Any) -> Any:
-    """Add the products of 32 unsigned bytes of a row with 32 signed ones of a query vector, in pairs."""
-    return _add_pairs(code, sums, row, query)
+    return code.add(low, code.mul(code.lshr(rows, eight), code.ashr(queries, eight)))
 
 
 @operation(SUMS, SUMS, ADDRESS, ADDRESS)
 def add_products(code: Code, sums: Any, row: Any, query: Any) -> Any:
-    """Add the products of 4 unsigned bytes of a row with 8 query vectors, packed as int8 [8][4]."""
-    rows = code.bitcast(code.repeat(code.read(row, I32), 8), BYTES.shape)
-    return _add_pairs(code, sums, rows, code.read(query, BYTES.shape))
+    """Add the products of 4 unsigned bytes of a row with 32 query vectors, packed as int8 [32][4]."""
+    size = 64 if code.avx512 else 32
+    rows = code.bitcast(code.repeat(code.read(row, I32), size // 4), ir.VectorType(I8, size))
+    parts = [_pair_products(code, rows, code.read(query, rows.type, first)) for first in range(0, 128, size)]
+    while len(parts) > 1:
+        pairs = zip(parts[::2], parts[1::2], strict=True)
+        parts = [code.pick(low, high, range(2 * low.type.count)) for low, high in pairs]
+    return code.add(sums, parts[0])
 
 
-def _joined(code: Code, sums: Any) -> Any:
-    words, sixteen = code.bitcast(sums, _WORDS), _WORDS([16] * 8)
-    return code.add(code.ashr(code.shl(words, sixteen), sixteen), code.ashr(words, sixteen))
-
-
-@operation(FLOATS, SUMS, types.float32)
+@operation(SCORES, SUMS, types.float32)
 def scaled(code: Code, sums: Any, scale: Any) -> Any:
     """Join each query vector's two sums, and multiply by a row's scale."""
-    return code.fmul(code.sitofp(_joined(code, sums), FLOATS.shape), code.repeat(scale, 8))
-
-
-@operation(types.float32, SUMS, types.float32, SUMS, types.float32)
-def weighted_totals(code: Code, first: Any, first_scale: Any, second: Any, second_scale: Any) -> Any:
-    """The total of each register's sums times its scale, added. It rounds as `scaled` does."""
-    low, high = [0, 1, 16, 17, 4, 5, 20, 21], [2, 3, 18, 19, 6, 7, 22, 23]
-    low, high = ([*half, *(lane + 8 for lane in half)] for half in (low, high))
-    both = code.add(code.pick(first, second, low), code.pick(first, second, high))
-    for size in (8, 4):  # Even and odd sums stay apart, and so within 16 bits.
-        both = code.add(code.pick(both, both, range(size)), code.pick(both, both, range(size, 2 * size)))
-    both = code.sext(both, ir.VectorType(I32, 4))
-    totals = code.sitofp(code.add(both, code.pick(both, both, [1, 0, 3, 2])), ir.VectorType(F32, 4))
-    first, second = (code.extract_element(totals, I32(at)) for at in (0, 2))
-    return code.fadd(code.fmul(first, first_scale), code.fmul(second, second_scale))
+    words, sixteen = code.bitcast(sums, _LANE_WORDS), _LANE_WORDS([16] * 32)
+    joined = code.add(code.ashr(code.shl(words, sixteen), sixteen), code.ashr(words, sixteen))
+    return code.fmul(code.sitofp(joined, SCORES.shape), code.repeat(scale, 32))
 
 
 @operation(FLOATS, types.float32)
@@ -123,23 +116,33 @@ def add_times(code: Code, sums: Any, first: Any, second: Any) -> Any:
     return code.fadd(sums, code.fmul(first, second))
 
 
-@operation(types.void, ADDRESS, FLOATS, FLOATS)
-def keep_larger_sum(code: Code, address: Any, first: Any, second: Any) -> None:
-    """Raise the 8 floats at an address to `first + second`."""
-    new, old = code.fadd(first, second), code.read(address, first.type)
-    code.write(address, code.select(code.fcmp_ordered(">", new, old), new, old))
+@operation(SCORES, SCORES, SCORES)
+def higher(code: Code, first: Any, second: Any) -> Any:
+    return code.select(code.fcmp_ordered(">", second, first), second, first)
 
 
-@operation(BYTES, FLOATS, FLOATS, FLOATS, FLOATS, ADDRESS)
-def to_bytes(code: Code, first: Any, second: Any, third: Any, fourth: Any, factors: Any) -> Any:
-    """`128 + value * factor` for 32 values and the 32 floats at `factors`, clamped to a byte."""
-    values = code.pick(code.pick(first, second, range(16)), code.pick(third, fourth, range(16)), range(32))
-    floats, words = values.type, ir.VectorType(I32, 32)
-    values = code.fadd(code.fmul(values, code.read(factors, floats)), floats([128.5] * 32))
+@operation(BYTES, BYTES, BYTES, INTEGER, INTEGER)
+def blend(code: Code, first: Any, second: Any, weights: Any, start: Any) -> Any:
+    """`(start + a * first + b * second) // 256` for bytes under 128, where `weights` is `a + 256 * b`."""
+    weights = code.bitcast(code.repeat(code.trunc(weights, I16), 16), BYTES.shape)
+    starts, halves = code.repeat(code.trunc(start, I16), 16), []
+    for low in (0, 8):  # In the order of x86's unpacking, which keeps within each 16 bytes.
+        places = [low + at + side for at in (*range(8), *range(16, 24)) for side in (0, 32)]
+        sums = code.add(_pair_products(code, weights, code.pick(first, second, places)), starts)
+        halves.append(code.lshr(sums, sums.type([8] * 16)))
+    order = [*range(8), *range(16, 24), *range(8, 16), *range(24, 32)]
+    return code.trunc(code.pick(halves[0], halves[1], order), BYTES.shape)
+
+
+@operation(BYTES, SCORES, SCORES)
+def to_bytes(code: Code, values: Any, factors: Any) -> Any:
+    """`128 + value * factor`, clamped to a byte."""
+    floats = values.type
+    values = code.fadd(code.fmul(values, factors), floats([128.5] * 32))
     top = floats([255.0] * 32)
     values = code.select(code.fcmp_ordered("<", values, top), values, top)
     values = code.select(code.fcmp_ordered(">", values, floats(None)), values, floats(None))
-    return code.trunc(code.fptosi(values, words), BYTES.shape)
+    return code.trunc(code.fptosi(values, _LANE_WORDS), BYTES.shape)
 
 
 @operation(types.float32, types.uint16)

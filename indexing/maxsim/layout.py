@@ -1,42 +1,55 @@
-"""How a codebook, a query and shards are handed to the kernels: as addresses and numbers, by position."""
+"""How centroids, shards and inverted lists are handed to the kernels: as addresses and numbers, by position."""
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
 
+from lateshard.indexing.maxsim.codes import Added
 from lateshard.indexing.native import address_table, kernel, pointer
 from lateshard.indexing.ragged import Arrays
 
-# A codebook's row.
-WIDTH, CENTROIDS, CENTROID_SCALES, PARENT_COUNT, PARENTS, PARENT_SCALES, BITS, LEVELS = range(8)
+# A family's row. Its centroids are the TRAINED ones of its codebook, and then those that its shards have added.
+WIDTH, TRAINED, ADDRESSES, CENTROID_SCALES, BITS, LEVELS, BLEND_WEIGHT = range(7)
 
 # A shard's row. Each array of numbers that may be 16 or 32 bits wide is followed by its item size.
-FIRST_CHUNK, OFFSETS, SCALES, RESIDUALS, CODES = range(5)
+# SHIFT is how much higher the family numbers an added centroid than the shard does.
+FIRST_CHUNK, SHIFT, OFFSETS, SCALES, RESIDUALS, CODES = range(6)
 
-# A row of inverted lists, which cover one shard or several. It also starts with FIRST_CHUNK.
-CHUNKS, LISTS, LIST_OFFSETS, LIST_CENTROIDS, LIST_CHUNKS = 1, 2, 3, 4, 6
-
-Shard = tuple[int, Arrays]
-"""Its first chunk's number, and its arrays."""
+# A row of inverted lists, which cover one shard or several. It also starts with FIRST_CHUNK and SHIFT.
+CHUNKS, LISTS, LIST_OFFSETS, LIST_CENTROIDS, LIST_CHUNKS = 2, 3, 4, 5, 7
 
 
-def shard_table(shards: list[Shard]) -> np.ndarray:
+class Shard(NamedTuple):
+    first: int
+    """The number of its first chunk."""
+    arrays: Arrays
+    added: Added | None
+
+    @property
+    def end(self) -> int:
+        return self.first + len(self.arrays["offsets"]) - 1
+
+
+def shard_table(shards: list[Shard], shifts: list[int]) -> np.ndarray:
     rows: list[list[Any]] = [
-        [first, *(arrays[name] for name in ("offsets", "scales", "residuals")), *_sized(arrays["centroids"])]
-        for first, arrays in shards
+        [
+            first,
+            shift,
+            *(arrays[name] for name in ("offsets", "scales", "residuals")),
+            *_sized(arrays["centroids"]),
+        ]
+        for (first, arrays, _), shift in zip(shards, shifts, strict=True)
     ]
     return address_table(rows, CODES + 2)
 
 
-def list_table(spans: list[tuple[int, int, Arrays]]) -> np.ndarray:
-    """A row for each span of chunks: its first, its end, and its lists."""
+def list_table(spans: list[tuple[int, int, int, Arrays]]) -> np.ndarray:
+    """A row for each span of chunks: its first, its end, its shift and its lists."""
     rows: list[list[Any]] = []
-    for first, end, arrays in spans:
-        centroids, chunks = arrays["list_centroids"], arrays["list_chunks"]
-        rows.append(
-            [first, end - first, len(centroids), arrays["list_offsets"], *_sized(centroids), *_sized(chunks)]
-        )
+    for first, end, shift, arrays in spans:
+        centroids, offsets, chunks = arrays["list_centroids"], arrays["list_offsets"], arrays["list_chunks"]
+        rows.append([first, shift, end - first, len(centroids), offsets, *_sized(centroids), *_sized(chunks)])
     return address_table(rows, LIST_CHUNKS + 2)
 
 
@@ -50,6 +63,13 @@ def number_at(address: int, size: int, position: int) -> Any:
     if size == 2:
         return np.int64(pointer(address, np.uint16)[position])
     return np.int64(pointer(address, np.uint32)[position])
+
+
+@numba.njit(inline="always")
+def centroid_at(address: int, size: int, position: int, trained: int, shift: int) -> Any:
+    """An element of a shard's array of centroids, by the family's numbering."""
+    number = number_at(address, size, position)
+    return number + (shift & (trained - 1 - number) >> 63)
 
 
 @numba.njit

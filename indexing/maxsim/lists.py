@@ -9,7 +9,7 @@ import threading
 import numpy as np
 
 from lateshard.indexing.maxsim import layout
-from lateshard.indexing.maxsim.layout import Shard, number_at
+from lateshard.indexing.maxsim.layout import Shard, centroid_at, number_at
 from lateshard.indexing.native import kernel, pointer
 
 _MOST_CHUNKS = 1 << 16
@@ -19,18 +19,14 @@ _POSTINGS_PER_LOOKUP = 2000
 
 
 def _postings(run: list[Shard]) -> int:
-    return sum(len(arrays["list_chunks"]) for _, arrays in run)
-
-
-def _end(shard: Shard) -> int:
-    return shard[0] + len(shard[1]["offsets"]) - 1
+    return sum(len(shard.arrays["list_chunks"]) for shard in run)
 
 
 def _runs(shards: list[Shard]) -> list[list[Shard]]:
     """Neighbouring shards whose lists together are no larger than a full shard's."""
     runs: list[list[Shard]] = []
     for shard in shards:
-        fits = runs and _end(shard) - runs[-1][0][0] <= _MOST_CHUNKS
+        fits = runs and shard.end - runs[-1][0].first <= _MOST_CHUNKS
         if fits and _postings([*runs[-1], shard]) <= _MOST_POSTINGS:
             runs[-1].append(shard)
         else:
@@ -39,9 +35,13 @@ def _runs(shards: list[Shard]) -> list[list[Shard]]:
 
 
 class Lists:
-    def __init__(self, shards: list[Shard], centroids: int) -> None:
+    def __init__(self, shards: list[Shard], shifts: list[int], trained: int, centroids: int) -> None:
+        self._trained = trained
         self._centroids = centroids
-        self._table = layout.list_table([(shard[0], _end(shard), shard[1]) for shard in shards])
+        spans = zip(shards, shifts, strict=True)
+        self._table = layout.list_table(
+            [(shard.first, shard.end, shift, shard.arrays) for shard, shift in spans]
+        )
         self._waiting = [run for run in _runs(shards) if len(run) > 1]
         self._merged: list[dict[str, np.ndarray]] = []  # The table holds only their addresses.
         self._searches = 0
@@ -60,32 +60,38 @@ class Lists:
         return self._table
 
     def _merge(self, run: list[Shard]) -> None:
-        first, end, table = run[0][0], _end(run[-1]), self._table
+        first, end, table = run[0].first, run[-1].end, self._table
         low, high = np.searchsorted(table[:, layout.FIRST_CHUNK], [first, end])
-        arrays = _merged(table[low:high], self._centroids)
+        arrays = _merged(table[low:high], self._trained, self._centroids)
         self._merged.append(dict(zip(("list_centroids", "list_offsets", "list_chunks"), arrays, strict=True)))
-        row = layout.list_table([(first, end, self._merged[-1])])
+        row = layout.list_table([(first, end, 0, self._merged[-1])])
         self._table = np.concatenate([table[:low], row, table[high:]])
 
 
 @kernel
-def _merged(rows: np.ndarray, centroids: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+def _centroid(row: np.ndarray, at: int, trained: int) -> int:
+    return centroid_at(
+        row[layout.LIST_CENTROIDS], row[layout.LIST_CENTROIDS + 1], at, trained, row[layout.SHIFT]
+    )
+
+
+@kernel
+def _merged(rows: np.ndarray, trained: int, centroids: int) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
     places = np.zeros(centroids + 1, np.int64)
     for row in rows:
         offsets = pointer(row[layout.LIST_OFFSETS], np.uint32)
         for at in range(row[layout.LISTS]):
-            centroid = number_at(row[layout.LIST_CENTROIDS], row[layout.LIST_CENTROIDS + 1], at)
-            places[centroid + 1] += offsets[at + 1] - offsets[at]
+            places[_centroid(row, at, trained) + 1] += offsets[at + 1] - offsets[at]
     used = np.flatnonzero(places[1:])
     places = np.cumsum(places)
     starts, chunks = np.append(places[used], places[-1]), np.empty(places[-1], np.uint16)
     for row in rows:
         offsets = pointer(row[layout.LIST_OFFSETS], np.uint32)
-        shift = row[layout.FIRST_CHUNK] - rows[0, layout.FIRST_CHUNK]
+        first = row[layout.FIRST_CHUNK] - rows[0, layout.FIRST_CHUNK]
         for at in range(row[layout.LISTS]):
-            centroid = number_at(row[layout.LIST_CENTROIDS], row[layout.LIST_CENTROIDS + 1], at)
+            centroid = _centroid(row, at, trained)
             for posting in range(np.int64(offsets[at]), np.int64(offsets[at + 1])):
                 chunk = number_at(row[layout.LIST_CHUNKS], row[layout.LIST_CHUNKS + 1], posting)
-                chunks[places[centroid]] = shift + chunk
+                chunks[places[centroid]] = first + chunk
                 places[centroid] += 1
     return used.astype(np.uint32), starts.astype(np.uint32), chunks

@@ -11,18 +11,9 @@ LARGEST = 1e9
 """Far above any model's output, and low enough that no sum of squares leaves float32."""
 
 
-def lengths_of(vectors: np.ndarray) -> np.ndarray:
-    return np.sqrt(np.einsum("ij,ij->i", vectors, vectors))
-
-
 def ceiling_of(query: np.ndarray) -> float:
     """The score of a chunk of unit vectors that holds every query vector."""
-    return float(lengths_of(query).sum()) or 1.0
-
-
-def usual_and_greatest(norms: np.ndarray) -> tuple[float, float] | None:
-    """Rows of zeros, which some models pad with, do not count."""
-    return (float(np.median(norms[norms > 0])), float(norms.max())) if norms.any() else None
+    return float(np.sqrt(np.einsum("ij,ij->i", query, query)).sum()) or 1.0
 
 
 def as_matrix(vectors: Any, owner: str) -> np.ndarray:
@@ -41,3 +32,21 @@ def as_matrix(vectors: Any, owner: str) -> np.ndarray:
     if not -LARGEST <= matrix.min() <= matrix.max() <= LARGEST:
         raise InputError(f"{owner} has `vectors` with a value that is NaN or beyond {LARGEST:g}.")
     return matrix
+
+
+def as_ids(values: Any, subject: str) -> np.ndarray:
+    """int64 token or term ids, from an array, a tensor or a list."""
+    try:
+        ids = np.asarray(values.tolist() if hasattr(values, "detach") else values)
+    except ValueError:
+        ids = np.zeros((1, 1))
+    if ids.ndim != 1 or (ids.size and (ids.dtype.kind not in "iu" or ids.astype(np.int64).min() < 0)):
+        raise InputError(f"{subject} that are not a list of whole numbers from 0 up.")
+    return ids.astype(np.int64)
+
+
+def as_token_ids(values: Any, vectors: int, owner: str) -> np.ndarray:
+    ids = as_ids(values, f"{owner} has `token_ids`")
+    if len(ids) != vectors:
+        raise InputError(f"{owner} has {len(ids)} `token_ids` for {vectors} `vectors`.")
+    return ids

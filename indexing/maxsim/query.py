@@ -11,46 +11,36 @@ from lateshard.indexing.maxsim.fixed_point import BLOCK, ROW_ZERO, padded
 from lateshard.indexing.maxsim.integers import to_integers
 from lateshard.indexing.native import kernel, pointer
 
-_FREE_DIMENSIONS = 96
-"""Wider vectors vary in about this many directions at most, so their residuals line up with a query more
-often than random ones would."""
-
 
 class Query(NamedTuple):
-    """Query vectors in blocks of 32, each four groups of 8. Vectors that fill the last block are zero."""
+    """Query vectors in blocks of 32. Vectors that fill the last block are zero."""
 
-    packed: np.ndarray  # int8 [blocks, 4, width / 4, 8, 4]: to multiply a row by a whole block
-    starts: np.ndarray  # int16 [blocks, 4, 8, 2]: where each of those sums starts, to cancel ROW_ZERO
-    singles: np.ndarray  # int8 [blocks * 32, width]: to multiply a row by one vector
-    single_starts: np.ndarray  # int16 [blocks * 32, 16]
-    real: np.ndarray  # int64 [blocks]: a bit for each vector that is not zero
+    packed: np.ndarray  # int8 [blocks, width / 4, 32, 4]: to multiply a row by a whole block
+    starts: np.ndarray  # int16 [blocks, 32, 2]: where each of those sums starts, to cancel ROW_ZERO
     weights: np.ndarray  # float32 [blocks * 32]: from an integer product to a similarity
     factors: np.ndarray  # float32 [blocks * 32]: from an integer product to the table's steps
     step: float  # the similarity that one step in the table stands for
-    spread: float  # the deviation, in steps, of a product with a residual of scale 1
     base: float  # the sum of every query vector's product with the codebook's mean
 
 
-def prepare(vectors: np.ndarray, codebook: Codebook, residual_gain: float) -> Query:
-    gain = residual_gain * max(codebook.width / _FREE_DIMENSIONS, 1) ** 0.5
-    radius = max(codebook.radius, 1e-15)
-    return Query(*_prepare(vectors, codebook.query_basis, codebook.mean, padded(len(vectors)), radius, gain))
+def prepare(vectors: np.ndarray, codebook: Codebook, radius: float) -> Query:
+    """`radius` is a norm that nearly all centroids keep within. It sets the table's steps, and changes no score."""
+    return Query(
+        *_prepare(vectors, codebook.query_basis, codebook.mean, padded(len(vectors)), max(radius, 1e-15))
+    )
 
 
 @kernel
-def _prepare(
-    vectors: np.ndarray, basis: np.ndarray, mean: np.ndarray, rows: int, radius: float, gain: float
-) -> tuple:
+def _prepare(vectors: np.ndarray, basis: np.ndarray, mean: np.ndarray, rows: int, radius: float) -> tuple:
     stored = _project(vectors, basis, rows)
     longest, base = 1e-15, 0.0
     for row in range(len(vectors)):
         longest = max(longest, np.sqrt(_dot(stored[row], stored[row])))
         base += _dot(vectors[row], mean)
-    singles, weights = to_integers(stored, 127)
-    packed, starts, single_starts, real = _pack(singles)
+    integers, weights = to_integers(stored, 127)
+    packed, starts = _pack(integers)
     step = longest * radius / 127
-    factors = (weights / step).astype(np.float32)
-    return packed, starts, singles, single_starts, real, weights, factors, step, longest * gain / step, base
+    return packed, starts, weights, (weights / step).astype(np.float32), step, base
 
 
 @numba.njit(fastmath={"reassoc"})
@@ -89,38 +79,31 @@ def _project(vectors: np.ndarray, basis: np.ndarray, rows: int) -> np.ndarray:
 
 
 @kernel
-def _pack(singles: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
-    count, width = singles.shape
-    packed = np.empty((count // BLOCK, 4, width // 4, 8, 4), np.int8)
-    starts, single_starts = np.zeros((count // BLOCK, 4, 8, 2), np.int16), np.zeros((count, 16), np.int16)
-    real = np.zeros(count // BLOCK, np.int64)
-    quads, packed_quads = pointer(singles.ctypes.data, np.int32), pointer(packed.ctypes.data, np.int32)
+def _pack(integers: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    count, width = integers.shape
+    packed = np.empty((count // BLOCK, width // 4, BLOCK, 4), np.int8)
+    starts = np.empty((count // BLOCK, BLOCK, 2), np.int16)
+    quads, packed_quads = pointer(integers.ctypes.data, np.int32), pointer(packed.ctypes.data, np.int32)
     for vector in range(count):
-        block, group, lane = vector // BLOCK, vector // 8 % 4, vector % 8
+        row, lane, low, high = integers[vector], vector % BLOCK, 0, 0
         for quad in range(width // 4):
-            packed_quads[(vector - lane) * (width // 4) + 8 * quad + lane] = quads[
+            packed_quads[(vector - lane) * (width // 4) + BLOCK * quad + lane] = quads[
                 vector * (width // 4) + quad
             ]
-        for pair in range(width // 2):
-            single_starts[vector, pair & 15] -= ROW_ZERO * (
-                singles[vector, 2 * pair] + singles[vector, 2 * pair + 1]
-            )
-        for pair in range(16):
-            starts[block, group, lane, pair & 1] += single_starts[vector, pair]
-        real[block] |= np.int64(singles[vector].any()) << vector % BLOCK
-    return packed, starts, single_starts, real
+            low, high = low + row[4 * quad] + row[4 * quad + 1], high + row[4 * quad + 2] + row[4 * quad + 3]
+        starts[vector // BLOCK, lane, 0], starts[vector // BLOCK, lane, 1] = -ROW_ZERO * low, -ROW_ZERO * high
+    return packed, starts
 
 
 @numba.njit(inline="always")
-def block_products(packed: int, starts: int, width: int, row: int, scale: float) -> tuple[Any, Any, Any, Any]:
-    """A stored row's products with the block whose `packed` and `starts` are at these addresses."""
-    a, b = lanes.load_sums(starts), lanes.load_sums(starts + 32)
-    c, d = lanes.load_sums(starts + 64), lanes.load_sums(starts + 96)
-    for first in range(0, width, BLOCK):
-        for quad in range(8):
-            place, group = row + first + 4 * quad, packed + 8 * first + 32 * quad
-            a = lanes.add_products(a, place, group)
-            b = lanes.add_products(b, place, group + 8 * width)
-            c = lanes.add_products(c, place, group + 16 * width)
-            d = lanes.add_products(d, place, group + 24 * width)
-    return lanes.scaled(a, scale), lanes.scaled(b, scale), lanes.scaled(c, scale), lanes.scaled(d, scale)
+def block_products(packed: int, starts: int, width: int, one: int, two: int) -> tuple[Any, Any]:
+    """Two stored rows' products with the block whose `packed` and `starts` are at these addresses.
+
+    With one row at a time, loading the block would take longer than multiplying it.
+    """
+    first = second = lanes.load_sums(starts)
+    for at in range(0, width, 8):
+        for quad in (at, at + 4):
+            first = lanes.add_products(first, one + quad, packed + BLOCK * quad)
+            second = lanes.add_products(second, two + quad, packed + BLOCK * quad)
+    return first, second

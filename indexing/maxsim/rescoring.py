@@ -1,22 +1,54 @@
-"""Scoring candidates in full, for as long as one of them may still get in."""
+"""Scoring candidates in full, for as long as some of them may still get in."""
+
+import math
 
 import numpy as np
 
-from lateshard.indexing.maxsim.chunk_score import new_scratch, score_chunk
+from lateshard.indexing.maxsim.chunk_score import fetch_chunk, new_scratch, score_chunk
 from lateshard.indexing.maxsim.query import Query
-from lateshard.indexing.maxsim.table import Table
 from lateshard.indexing.native import kernel
-from lateshard.indexing.search.topk import drain, new_heap, offer
+from lateshard.indexing.search.scorer import Scored
+from lateshard.indexing.search.topk import new_heap, offer
+
+_TO_LEARN_FROM = 16
+"""At least this many chunks are scored that are not echoes."""
+_ALIKE = 3.5
+"""Scores are alike within this many of the table's steps, times the root of the number of query vectors."""
+_RECENT = 3
+"""A score is an echo if it is like most of this many before it. Copies of a chunk give echoes, which say nothing
+new, so they count neither as hits nor as examples in judging when to stop."""
 
 
 @kernel
-def score_chunks(
-    book: np.ndarray, shards: np.ndarray, query: Query, table: Table, chunks: np.ndarray, reach: float
-) -> np.ndarray:
+def score_chunks(book: np.ndarray, shards: np.ndarray, query: Query, chunks: np.ndarray) -> np.ndarray:
     scratch, scores = new_scratch(book, query), np.empty(len(chunks), np.float32)
     for at in range(len(chunks)):
-        scores[at] = score_chunk(book, shards, query, table, chunks[at], reach, scratch)
+        fetch_chunk(book, shards, chunks[min(at + 1, len(chunks) - 1)])
+        scores[at] = score_chunk(book, shards, query, chunks[at], scratch)
     return scores
+
+
+@kernel
+def _expected_hits(rough: np.ndarray, gains: np.ndarray, to_beat: float, enough: float) -> float:
+    """How many of these rough scores would beat a score, if their gains were normal and like those seen.
+
+    They descend. Counting stops at `enough`.
+    """
+    mean, deviation, total = gains.mean(), max(gains.std(), 1e-30), 0.0
+    for at in range(len(rough)):
+        chance = 0.5 * math.erfc((to_beat - rough[at] - mean) / deviation / math.sqrt(2))
+        total += chance
+        if total > enough or total + chance * (len(rough) - at) < enough:
+            break
+    return total
+
+
+@kernel
+def _is_echo(scores: np.ndarray, at: int, tolerance: float) -> bool:
+    alike = 0
+    for earlier in range(max(at - _RECENT, 0), at):
+        alike += abs(scores[earlier] - scores[at]) <= tolerance
+    return 2 * alike > _RECENT
 
 
 @kernel
@@ -24,30 +56,42 @@ def rescore(
     book: np.ndarray,
     shards: np.ndarray,
     query: Query,
-    table: Table,
-    candidates: np.ndarray,
+    chunks: np.ndarray,
     rough: np.ndarray,
+    places: np.ndarray,
+    known: Scored,
     count: int,
-    reach: float,
-    caution: float,
-) -> tuple[np.ndarray, np.ndarray, bool]:
-    """The best `count` of candidates that come in order of their rough scores, and whether it stopped early.
+    missed: float,
+) -> tuple[Scored, int]:
+    """Score chunks in the order of their `rough` scores, and add them to those `known`, which ascend.
 
-    It learns how far true scores lie from rough ones as it goes, and stops once the next candidate would need
-    `caution` deviations more than the usual gain to get in.
+    It learns how far true scores lie from rough ones as it goes, and stops once all the remaining chunks together
+    are expected to hold no more than `missed` of the best `count`. It also gives the last of those hits' `places`,
+    or the number of chunks if they ran out first.
     """
     scratch = new_scratch(book, query)
-    chunks, scores = new_heap(count)
-    mean = squares = 0.0
-    sure = False
-    for at in range(len(candidates)):
-        sure = at >= count + 8 and rough[at] + mean + caution * np.sqrt(squares / (at - 1)) < scores[0]
-        if sure:
-            break
-        score = score_chunk(book, shards, query, table, candidates[at], reach, scratch)
-        offer(chunks, scores, candidates[at], score)
-        surprise = np.float64(score) - rough[at] - mean
-        mean += surprise / (at + 1)
-        squares += surprise * surprise * at / (at + 1)
-    chunks, scores = drain(chunks, scores)
-    return chunks, scores, sure
+    scores, is_new = np.empty(len(chunks), np.float32), np.ones(len(chunks), np.bool_)
+    best, best_scores = new_heap(count)
+    gains, tolerance = np.empty(len(chunks), np.float32), _ALIKE * query.step * len(query.weights) ** 0.5
+    done, learned, check = 0, 0, count + _TO_LEARN_FROM // 2
+    while done < len(chunks):
+        if done >= check and learned >= _TO_LEARN_FROM:
+            if _expected_hits(rough[done:], gains[:learned], best_scores[0], missed) <= missed:
+                break
+            check = done + done // 12 + 1
+        earlier = np.searchsorted(known[0], chunks[done])
+        if earlier < len(known[0]) and known[0][earlier] == chunks[done]:
+            scores[done], is_new[done] = known[1][earlier], False
+        else:
+            fetch_chunk(book, shards, chunks[min(done + 1, len(chunks) - 1)])
+            scores[done] = score_chunk(book, shards, query, chunks[done], scratch)
+        if not _is_echo(scores, done, tolerance):
+            offer(best, best_scores, done, scores[done])
+            gains[learned] = scores[done] - rough[done]
+            learned += 1
+        done += 1
+
+    new = np.flatnonzero(is_new[:done])
+    chunks, scores = np.concatenate((known[0], chunks[new])), np.concatenate((known[1], scores[new]))
+    order = np.argsort(chunks)
+    return (chunks[order], scores[order]), places[best].max() if done < len(chunks) else done

@@ -1,22 +1,36 @@
 """Training a codebook in steps that workers can share: measure, plan, train parts, assemble."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 
 import numpy as np
 import torch
 
-from lateshard.indexing.maxsim.clustering import as_tensor, best_device, kmeans, kmeans_by_group, nearest
-from lateshard.indexing.maxsim.codebook import MAX_CENTROIDS, NO_TOKEN, Codebook
-from lateshard.indexing.maxsim.fixed_point import from_rows, padded
+from lateshard.indexing.devices import best_device
+from lateshard.indexing.maxsim.centroids import NO_TOKEN
+from lateshard.indexing.maxsim.clustering import (
+    as_tensor,
+    kmeans,
+    kmeans_by_group,
+    nearest,
+    nearest_in_group,
+)
+from lateshard.indexing.maxsim.codebook import MAX_CENTROIDS, Codebook
+from lateshard.indexing.maxsim.fixed_point import padded
 from lateshard.indexing.maxsim.integers import to_rows
 
 DENSITY = 1 / 3
 """A token seen n times gets about DENSITY * sqrt(n) centroids."""
+OUTLYING = np.array([0.85, 0.42])
+"""An outlier's squared distance from its centroid is over this share of the sample's variance: the first with a
+token id, and the second with none, where nothing else gives a rare word a centroid of its own."""
+UNUSUAL = 1.5
+"""It is also over this many times the sample's mean. Vectors with no structure would otherwise all be outliers."""
 _UNTOKENED_DENSITY = 16
 _CHILDREN = 16
 _MAX_PARENTS = 4096
 _AT_ONCE = 1 << 13
+_MEASURED = 1 << 14
 
 
 @dataclass(frozen=True)
@@ -45,10 +59,14 @@ class Plan:
 class Part:
     centroids: np.ndarray
     tokens: np.ndarray
+    count: int
+    variance: float
+    error: float
+    """The mean squared distance of its `count` vectors from the corpus's mean, and from their centroids."""
 
 
 def measure(vectors: np.ndarray, token_ids: np.ndarray) -> Moments:
-    some = vectors[:: len(vectors) // 16384 + 1].astype(np.float64)
+    some = vectors[:: len(vectors) // _MEASURED + 1].astype(np.float64)
     tokens, counts = np.unique(token_ids, return_counts=True)
     return Moments(len(vectors), some.mean(0), some.T @ some / len(some), tokens, counts)
 
@@ -120,7 +138,13 @@ def train_part(plan: Plan, vectors: np.ndarray, token_ids: np.ndarray) -> Part:
         tokens = np.append(tokens, np.full(len(counts), NO_TOKEN))
         sizes = np.append(sizes, 1 + counts * (plan.untokened_size - len(counts)) // len(coarse))
     centroids, centroid_groups = kmeans_by_group(stored, groups, sizes)
-    return Part(centroids.cpu().numpy(), tokens[centroid_groups])
+
+    stride = len(stored) // _MEASURED + 1
+    some, own = stored[::stride], torch.tensor(groups[::stride], device=device)
+    theirs = torch.tensor(centroid_groups, device=device)
+    variance = float(some.square().sum(1).mean())
+    error = variance - 2 * float(nearest_in_group(some, own, centroids, theirs)[1].mean())
+    return Part(centroids.cpu().numpy(), tokens[centroid_groups], len(stored), variance, error)
 
 
 def _parent_count(centroids: int) -> int:
@@ -141,33 +165,14 @@ def assemble(plan: Plan, parts: Sequence[Part]) -> Codebook:
     family = _train_parents(centroids)
     order = np.argsort(family["parent_of"], kind="stable")  # A search reads a parent's children together.
     family["parent_of"] = family["parent_of"][order]
-    return Codebook(
-        plan.mean, plan.basis, plan.query_basis, *to_rows(centroids[order]), tokens[order], **family
-    )
+    fits, counts = [(part.variance, part.error) for part in parts], [part.count for part in parts]
+    variance, error = np.average(fits, axis=0, weights=counts)
+    arrays = plan.mean, plan.basis, plan.query_basis, *to_rows(centroids[order]), tokens[order]
+    limits = np.maximum(OUTLYING * variance, UNUSUAL * error).astype(np.float32)
+    return Codebook(*arrays, **family, error_limits=limits)
 
 
 def train(vectors: np.ndarray, token_ids: np.ndarray, growth: float = 1.0) -> Codebook:
     """All the steps, here."""
     planned = plan([measure(vectors, token_ids)], growth)
     return assemble(planned, [train_part(planned, vectors, token_ids)])
-
-
-def extend(codebook: Codebook, vectors: np.ndarray, token_ids: np.ndarray, room: int) -> Codebook:
-    """Append at most `room` (2 or more) centroids for these vectors. The old ones keep their numbers."""
-    allotment = _allot(*np.unique(token_ids, return_counts=True), 1.0, room)
-    part = train_part(
-        Plan(codebook.mean, codebook.basis, codebook.query_basis, *allotment), vectors, token_ids
-    )
-    rows, scales = to_rows(part.centroids)
-    parents = torch.from_numpy(from_rows(codebook.parents, codebook.parent_scales))
-    parent_of = nearest(torch.from_numpy(part.centroids), parents)[:, 0].numpy().astype(np.uint16)
-    extended = replace(
-        codebook,
-        centroids=np.concatenate([codebook.centroids, rows]),
-        scales=np.concatenate([codebook.scales, scales]),
-        tokens=np.concatenate([codebook.tokens, part.tokens]),
-        parent_of=np.concatenate([codebook.parent_of, parent_of]),
-    )
-    if _parent_count(len(extended)) > 1.5 * len(parents):
-        return replace(extended, **_train_parents(extended.vectors(slice(None))))
-    return extended

@@ -1,5 +1,6 @@
 """Why a hit scored as it did."""
 
+import re
 from collections.abc import Mapping
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
@@ -14,9 +15,34 @@ from lateshard.indexing.search.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.models import Models
+    from lateshard.indexing.maxsim.similarities import Comparer
 
 Span = tuple[str, str | None, int, int]
 """A token, whether it lies in the "text" or the "title", and where in the passage."""
+
+CONTRIBUTION_BYTES = 170
+CELL_BYTES = 6
+"""About what a contribution, and a cell of a heat map, take in JSON."""
+SHARED_TERMS = 1024
+"""However long the query, one chunk is taken to have no more of its terms than this."""
+
+_STRETCH = re.compile(r".{1,16384}(?:\s|\Z)|.{16384}", re.DOTALL)
+"""A title may be megabytes long, so it is analysed a stretch at a time. One ends at a space if it can."""
+
+
+def explanation_sizes(
+    snapshot: Snapshot, query: Query, scorers: Mapping[Mode, Any], options: SearchOptions, chunks: np.ndarray
+) -> np.ndarray:
+    """About how many bytes of JSON explaining each chunk would give."""
+    rows = len(query.vectors) if "maxsim" in scorers and query.vectors is not None else 0
+    terms = sum(min(len(scorer.terms), SHARED_TERMS) for mode, scorer in scorers.items() if mode != "maxsim")
+    sizes = np.full(len(chunks), CONTRIBUTION_BYTES * (rows + terms) if options.explain else 0)
+    if options.heat_map and rows:
+        from lateshard.indexing.maxsim.similarities import vector_count
+
+        columns = np.array([vector_count(snapshot.maxsim, chunk) for chunk in chunks.tolist()], np.int64)
+        sizes += CELL_BYTES * (rows + 1) * columns
+    return sizes
 
 
 class Explainer:
@@ -33,6 +59,7 @@ class Explainer:
         self._scorers = scorers
         self._options = options
         self._models = models
+        self._titles: dict[str, dict[int, tuple[str, Span]]] = {}
 
     def explain(self, hit: Hit, chunk: int, shares: Mapping[Mode, float]) -> None:
         """Fill in a hit. In hybrid search, `shares` is what each mode gave to its score."""
@@ -57,11 +84,17 @@ class Explainer:
         written = len(encoder.checkpoint.query_tokenizer.query_inputs([text.strip()])[0])
         return [(name, place >= written) for place, name in enumerate(names)]
 
+    @cached_property
+    def _comparer(self) -> "Comparer":
+        from lateshard.indexing.maxsim.similarities import Comparer
+
+        return Comparer(self._snapshot.maxsim, np.asarray(self._query.vectors))
+
     def _maxsim(self, hit: Hit, chunk: int) -> list[Contribution]:
-        found = self._scorers["maxsim"].matches(chunk)
+        found = self._comparer.similarities(chunk)
         if found is None:
             return []
-        scores, similarities, places = found
+        similarities, places = found
         spans: list[Any] = [(str(place), None, 0, 0) for place in places]
         if self._models.maxsim:
             tokens = self._models.maxsim.token_spans(Passage(hit.title, hit.text))
@@ -72,10 +105,7 @@ class Explainer:
                 names, [span[0] for span in spans], similarities.astype(float).round(3).tolist()
             )
 
-        # The best match, unless pruning passed over it: then the one that was scored.
-        best = similarities.argmax(axis=1)
-        passed_over = similarities.max(axis=1) - scores > 0.02 * np.abs(similarities).max()
-        best[passed_over] = np.abs(similarities - scores[:, None]).argmin(axis=1)[passed_over]
+        best, scores = similarities.argmax(axis=1), similarities.max(axis=1)
         return [
             Contribution("maxsim", name, score, similarity=score, expansion=is_mask, **_place(hit, spans[at]))
             for (name, is_mask), score, at in zip(self._query_tokens, scores.tolist(), best, strict=True)
@@ -100,10 +130,9 @@ class Explainer:
         return parts
 
     def _bm25(self, hit: Hit, chunk: int) -> list[Contribution]:
-        spelled: dict[int, tuple[str, Span]] = {}
-        for field, text in (("text", hit.text), ("title", hit.title)):
-            for term, name, start, end in self._snapshot.analyzer.spans(text):
-                spelled.setdefault(term, (name, (text[start:end], field, start, end)))
+        if hit.title not in self._titles:
+            self._titles[hit.title] = self._spelled(hit.title, "title")
+        spelled = self._titles[hit.title] | self._spelled(hit.text, "text")
         return [
             # Folding can join neighbouring characters, as with loose Hangul letters, and then no span is exact.
             Contribution("bm25", spelled[term][0], score, **_place(hit, spelled[term][1]))
@@ -111,6 +140,19 @@ class Explainer:
             else Contribution("bm25", "", score)
             for term, score in self._scorers["bm25"].contributions(chunk)
         ]
+
+    def _spelled(self, text: str, field: str) -> dict[int, tuple[str, Span]]:
+        """The name and the first place of each of the query's BM25 terms that a text has."""
+        asked = set(self._scorers["bm25"].terms.tolist())
+        spelled: dict[int, tuple[str, Span]] = {}
+        for stretch in _STRETCH.finditer(text):
+            for term, name, start, end in self._snapshot.analyzer.spans(stretch[0]):
+                if term in asked and term not in spelled:
+                    shift = stretch.start()
+                    spelled[term] = name, (stretch[0][start:end], field, shift + start, shift + end)
+            if len(spelled) == len(asked):
+                break
+        return spelled
 
 
 def _place(hit: Hit, span: Span) -> dict[str, Any]:

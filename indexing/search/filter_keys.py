@@ -7,7 +7,7 @@ import re
 import struct
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum
@@ -18,13 +18,16 @@ import numpy as np
 from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from lateshard.indexing.corpus.fields import fold
-from lateshard.indexing.corpus.spellings import ORDERS, readings
+from lateshard.indexing.corpus.spellings import instants_in_any_zone, readings
 from lateshard.indexing.ragged import offsets_of
 
 ORDERED_BYTES = 256  # A longer string is kept as this many bytes and a hash.
 NAMES_KEPT = 256  # For error messages.
+UNORDERED = b"\xff"  # No UTF-8 has this, so a string kept after it lies beyond every bound.
+EDITION = 2
+"""Of the rules by which strings are read as numbers and dates. Format 1 did not state its own."""
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,32})?", re.ASCII)
-_YEAR = re.compile(r"\d{4}")
+_VERSION = re.compile(r"\d\d?([-.])\d\d?\1\d\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -39,7 +42,10 @@ class Kind(IntEnum):
     LIST = 5
     NULL = 6
     AMBIGUOUS = 7
-    """Text such as `01/02/2024`, which a test for a date or a number could neither pass nor fail."""
+    """Text such as `01/02/2024`, with several readings. It passes a bound if all of them do."""
+
+
+VALUE_KINDS = (Kind.STRING, Kind.NUMBER, Kind.BOOLEAN, Kind.DATE, Kind.OBJECT)
 
 
 def field_tag(path: str, parent: int = 0) -> int:
@@ -70,12 +76,29 @@ def _top_tags(names: tuple[str, ...]) -> list[int]:
     ]
 
 
+def reading_tags(field: int) -> tuple[int, int]:
+    """Where the least and the greatest readings of a field's ambiguous strings are kept."""
+    return field_tag("\0least", field), field_tag("\0greatest", field)
+
+
+def untyped_tag(field: int) -> int:
+    """Held where a shard gives a field only nulls and empty lists, which a filter may compare with anything."""
+    return field_tag("\0untyped", field)
+
+
 def meanings(text: str) -> set[Decimal | str]:
     """The numbers or ISO dates that a string may stand for. Outside a table, `1.234` has a decimal point."""
     found = readings(text)
-    if ORDERS & found.keys() and not _YEAR.search(text):
+    if not found:
+        return instants_in_any_zone(text)
+    if _VERSION.fullmatch(text):
         return {text, *found.values()}  # `10.11.12` may be a date, or a version.
     return {found["decimal point"]} if "." in text and "decimal point" in found else set(found.values())
+
+
+def is_unordered(text: str, meant: Collection[Decimal | str]) -> bool:
+    """Whether a string is one of several numbers or dates, so that its order as text would mislead."""
+    return len(meant) > 1 and text not in meant
 
 
 def key(tag: int, value: bytes = b"") -> bytes:
@@ -101,7 +124,7 @@ def number_bytes(number: float) -> bytes:
     )
 
 
-def date_bytes(value: str | date) -> bytes | None:
+def date_bytes(value: str | date, days_later: int = 0) -> bytes | None:
     """An instant in microseconds, taking UTC where no zone is given. None if a string is no ISO date."""
     if isinstance(value, str):
         if not _ISO.fullmatch(value):
@@ -113,7 +136,15 @@ def date_bytes(value: str | date) -> bytes | None:
     moment = value if isinstance(value, datetime) else datetime(value.year, value.month, value.day)
     if moment.utcoffset() is None:
         moment = moment.replace(tzinfo=UTC)
-    return ((moment - _EPOCH) // timedelta(microseconds=1) + 2**63).to_bytes(8)
+    return ((moment - _EPOCH + timedelta(days_later)) // timedelta(microseconds=1) + 2**63).to_bytes(8)
+
+
+def _typed(meaning: Decimal | str) -> tuple[Kind, bytes] | None:
+    if isinstance(meaning, Decimal):
+        is_whole = meaning == meaning.to_integral_value()
+        return Kind.NUMBER, number_bytes(int(meaning) if is_whole else float(meaning))
+    instant = date_bytes(meaning)
+    return (Kind.DATE, instant) if instant else None
 
 
 def filter_arrays(metadata: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
@@ -121,6 +152,8 @@ def filter_arrays(metadata: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
     collector = _Collector()
     for document, fields in enumerate(metadata):
         collector.add_fields(document, fields, 0, "", False)
+    typed = {tag & ~7 for tag in collector.tags if tag & 7 in VALUE_KINDS}
+    untyped = {untyped_tag(field) for field in {tag & ~7 for tag in collector.tags} - typed}
     keys = sorted(collector.documents)
     holders = [collector.documents[each] for each in keys]
     return {
@@ -128,8 +161,9 @@ def filter_arrays(metadata: Sequence[dict[str, Any]]) -> dict[str, np.ndarray]:
         "key_offsets": offsets_of([len(each) for each in keys]),
         "documents": np.array([document for each in holders for document in each], np.uint32),
         "document_offsets": offsets_of([len(each) for each in holders]),
-        "tags": np.array(sorted(collector.tags), np.uint64),
+        "tags": np.array(sorted(collector.tags | untyped), np.uint64),
         "names": np.frombuffer("\0".join(collector.names).encode("utf-8", "replace"), np.uint8),
+        "edition": np.array([EDITION], np.uint8),
     }
 
 
@@ -174,13 +208,22 @@ class _Collector:
         """Adds the second key of a string that spells a date or a number, and gives its main one."""
         instant = date_bytes(text)
         found = [] if instant else list(meanings(text))
+        typed = sorted(filter(None, map(_typed, found))) if found else []
         if len(found) > 1:
             self.tags.add(field | Kind.AMBIGUOUS)
-        elif found and isinstance(found[0], Decimal):
-            number = int(found[0]) if found[0] == found[0].to_integral_value() else float(found[0])
-            self._add(document, number, field, "", False)
-        elif found and (instant := date_bytes(str(found[0]))):
-            text = str(found[0])  # So that a bound such as `2024-03` compares with it rightly.
+            for tag, (kind, encoded) in zip(reading_tags(field), typed[:1] + typed[-1:], strict=False):
+                self._hold(document, tag | kind, encoded)
+            if is_unordered(text, found):
+                # As ISO text too, for a bound such as `2024-03`.
+                dates = sorted(each for each in found if isinstance(each, str))
+                for tag, day in zip(reading_tags(field), dates[:1] + dates[-1:], strict=False):
+                    self._hold(document, tag | Kind.STRING, string_bytes(day))
+                return Kind.STRING, UNORDERED + string_bytes(text)
+        elif typed and typed[0][0] == Kind.NUMBER:
+            self.tags.add(field | Kind.NUMBER)
+            self._hold(document, field | Kind.NUMBER, typed[0][1])
+        elif typed:
+            text, instant = str(found[0]), typed[0][1]  # So that a bound such as `2024-03` compares rightly.
         if not instant:
             return Kind.STRING, string_bytes(text)
         self._hold(document, field | Kind.STRING, string_bytes(text))

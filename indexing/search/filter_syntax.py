@@ -2,21 +2,25 @@
 
 import json
 import math
+import re
 import reprlib
 from collections.abc import Mapping
 from dataclasses import dataclass
-from datetime import date
+from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
 from uuid import UUID
 
 import numpy as np
 
+from lateshard.indexing.corpus.jsontext import python_date
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.search.filter_keys import (
     ORDERED_BYTES,
+    UNORDERED,
     Kind,
     date_bytes,
+    is_unordered,
     meanings,
     number_bytes,
     string_bytes,
@@ -30,6 +34,7 @@ MAX_FIELD_CHARACTERS = 1024
 
 RANGES = ("$gt", "$gte", "$lt", "$lte")
 OPERATORS = ("$eq", "$ne", *RANGES, "$in", "$nin", "$exists")
+YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?", re.ASCII)
 _EXAMPLE = '{"year": {"$gte": 2024}}'
 _short = reprlib.repr
 
@@ -39,6 +44,13 @@ class Operand(NamedTuple):
     encoded: bytes
     text: str | None = None
     """The value as given, if it was a string."""
+    following: bytes | None = None
+    """Where it stands for a whole day, month or year: the start of the next."""
+
+    @property
+    def end(self) -> bytes:
+        """The first value after it. Adding a zero byte gives the very next one."""
+        return self.following or self.encoded + b"\0"
 
 
 @dataclass(frozen=True)
@@ -170,29 +182,37 @@ def _bound(field: str, operator: str, value: Any) -> Operand:
         raise InputError(
             f"{operator} on {field!r} takes a string of up to {ORDERED_BYTES} bytes. Shorten it."
         )
+    if operand.kind == Kind.STRING and operand.encoded.startswith(UNORDERED) and field != "id":
+        raise InputError(
+            f"{operator} on {field!r} has {_short(value)}, which can be read in two ways. "
+            "Write a date as 2024-01-31, and a number with no quotes."
+        )
     return operand
+
+
+def _date(value: str | date, text: str | None = None) -> Operand | None:
+    instant = date_bytes(value)
+    has_time = ":" in value if isinstance(value, str) else isinstance(value, datetime)
+    return Operand(Kind.DATE, instant, text, None if has_time else date_bytes(value, 1)) if instant else None
 
 
 def _operand(field: str, value: Any) -> Operand:
     match value:
         case str():
             meant = list(meanings(value))
-            instant = date_bytes(meant[0] if len(meant) == 1 and isinstance(meant[0], str) else value)
-            return (
-                Operand(Kind.DATE, instant, value)
-                if instant
-                else Operand(Kind.STRING, string_bytes(value), value)
-            )
+            spelled = meant[0] if len(meant) == 1 and isinstance(meant[0], str) else value
+            encoded = UNORDERED * is_unordered(value, meant) + string_bytes(value)
+            return _date(value, value) or _date(spelled, value) or Operand(Kind.STRING, encoded, value)
         case bool():
             return Operand(Kind.BOOLEAN, bytes([value]))
         case int():
             return Operand(Kind.NUMBER, number_bytes(value))
         case float() if math.isfinite(value):
             return Operand(Kind.NUMBER, number_bytes(float(value)))
-        case date() if value == value:  # pandas' NaT differs from itself.
-            return Operand(Kind.DATE, date_bytes(value) or b"")
+        case date() if value == value and (operand := _date(value)):  # pandas' NaT differs from itself.
+            return operand
         case np.datetime64():
-            return _operand(field, value.astype("datetime64[us]").item())
+            return _operand(field, python_date(value))
         case np.integer() | np.bool_():
             return _operand(field, value.item())
         case Decimal() if value.as_tuple().exponent == 0:

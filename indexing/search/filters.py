@@ -1,29 +1,47 @@
 """Which documents of a snapshot pass a filter. docs/filters.md gives the rules."""
 
 import difflib
-import re
-from collections.abc import Callable, Iterator, Sequence, Set
+from collections.abc import Callable, Sequence, Set
+from dataclasses import replace
 from functools import cached_property, lru_cache
 
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.spellings import ORDERS, readings
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.search.filter_keys import Kind, date_bytes, filter_arrays, key, loose_tag, strict_tag
+from lateshard.indexing.search.filter_keys import (
+    UNORDERED,
+    VALUE_KINDS,
+    Kind,
+    filter_arrays,
+    key,
+    loose_tag,
+    reading_tags,
+    strict_tag,
+    untyped_tag,
+)
 from lateshard.indexing.search.filter_ranges import KeyRanges
-from lateshard.indexing.search.filter_syntax import RANGES, Condition, Filter, Group, Operand, parse_filter
+from lateshard.indexing.search.filter_syntax import (
+    RANGES,
+    YEAR_OR_MONTH,
+    Condition,
+    Filter,
+    Group,
+    Operand,
+    parse_filter,
+)
 
 __all__ = ["Filter", "FilterIndex", "filter_arrays", "parse_filter"]
 
 _KINDS = tuple(Kind)
-_VALUE_KINDS = (Kind.STRING, Kind.NUMBER, Kind.BOOLEAN, Kind.DATE, Kind.OBJECT)
 _ARROW_COMPARISONS = {"$gt": "greater", "$gte": "greater_equal", "$lt": "less", "$lte": "less_equal"}
-_YEAR_OR_MONTH = re.compile(r"\d{4}(-\d\d)?")
 
 
 class FilterIndex:
-    """`find_ids` gives the numbers of the documents that have some ids; a negative number is ignored."""
+    """`find_ids` gives the numbers of the documents that have some ids; a negative number is ignored.
+
+    `former_fields` are the tags of shards that have gone.
+    """
 
     def __init__(
         self,
@@ -31,7 +49,9 @@ class FilterIndex:
         document_base: np.ndarray,
         find_ids: Callable[[Sequence[str]], np.ndarray],
         all_ids: Callable[[], pa.ChunkedArray],
+        former_fields: Sequence[int] = (),
     ) -> None:
+        self._former_fields = former_fields
         self._shards = shards
         self._documents = int(document_base[-1])
         self._ranges = KeyRanges(shards, document_base)
@@ -40,16 +60,27 @@ class FilterIndex:
 
     @cached_property
     def fields(self) -> frozenset[int]:
-        """A tag for each field and kind of value in these shards. Partitions join theirs with `|`."""
-        return frozenset(tag for shard in self._shards for tag in shard["tags"].tolist())
+        """A tag for each field and kind of value that the index has held. Partitions join theirs with `|`."""
+        return frozenset(self._former_fields).union(*(shard["tags"].tolist() for shard in self._shards))
 
     def mask(self, filter: Filter, fields: Set[int] | None = None) -> np.ndarray:
         """A new bool for each document, deleted or not. A partition passes the whole index's `fields`."""
         if not self._documents:
             return np.zeros(0, np.bool_)
-        for condition in _conditions(filter):
-            self._check(condition, self.fields if fields is None else fields)
-        return self._mask(filter)
+        return self._mask(self._fitted(filter, self.fields if fields is None else fields))
+
+    def _fitted(self, filter: Filter, fields: Set[int]) -> Filter:
+        """Checked against the fields. A bound such as `2024` is a whole year only where the field holds dates."""
+        if isinstance(filter, Group):
+            return Group(filter.operator, tuple(self._fitted(part, fields) for part in filter.parts))
+        self._check(filter, fields)
+        if filter.operator not in RANGES or not YEAR_OR_MONTH.fullmatch(filter.operands[0].text or ""):
+            return filter
+        if {Kind.DATE, Kind.AMBIGUOUS}.isdisjoint(_kinds(filter.field, fields)):
+            return filter
+        # Dates are also kept as ISO text, in which `2024-03-31` comes before `2024-03.`.
+        [bound] = filter.operands
+        return replace(filter, operands=(bound._replace(following=bound.encoded + b"."),))
 
     def _mask(self, filter: Filter) -> np.ndarray:
         if isinstance(filter, Condition):
@@ -73,7 +104,7 @@ class FilterIndex:
         if group.operator != "$and" or len(bounds) < len(group.parts):
             return None
         field, kind = bounds[0].field, bounds[0].operands[0].kind
-        if field == "id" or Kind.LIST in _kinds(field, self.fields):
+        if field == "id" or {Kind.LIST, Kind.AMBIGUOUS}.intersection(_kinds(field, self.fields)):
             return None
         if any((bound.field, bound.operands[0].kind) != (field, kind) for bound in bounds):
             return None
@@ -83,7 +114,12 @@ class FilterIndex:
     def _key_ranges(self, condition: Condition) -> list[tuple[bytes, bytes]]:
         loose, strict = _tags(condition.field)
         is_used = any(strict + kind in self.fields for kind in _KINDS)
-        return _key_ranges(condition, loose) + (_key_ranges(condition, strict) if is_used else [])
+        tags = [loose, strict] if is_used else [loose]
+        ranges = [each for tag in tags for each in _key_ranges(condition, tag)]
+        if condition.operator in RANGES:
+            unsure = [tag for tag in tags if tag + Kind.AMBIGUOUS in self.fields]
+            ranges += [each for tag in unsure for each in _ranges_of_readings(condition, tag)]
+        return ranges
 
     def _id_mask(self, condition: Condition) -> np.ndarray:
         if condition.operator == "$exists":
@@ -112,10 +148,12 @@ class FilterIndex:
         kinds = _kinds(name, fields)
         if not kinds:
             raise InputError(f"No document has the field {name!r}. {self._suggest(name)}")
-        held = [kind for kind in _VALUE_KINDS if kind in kinds]
+        if any(untyped_tag(tag) in fields for tag in _tags(name)):
+            return
+        held = [kind for kind in VALUE_KINDS if kind in kinds]
+        usable = [*held, Kind.NUMBER, Kind.DATE] if Kind.AMBIGUOUS in kinds else held
         for operand in condition.operands:
-            _check_clear(name, operand, condition.operator, kinds)
-            if held and operand.kind not in held and not _fits_as_text(operand, condition.operator, held):
+            if held and operand.kind not in usable and not _fits_as_text(operand, condition.operator, held):
                 names = " and ".join(f"{kind.name.lower()}s" for kind in held)
                 remedy = (
                     "Name a field inside it, with a dot" if held == [Kind.OBJECT] else "Give such a value"
@@ -142,47 +180,31 @@ def _kinds(field: str, fields: Set[int]) -> list[Kind]:
     return [kind for kind in _KINDS if loose + kind in fields or strict + kind in fields]
 
 
-def _check_clear(field: str, operand: Operand, operator: str, kinds: list[Kind]) -> None:
-    """Text that may be read in two ways can be compared as written, and nothing more."""
-    if Kind.AMBIGUOUS not in kinds:
-        return
-    if operand.text is None:
-        is_unsure = operand.kind in (Kind.NUMBER, Kind.DATE)
-    elif operator in RANGES:
-        is_unsure = bool(_YEAR_OR_MONTH.fullmatch(operand.text) or ORDERS & readings(operand.text).keys())
-    else:
-        is_unsure = False
-    if is_unsure or (operand.text and date_bytes(operand.text)):
-        raise InputError(
-            f"The field {field!r} holds text, such as 01/02/2024 or 1,234, that can be read in two ways, so "
-            "this test could miss documents. Write its dates as 2024-01-31 and its numbers as 1234.5, then compact."
-        )
-
-
 def _fits_as_text(operand: Operand, operator: str, held: list[Kind]) -> bool:
     """Dates are written as strings, so either can be tested for the other, and `2024-03` can bound dates."""
     if operand.text is None:
         return False
     if operator == "$in":
         return Kind.STRING in held or Kind.DATE in held
-    return Kind.DATE in held and bool(_YEAR_OR_MONTH.fullmatch(operand.text))
-
-
-def _conditions(filter: Filter) -> Iterator[Condition]:
-    if isinstance(filter, Condition):
-        yield filter
-        return
-    for part in filter.parts:
-        yield from _conditions(part)
+    return Kind.DATE in held and bool(YEAR_OR_MONTH.fullmatch(operand.text))
 
 
 def _key_ranges(condition: Condition, field: int) -> list[tuple[bytes, bytes]]:
-    """Adding a zero byte to a key gives the very next one."""
     if condition.operator == "$exists":
         return [(key(field), key(field | Kind.NULL))]
-    keys = [key(field | operand.kind, operand.encoded) for operand in condition.operands]
+    spans = [
+        (key(field | each.kind, each.encoded), key(field | each.kind, each.end))
+        for each in condition.operands
+    ]
     if condition.operator == "$in":
-        return [(each, each + b"\0") for each in sorted(set(keys))]
-    tag = field | condition.operands[0].kind
-    bound = keys[0] + b"\0" if condition.operator in ("$gt", "$lte") else keys[0]
-    return [(bound, key(tag + 1))] if condition.operator in ("$gt", "$gte") else [(key(tag), bound)]
+        return sorted(set(spans))
+    tag, [(start, end)] = field | condition.operands[0].kind, spans
+    bound = end if condition.operator in ("$gt", "$lte") else start
+    last = key(tag, UNORDERED) if condition.operands[0].kind == Kind.STRING else key(tag + 1)
+    return [(bound, last)] if condition.operator in ("$gt", "$gte") else [(key(tag), bound)]
+
+
+def _ranges_of_readings(condition: Condition, field: int) -> list[tuple[bytes, bytes]]:
+    """The ambiguous strings that pass a bound however they are read."""
+    least, greatest = reading_tags(field)
+    return _key_ranges(condition, least if condition.operator in ("$gt", "$gte") else greatest)

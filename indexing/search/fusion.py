@@ -18,17 +18,28 @@ class Fused(NamedTuple):
     normalized: np.ndarray
 
 
-def fuse(scores: Mapping[Mode, np.ndarray], ceilings: Mapping[Mode, float], options: SearchOptions) -> Fused:
-    """Fuse every mode's scores for the same candidates, of which there is at least one."""
+def fuse(
+    scores: Mapping[Mode, np.ndarray],
+    near: np.ndarray,
+    far: np.ndarray,
+    ceilings: Mapping[Mode, float],
+    options: SearchOptions,
+) -> Fused:
+    """Fuse every mode's scores for the same candidates.
+
+    The results for those at the places `near`, of which there is at least one, depend on no others. `far` has the
+    places of all that may be hits.
+    """
     given = DEFAULT_WEIGHTS | (options.weights or {})
     weights = {mode: given[mode] / sum(given[mode] for mode in scores) for mode in scores}
     relative = {mode: scores[mode].astype(np.float64) / ceilings[mode] for mode in scores}
     if options.fusion == "rrf":
-        parts = {mode: weights[mode] * _reciprocal_ranks(scores[mode]) for mode in scores}
+        parts = {mode: weights[mode] * _reciprocal_ranks(scores[mode], near, far) for mode in scores}
     else:
         # Dividing by a mode's deviation gives it the say that its weight asks for, whatever its model's scale.
+        some = {mode: values[near] for mode, values in relative.items()}
         say = {
-            mode: weights[mode] / relative[mode].std() if _varies(relative[mode]) else 0.0 for mode in scores
+            mode: weights[mode] / values.std() if _varies(values) else 0.0 for mode, values in some.items()
         }
         say = say if any(say.values()) else weights
         parts = {mode: say[mode] / sum(say.values()) * relative[mode] for mode in scores}
@@ -41,7 +52,8 @@ def _varies(scores: np.ndarray) -> bool:
     return bool(np.ptp(scores) > 1e-5 * np.abs(scores).max())
 
 
-def _reciprocal_ranks(scores: np.ndarray) -> np.ndarray:
+def _reciprocal_ranks(scores: np.ndarray, near: np.ndarray, far: np.ndarray) -> np.ndarray:
     """Equal scores share a rank, and a score of zero is no match."""
-    ranks = np.sort(-scores).searchsorted(-scores) + 1
+    ranks = np.sort(-scores[far]).searchsorted(-scores) + 1
+    ranks[near] = np.sort(-scores[near]).searchsorted(-scores[near]) + 1
     return (scores != 0) / (RRF_OFFSET + ranks)

@@ -1,6 +1,13 @@
-"""From chunks to hits. One kernel call gathers the text and fields of them all, which are decoded at once."""
+"""From chunks to hits. One kernel call gathers the text and fields of them all, which are decoded at once.
 
-from collections.abc import Iterable, Sequence
+Where that would be much to copy, each document's fields are read once, and its hits share the strings.
+"""
+
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from ctypes import string_at
+from functools import cache
+from itertools import repeat
+from typing import Any
 
 import numpy as np
 
@@ -13,6 +20,12 @@ _STRINGS = ("id", "title", "metadata")
 _ARRAYS = (*_STRINGS, *(f"{name}_offsets" for name in _STRINGS), "text", "byte_spans", "spans", "owners")
 STRINGS, OFFSETS, TEXT, BYTE_SPANS, SPANS, OWNERS, WIDTH = 0, 3, 6, 7, 8, 9, 10
 NO_METADATA = len("{}")
+GATHERED_BYTES = 4096
+"""Hits are gathered while they average no more than this."""
+SCANNED_BYTES = 1 << 20
+
+Decoder = Callable[[bytes], Any] | None
+"""Makes a hit's metadata from the stored JSON. With None, the metadata is not read."""
 
 
 class HitReader:
@@ -31,15 +44,20 @@ class HitReader:
         self._table = table
         return table
 
-    def read(self, chunks: np.ndarray, scores: Iterable[float], normalized: Iterable[float]) -> list[Hit]:
-        content, places = _gather(self._table, self._chunk_base, chunks)
+    def read(
+        self,
+        chunks: np.ndarray,
+        scores: Iterable[float],
+        normalized: Iterable[float],
+        decode: Decoder = decode_metadata,
+    ) -> list[Hit]:
+        content, places = _gather(self._table, self._chunk_base, chunks, decode is not None)
         if len(places) < len(chunks):
-            table = self.open(set((self._chunk_base.searchsorted(chunks, "right") - 1).tolist()))
-            content, places = _gather(table, self._chunk_base, chunks)
+            return self._read_apart(chunks, scores, normalized, decode)
         whole, hits, first = decode_text(content.data), [], 0
         for (id, title, fields, text, start, end), score, normal in zip(places.tolist(), scores, normalized):  # noqa: B905
             metadata = (
-                decode_metadata(encode_text(whole[title:fields])) if fields - title > NO_METADATA else {}
+                decode(encode_text(whole[title:fields])) if fields - title > NO_METADATA and decode else {}
             )
             hits.append(
                 Hit(whole[first:id], whole[fields:text], start, end, whole[id:title], metadata, score, normal)
@@ -47,40 +65,71 @@ class HitReader:
             first = text
         return hits
 
+    def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
+        """The bytes of each chunk's id, title, text and metadata, none of which is read."""
+        return self._find(chunks, with_metadata)[2]
+
+    def scan(self, chunks: np.ndarray) -> Iterator[Hit]:
+        """Hits with no scores or metadata, of which few are in memory at once."""
+        batches = self.sizes(chunks, False).cumsum() // SCANNED_BYTES
+        for batch in np.split(chunks, np.flatnonzero(np.diff(batches)) + 1):
+            yield from self.read(batch, repeat(0), repeat(0), None)
+
+    def _find(self, chunks: np.ndarray, with_metadata: bool) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        found = _find(self._table, self._chunk_base, chunks, with_metadata)
+        if len(found[0]) == len(chunks):
+            return found
+        table = self.open(set((self._chunk_base.searchsorted(chunks, "right") - 1).tolist()))
+        return _find(table, self._chunk_base, chunks, with_metadata)
+
+    def _read_apart(
+        self, chunks: np.ndarray, scores: Iterable[float], normalized: Iterable[float], decode: Decoder
+    ) -> list[Hit]:
+        @cache
+        def text_at(address: int, length: int) -> str:
+            return decode_text(string_at(address, length))
+
+        parsed: dict[int, Any] = {}
+
+        def metadata_at(address: int, length: int) -> Any:
+            if address in parsed:
+                return _own_copy(parsed[address])
+            return parsed.setdefault(address, decode(string_at(address, length))) if decode else {}
+
+        sources, places, _ = self._find(chunks, decode is not None)
+        rows = zip(sources.tolist(), places[:, 4:].tolist(), scores, normalized)  # noqa: B905
+        return [
+            Hit(
+                text_at(*id), text_at(*text), start, end, text_at(*title), metadata_at(*fields), score, normal
+            )
+            for (id, title, fields, text), (start, end), score, normal in rows
+        ]
+
+
+def _own_copy(value: Any) -> Any:
+    """New dicts and lists round the same strings and numbers, so that a change to one hit reaches no other."""
+    if type(value) not in (dict, list):
+        return value
+    is_dict = type(value) is dict
+    if {dict, list}.isdisjoint(map(type, value.values() if is_dict else value)):
+        return value.copy()
+    return {name: _own_copy(item) for name, item in value.items()} if is_dict else list(map(_own_copy, value))
+
 
 @kernel
-def _gather(table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+def _gather(
+    table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray, with_metadata: bool
+) -> tuple[np.ndarray, np.ndarray]:
     """Each chunk's id, title, metadata and text in turn, as UTF-8. And a row for each chunk: where those four
-    end, in code points, and its own start and end. There are no rows if a chunk's shard is not open."""
-    shards, places = np.empty(len(chunks), np.int64), np.empty((len(chunks), 6), np.int64)
-    for at, chunk in enumerate(chunks):
-        if not 0 <= chunk < chunk_base[-1]:
-            raise IndexError("The snapshot has no such chunk")
-        shards[at] = np.searchsorted(chunk_base, chunk, "right") - 1
-        if not table[shards[at], OWNERS]:
-            return np.empty(0, np.uint8), places[:0]
-
-    # In short loops with no branches, the cache misses of all the chunks overlap.
-    sources, rows, size = np.empty((len(chunks), 4, 2), np.int64), np.empty(len(chunks), np.int64), 0
-    for at, shard in enumerate(shards):
-        chunk = chunks[at] - chunk_base[shard]
-        span = pointer(table[shard, SPANS] + 8 * chunk, np.uint32)
-        places[at, 4], places[at, 5] = span[0], span[1]
-        rows[at] = pointer(table[shard, OWNERS], np.uint32)[chunk]
-        size += _locate(sources, at, 3, table[shard, TEXT], table[shard, BYTE_SPANS] + 16 * chunk)
-    for at, shard in enumerate(shards):
-        for field in range(3):
-            size += _locate(
-                sources,
-                at,
-                field,
-                table[shard, STRINGS + field],
-                table[shard, OFFSETS + field] + 8 * rows[at],
-            )
+    end, in code points, and its own start and end. There are no rows if a shard is not open, or it is too much."""
+    sources, places, sizes = _find(table, chunk_base, chunks, with_metadata)
+    size = sizes.sum()
+    if size > GATHERED_BYTES * len(chunks):
+        return np.empty(0, np.uint8), places[:0]
 
     content = np.empty(size, np.uint8)
     address, points = np.int64(content.ctypes.data), 0
-    for at in range(len(chunks)):
+    for at in range(len(places)):
         for field in range(4):
             source, target = pointer(sources[at, field, 0], np.uint8), pointer(address, np.uint8)
             for byte in range(sources[at, field, 1]):
@@ -88,6 +137,36 @@ def _gather(table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray) -> tu
                 points += source[byte] >> 6 != 2  # Every code point has one byte that is no continuation.
             address, places[at, field] = address + sources[at, field, 1], points
     return content, places
+
+
+@kernel
+def _find(
+    table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray, with_metadata: bool
+) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+    """For each chunk: the address and length of its id, title, metadata and text; a row that ends in its start
+    and end; and the sum of the lengths. There are no rows if a chunk's shard is not open."""
+    shards, places = np.empty(len(chunks), np.int64), np.empty((len(chunks), 6), np.int64)
+    sources, sizes = np.zeros((len(chunks), 4, 2), np.int64), np.empty(len(chunks), np.int64)
+    for at, chunk in enumerate(chunks):
+        if not 0 <= chunk < chunk_base[-1]:
+            raise IndexError("The snapshot has no such chunk")
+        shards[at] = np.searchsorted(chunk_base, chunk, "right") - 1
+        if not table[shards[at], OWNERS]:
+            return sources[:0], places[:0], sizes[:0]
+
+    # In short loops with no branches, the cache misses of all the chunks overlap.
+    rows = np.empty(len(chunks), np.int64)
+    for at, shard in enumerate(shards):
+        chunk = chunks[at] - chunk_base[shard]
+        span = pointer(table[shard, SPANS] + 8 * chunk, np.uint32)
+        places[at, 4], places[at, 5] = span[0], span[1]
+        rows[at] = pointer(table[shard, OWNERS], np.uint32)[chunk]
+        sizes[at] = _locate(sources, at, 3, table[shard, TEXT], table[shard, BYTE_SPANS] + 16 * chunk)
+    for at, shard in enumerate(shards):
+        for field in range(3 if with_metadata else 2):
+            strings, offsets = table[shard, STRINGS + field], table[shard, OFFSETS + field] + 8 * rows[at]
+            sizes[at] += _locate(sources, at, field, strings, offsets)
+    return sources, places, sizes
 
 
 @kernel

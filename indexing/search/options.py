@@ -1,5 +1,6 @@
 """What a search may be asked. The CLI, the Python API and the HTTP routes all fill in this one model."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
@@ -14,6 +15,11 @@ MAX_MUST_TERMS = 32
 Mode = Literal["maxsim", "splade", "bm25"]
 MODES: tuple[Mode, ...] = ("maxsim", "splade", "bm25")
 """Best first."""
+
+
+def as_terms(terms: Any) -> Any:
+    """`must` may be one term, several, or None."""
+    return (terms,) if isinstance(terms, str) else () if terms is None else terms
 
 
 class SearchOptions(Value):
@@ -31,7 +37,9 @@ class SearchOptions(Value):
     explain: bool = False
     heat_map: bool = False
     """With MaxSim, give each hit the similarity of every query token to every one of its tokens."""
-    weights: dict[Mode, Annotated[float, Field(ge=0, le=1e6)]] | None = None
+    weights: dict[Mode, Annotated[float, Field(ge=0, le=1e6)]] | None = Field(
+        default=None, max_length=len(MODES)
+    )
     """For hybrid search. A mode that is not named keeps its default weight."""
     fusion: Literal["weighted", "rrf"] = "weighted"
 
@@ -45,4 +53,33 @@ class SearchOptions(Value):
     @field_validator("must", mode="before")
     @classmethod
     def _one_or_many(cls, terms: Any) -> Any:
-        return (terms,) if isinstance(terms, str) else () if terms is None else terms
+        return as_terms(terms)
+
+
+NARROWING = ("filter", "must")
+"""The options that say which documents may be hits."""
+
+
+def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
+    """Options from several places. A later one replaces an earlier, but every `filter` and `must` applies."""
+    options = {name: value for layer in layers for name, value in layer.items() if name not in NARROWING}
+    # One filter that is in two layers counts once towards the limits on a filter's size.
+    filters = {id(layer["filter"]): layer["filter"] for layer in layers if layer.get("filter") is not None}
+    if len(filters) > 1:
+        options["filter"] = {"$and": [_as_object(filter) for filter in filters.values()]}
+    elif filters:
+        [options["filter"]] = filters.values()
+    if terms := [
+        term for layer in layers if "must" in layer for term in SearchOptions.of(must=layer["must"]).must
+    ]:
+        options["must"] = tuple(dict.fromkeys(terms))
+    return options
+
+
+def _as_object(filter: Any) -> Any:
+    if not isinstance(filter, str):
+        return filter
+    from lateshard.indexing.search.filter_syntax import parse_filter
+
+    parse_filter(filter)  # It refuses a repeated key, which `loads` would drop.
+    return json.loads(filter)

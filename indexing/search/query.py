@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.own import as_matrix
+from lateshard.indexing.maxsim.own import as_matrix, as_token_ids
 from lateshard.indexing.search.options import MAX_QUERY_CHARACTERS, MODES, Mode, SearchOptions
 from lateshard.indexing.storage.manifest import Manifest
 
@@ -33,6 +33,8 @@ class Query:
     vectors: np.ndarray | None = None
     sparse: tuple[Any, Any] | None = None
     """Terms and weights."""
+    token_ids: np.ndarray | None = None
+    """One for each of the `vectors`, if they are known."""
 
 
 def check_text(text: object) -> None:
@@ -56,6 +58,7 @@ def plan_query(
     text: str | None,
     vectors: Any = None,
     sparse: Mapping[int, float] | None = None,
+    token_ids: Any = None,
 ) -> Query:
     """Check the input and choose the modes. `encode` then fills in what the models must supply."""
     settings, matrix, weights = manifest.settings, None, None
@@ -66,6 +69,8 @@ def plan_query(
         if len(matrix) > MAX_QUERY_VECTORS:
             raise InputError(f"The query has over {MAX_QUERY_VECTORS:,} vectors, which is the limit.")
         _require(settings.model or manifest.codebooks or not manifest.shards, "token vectors")
+    if token_ids is not None:
+        token_ids = as_token_ids(token_ids, 0 if matrix is None else len(matrix), "The query")
     if sparse is not None:
         if not isinstance(sparse, Mapping):
             raise InputError("`sparse` maps term ids to weights, as in {17: 1.2}.")
@@ -78,7 +83,7 @@ def plan_query(
         (matrix is not None, weights is not None, False),
         None if text is None else (settings.model is not None, settings.splade is not None, True),
     )
-    return Query(mode, modes, text, matrix, weights)
+    return Query(mode, modes, text, matrix, weights, token_ids)
 
 
 @lru_cache(maxsize=256)
@@ -122,7 +127,7 @@ def encode(queries: Sequence[Query], models: "Models") -> None:
     dense = [query for query in queries if "maxsim" in query.modes and query.vectors is None]
     if dense and models.maxsim:
         for query, vectors in zip(dense, models.maxsim.encode_queries(_texts(dense)), strict=True):
-            query.vectors = vectors
+            query.vectors, query.token_ids = vectors, models.maxsim.query_token_ids(query.text or "")
     sparse = [query for query in queries if "splade" in query.modes and query.sparse is None]
     if sparse and models.splade:
         for query, weights in zip(sparse, models.splade.encode_queries(_texts(sparse)), strict=True):

@@ -1,6 +1,6 @@
 """Ordering texts that are in no index, by uncompressed MaxSim."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING
 
 import numpy as np
@@ -16,8 +16,17 @@ if TYPE_CHECKING:
     from lateshard.indexing.encoders.models import Models
 
 
-def rerank_texts(models: "Models", query: str, texts: Sequence[str], k: int | None = None) -> list[Hit]:
-    """A hit for each text, best first. Its id is the text's position, and a long text counts its best chunk."""
+def rerank_texts(
+    models: "Models",
+    query: str,
+    texts: Sequence[str],
+    k: int | None = None,
+    is_abandoned: Callable[[], bool] = lambda: False,
+) -> list[Hit]:
+    """A hit for each text, best first. Its id is the text's position, and a long text counts its best chunk.
+
+    It stops between batches, with no hits, once it `is_abandoned`.
+    """
     check_text(query)
     texts = listed(texts, "texts")
     if not all(isinstance(text, str) for text in texts):
@@ -34,6 +43,8 @@ def rerank_texts(models: "Models", query: str, texts: Sequence[str], k: int | No
     ]
     scores = np.empty(len(passages), np.float32)
     for batch in models.maxsim.encode_documents(passages):
+        if is_abandoned():
+            return []
         similarities = query_vectors @ batch.vectors.cpu().numpy().T
         scores[batch.rows] = np.maximum.reduceat(similarities, offsets_of(batch.lengths)[:-1], axis=1).sum(
             axis=0

@@ -5,25 +5,29 @@ One process does all three. Partitions each collect, and their `merge`d candidat
 
 from collections.abc import Sequence
 from dataclasses import dataclass
-from itertools import repeat
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from lateshard.indexing.corpus.document import decode_metadata
 from lateshard.indexing.search.fusion import fuse
 from lateshard.indexing.search.hit import Hits, all_normalized
-from lateshard.indexing.search.options import Mode, SearchOptions
+from lateshard.indexing.search.options import MAX_K, Mode, SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.scorer import Scored, Scorer
 from lateshard.indexing.search.snapshot import Snapshot
 
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.models import Models
+    from lateshard.indexing.search.hit_reader import Decoder
     from lateshard.indexing.sparse.bm25 import Statistics
 
 HYBRID_DEPTH = 50
-"""How many documents or chunks each mode puts forward, at least."""
-READ_AT_ONCE = 64
+"""How many documents or chunks each mode puts forward. They set the modes' scales, and give the first hits."""
+FIRST_HITS = 10
+"""These are the same for any k. Where k is over the depth, each mode also puts forward its best k for the rest."""
+FIELD_BYTES = 160
+"""About what a hit's scores, span and names take in JSON."""
 
 
 @dataclass(slots=True)
@@ -33,12 +37,12 @@ class Candidates:
     """Chunks of one group make one hit: their document's number, or their own."""
     scores: dict[Mode, np.ndarray]
     ceilings: dict[Mode, float]
-    proposed: dict[Mode, np.ndarray]
-    """For hybrid search, which of the chunks each mode put forward."""
+    proposed: dict[tuple[Mode, int], np.ndarray]
+    """For hybrid search, which of the chunks each mode put forward at each depth."""
 
 
 class Ranked(NamedTuple):
-    chunks: list[int]
+    chunks: list[int] | np.ndarray
     scores: list[float]
     normalized: list[float]
     parts: dict[Mode, list[float]]
@@ -65,23 +69,30 @@ class Search:
             self.scorers[mode] = self._scorer(mode, statistics)
 
     def run(self, models: "Models") -> Hits:
+        return self.hits(self.ranked(), models)
+
+    def ranked(self) -> Ranked:
         options = self.options
         if self.query.mode == "hybrid":
-            return self.hits(rank(self.collect(), self.query, options), models)
+            return rank(self.collect(), self.query, options)
         [scorer] = self.scorers.values()
         chunks, scores = self._top(scorer, options.k, self._allowed())
         values = scores.tolist()
-        return self._hits(chunks, values, all_normalized(values, scorer.ceiling), {}, models)
+        return Ranked(chunks, values, all_normalized(values, scorer.ceiling), {})
 
     def collect(self) -> Candidates:
-        allowed, depth = self._allowed(), _depth(self.query, self.options)
-        found = {mode: self._top(scorer, depth, allowed) for mode, scorer in self.scorers.items()}
+        allowed, k = self._allowed(), self.options.k
         if self.query.mode != "hybrid":
-            [(mode, (chunks, scores))] = found.items()
+            [(mode, scorer)] = self.scorers.items()
+            chunks, scores = self._top(scorer, k, allowed)
             return Candidates(chunks, self._groups(chunks), {mode: scores}, self._ceilings(), {})
-        chunks = np.unique(np.concatenate([chunks for chunks, _ in found.values()]))
-        candidates = self.score(chunks)
-        candidates.proposed = {mode: np.isin(chunks, best) for mode, (best, _) in found.items()}
+        found = {
+            (mode, depth): self._top(scorer, depth, allowed)[0]
+            for mode, scorer in self.scorers.items()
+            for depth in sorted({HYBRID_DEPTH, max(k, HYBRID_DEPTH)})
+        }
+        candidates = self.score(np.unique(np.concatenate([*found.values()])))
+        candidates.proposed = {key: np.isin(candidates.chunks, best) for key, best in found.items()}
         return candidates
 
     def score(self, chunks: np.ndarray) -> Candidates:
@@ -89,24 +100,23 @@ class Search:
         scores = {mode: scorer.score(chunks) for mode, scorer in self.scorers.items()}
         return Candidates(chunks, self._groups(chunks), scores, self._ceilings(), {})
 
-    def hits(self, ranked: Ranked, models: "Models") -> Hits:
-        return self._hits(np.array(ranked.chunks, np.int64), *ranked[1:], models)
+    def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
+        """About how many bytes of JSON each chunk's hit would be. None of it is read or worked out."""
+        sizes = self.snapshot.hits.sizes(chunks, with_metadata) + FIELD_BYTES
+        if self.options.explain or self.options.heat_map:
+            from lateshard.indexing.search.explain import explanation_sizes
 
-    def _hits(
-        self,
-        chunks: np.ndarray,
-        scores: list[float],
-        normalized: list[float],
-        parts: dict[Mode, list[float]],
-        models: "Models",
-    ) -> Hits:
-        hits = Hits(
-            self.snapshot.hits.read(chunks, scores, normalized), self.snapshot.version, self.query.mode
-        )
+            sizes += explanation_sizes(self.snapshot, self.query, self.scorers, self.options, chunks)
+        return sizes
+
+    def hits(self, ranked: Ranked, models: "Models", decode: "Decoder" = decode_metadata) -> Hits:
+        chunks, scores, normalized, parts = ranked
+        chunks, snapshot = np.asarray(chunks, np.int64), self.snapshot
+        hits = Hits(snapshot.hits.read(chunks, scores, normalized, decode), snapshot.version, self.query.mode)
         if self.options.explain or self.options.heat_map:
             from lateshard.indexing.search.explain import Explainer
 
-            explainer = Explainer(self.snapshot, self.query, self.scorers, self.options, models)
+            explainer = Explainer(snapshot, self.query, self.scorers, self.options, models)
             for place, (hit, chunk) in enumerate(zip(hits, chunks.tolist(), strict=True)):
                 explainer.explain(hit, chunk, {mode: shares[place] for mode, shares in parts.items()})
         return hits
@@ -118,7 +128,7 @@ class Search:
         if mode == "maxsim" and query.vectors is not None:
             from lateshard.indexing.maxsim.scorer import MaxSimScorer
 
-            return MaxSimScorer(snapshot.maxsim, query.vectors, self.options.exact)
+            return MaxSimScorer(snapshot.maxsim, query.vectors, query.token_ids)
         if mode == "bm25" and query.text is not None:
             return snapshot.bm25.scorer(query.text, statistics)
         raise RuntimeError(f"The query was not encoded for {mode}.")
@@ -165,10 +175,9 @@ class Search:
 
     def _hold_terms(self, chunks: np.ndarray) -> np.ndarray:
         """A bool for each chunk. Postings hold stems and parts, so only the text can tell."""
-        holds, terms, holding = self.snapshot.analyzer.holds, self.options.must, []
-        for first in range(0, len(chunks), READ_AT_ONCE):
-            for hit in self.snapshot.hits.read(chunks[first : first + READ_AT_ONCE], repeat(0), repeat(0)):
-                holding.append(all(holds(hit.text, term) or holds(hit.title, term) for term in terms))
+        holds, terms = self.snapshot.analyzer.holds, self.options.must
+        hits = self.snapshot.hits.scan(chunks)
+        holding = [all(holds(hit.text, term) or holds(hit.title, term) for term in terms) for hit in hits]
         return np.array(holding, bool)
 
 
@@ -180,7 +189,7 @@ def merge(parts: Sequence[Candidates], first_chunks: Sequence[int]) -> Candidate
         np.concatenate([part.groups + first for part, first in pairs]),
         {mode: np.concatenate([part.scores[mode] for part in parts]) for mode in parts[0].scores},
         parts[0].ceilings,
-        {mode: np.concatenate([part.proposed[mode] for part in parts]) for mode in parts[0].proposed},
+        {key: np.concatenate([part.proposed[key] for part in parts]) for key in parts[0].proposed},
     )
 
 
@@ -192,24 +201,29 @@ def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked
         scores = candidates.scores[mode][best].tolist()
         return Ranked(chunks[best].tolist(), scores, all_normalized(scores, candidates.ceilings[mode]), {})
 
-    # Partitions together put forward more than one process would, and fusion depends on who takes part.
-    pool = np.full(len(chunks), not candidates.proposed)
-    for mode, proposed in candidates.proposed.items():
-        places = np.flatnonzero(proposed)
-        best = _best(chunks[places], groups[places], candidates.scores[mode][places], _depth(query, options))
-        pool[places[best]] = True
-    fused = fuse(
-        {mode: scores[pool] for mode, scores in candidates.scores.items()}, candidates.ceilings, options
+    near, far = (np.flatnonzero(_pool(candidates, depth)) for depth in (HYBRID_DEPTH, MAX_K))
+    fused = fuse(candidates.scores, near, far, candidates.ceilings, options)
+    first = near[_best(chunks[near], groups[near], fused.scores[near], min(options.k, FIRST_HITS))]
+    others = far[~np.isin(groups[far], groups[first])]
+    best = np.append(
+        first, others[_best(chunks[others], groups[others], fused.scores[others], options.k - len(first))]
     )
-    best = _best(chunks[pool], groups[pool], fused.scores, options.k)
-    parts = {mode: values[best].tolist() for mode, values in fused.parts.items()}
-    return Ranked(
-        chunks[pool][best].tolist(), fused.scores[best].tolist(), fused.normalized[best].tolist(), parts
-    )
+    # A deeper candidate that outscores one of the first hits follows them, and so takes the last one's score.
+    scores = np.minimum.accumulate(fused.scores[best])
+    cuts = np.divide(scores, fused.scores[best], out=np.ones(len(best)), where=fused.scores[best] != 0)
+    parts = {mode: (values[best] * cuts).tolist() for mode, values in fused.parts.items()}
+    return Ranked(chunks[best].tolist(), scores.tolist(), fused.normalized[best].tolist(), parts)
 
 
-def _depth(query: Query, options: SearchOptions) -> int:
-    return max(options.k, HYBRID_DEPTH) if query.mode == "hybrid" else options.k
+def _pool(candidates: Candidates, deepest: int) -> np.ndarray:
+    """Which candidates one process would have put forward, down to a depth. Partitions together give more."""
+    pool = np.full(len(candidates.chunks), not candidates.proposed)
+    for (mode, depth), proposed in candidates.proposed.items():
+        if depth <= deepest:
+            places = np.flatnonzero(proposed)
+            own = candidates.chunks[places], candidates.groups[places], candidates.scores[mode][places]
+            pool[places[_best(*own, depth)]] = True
+    return pool
 
 
 def _firsts(groups: np.ndarray) -> list[int]:

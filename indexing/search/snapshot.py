@@ -1,5 +1,6 @@
 """One version, ready for queries. Each way of searching opens its files when first used."""
 
+from collections import defaultdict
 from functools import cached_property
 from typing import TYPE_CHECKING
 
@@ -7,9 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from lateshard.indexing.ragged import spread
+from lateshard.indexing.shards import former_fields
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.storage.manifest import joint_norms
-from lateshard.indexing.storage.summary import drift
 
 if TYPE_CHECKING:
     from lateshard.indexing.maxsim.family import Family
@@ -82,15 +82,17 @@ class Snapshot:
     @cached_property
     def maxsim(self) -> "list[Family]":
         from lateshard.indexing.maxsim.family import Family
+        from lateshard.indexing.maxsim.layout import Shard
 
-        refs, parts, families = self.manifest.shards, self.catalog.parts("maxsim"), []
-        for name in dict.fromkeys(ref.codebook for ref in refs if ref.codebook):
-            members = [number for number, ref in enumerate(refs) if ref.codebook == name]
-            shards: list = [(self._chunk_base[number], parts[number]) for number in members]
-            own = self.manifest.but(shards=tuple(refs[number] for number in members))
-            fit = joint_norms(own.shards), drift(own) or 1.0
-            families.append(Family(self.catalog.codebook(name), shards, self._chunk_base[-1], *fit))
-        return families
+        catalog, members = self.catalog, defaultdict(list)
+        for part in ("maxsim", "centroids"):
+            catalog.parts(part)  # Fetched together, and not one by one below.
+        for ref, shard, first in zip(self.manifest.shards, catalog.shards, self._chunk_base, strict=False):
+            if ref.codebook:
+                members[ref.codebook].append(Shard(first, *shard.maxsim))
+        return [
+            Family(catalog.codebook(name), shards, self._chunk_base[-1]) for name, shards in members.items()
+        ]
 
     @cached_property
     def splade(self) -> "SpladeIndex":
@@ -117,9 +119,11 @@ class Snapshot:
         from lateshard.indexing.search.filters import FilterIndex
 
         catalog = self.catalog
-        parts = [arrays for arrays in catalog.parts("filters") if arrays is not None]
+        catalog.parts("filters")  # Fetched together, and not one by one below.
+        parts = [shard.filters for shard in catalog.shards]
 
         def all_ids() -> pa.ChunkedArray:
             return pa.chunked_array([shard.ids for shard in catalog.shards], pa.large_string())
 
-        return FilterIndex(parts, catalog.document_base, catalog.locate, all_ids)
+        former = former_fields.read(catalog.store, self.manifest).tolist()
+        return FilterIndex(parts, catalog.document_base, catalog.locate, all_ids, former)

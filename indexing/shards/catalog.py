@@ -12,7 +12,7 @@ import pyarrow as pa
 from lateshard.indexing.corpus.document import Document, encode_text, id_keys
 from lateshard.indexing.maxsim.codebook import Codebook
 from lateshard.indexing.ragged import offsets_of
-from lateshard.indexing.shards.reader import Arrays, Shard
+from lateshard.indexing.shards.reader import Arrays, Shard, open_codebook
 from lateshard.indexing.shards.rows import SCHEMA
 from lateshard.indexing.storage.arrays import unpack
 from lateshard.indexing.storage.cache import Cache
@@ -30,7 +30,7 @@ class Catalog:
         self._cache: Cache = previous._cache if previous else Cache(store)
         known = {shard.files["keys"]: shard for shard in previous.shards} if previous else {}
         self.shards: list[Shard] = [
-            known.get(ref.files["keys"]) or Shard(self._cache, ref.files) for ref in manifest.shards
+            known.get(ref.files["keys"]) or Shard(self._cache, ref, manifest) for ref in manifest.shards
         ]
         files = {ref.file for ref in manifest.codebooks.values()}
         opened = previous._codebooks.copy() if previous else {}
@@ -44,14 +44,14 @@ class Catalog:
 
     def parts(self, name: str) -> list[Arrays | None]:
         """One file of every shard, or None where a shard has none. Remote ones are fetched together."""
-        self._cache.paths([s.files[name] for s in self.shards if name in s.files and name not in s.loaded])
+        self._cache.fetch([s.files[name] for s in self.shards if name in s.files and name not in s.loaded])
         return [shard.part(name) if name in shard.files else None for shard in self.shards]
 
     def codebook(self, name: str) -> Codebook:
-        file = self.manifest.codebooks[name].file
-        if file not in self._codebooks:
-            self._codebooks.setdefault(file, Codebook(**unpack(self._cache.path(file))))
-        return self._codebooks[file]
+        ref = self.manifest.codebooks[name]
+        if ref.file not in self._codebooks:
+            self._codebooks.setdefault(ref.file, open_codebook(self._cache, ref))
+        return self._codebooks[ref.file]
 
     def live_in(self, number: int) -> np.ndarray:
         """A bool for each document of one shard."""
@@ -60,14 +60,14 @@ class Catalog:
             live = np.ones(ref.documents, bool)
             if ref.deleted:
                 live = (
-                    np.unpackbits(unpack(self._cache.path(ref.deleted))["deleted"], count=ref.documents) == 0
+                    np.unpackbits(unpack(self._cache.open(ref.deleted))["deleted"], count=ref.documents) == 0
                 )
             self._live[number] = live
         return self._live[number]
 
     @cached_property
     def live(self) -> np.ndarray:
-        self._cache.paths(self._unread_bitmaps(range(len(self.shards))))
+        self._cache.fetch(self._unread_bitmaps(range(len(self.shards))))
         return np.concatenate([np.zeros(0, bool), *map(self.live_in, range(len(self.shards)))])
 
     def _unread_bitmaps(self, numbers: Sequence[int]) -> list[FileRef]:
@@ -84,7 +84,7 @@ class Catalog:
         numbers = np.flatnonzero(wanted).tolist()
         shards = [self.shards[number] for number in numbers]
         unread = [shard.files["keys"] for shard in shards if "keys" not in shard.loaded]
-        self._cache.paths(unread + self._unread_bitmaps(numbers))
+        self._cache.fetch(unread + self._unread_bitmaps(numbers))
         return list(zip(numbers, shards, strict=True))
 
     def by_shard(

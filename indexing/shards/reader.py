@@ -6,28 +6,41 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.corpus.document import Document, decode_text, from_table
+from lateshard.indexing.corpus.document import Document, decode_metadata, decode_text, from_table
 from lateshard.indexing.maxsim import codes
+from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.codes import Added, Codes
 from lateshard.indexing.ragged import Arrays, Ragged, spread
+from lateshard.indexing.search.filter_keys import filter_arrays
+from lateshard.indexing.shards import format_1
 from lateshard.indexing.shards.rows import SCHEMA, Rows
 from lateshard.indexing.sparse.postings import rows_of
-from lateshard.indexing.storage.arrays import unpack
+from lateshard.indexing.storage.arrays import unbundle, unpack
 from lateshard.indexing.storage.cache import Cache
-from lateshard.indexing.storage.manifest import FileRef
+from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
+
+
+def open_codebook(cache: Cache, ref: CodebookRef) -> Codebook:
+    return Codebook(**{"error_limits": format_1.error_limits(ref)} | unpack(cache.open(ref.file)))
 
 
 class Shard:
     """The part that never changes, and so serves every version that holds it. It knows nothing of deletes."""
 
-    def __init__(self, cache: Cache, files: dict[str, FileRef]) -> None:
+    def __init__(self, cache: Cache, ref: ShardRef, manifest: Manifest) -> None:
         self._cache = cache
-        self.files = files
+        self._ref = ref
+        self._codebook = manifest.codebooks.get(ref.codebook or "")
+        self._bits = manifest.settings.bits
+        self.files = ref.files
         self.loaded: dict[str, Arrays] = {}
 
     def part(self, name: str) -> Arrays:
         if name not in self.loaded:
             # Kernels hold addresses, so threads that race here must end up with the same mapping.
-            self.loaded.setdefault(name, unpack(self._cache.path(self.files[name])))
+            arrays = unpack(self._cache.open(self.files[name]))
+            for part, own in (unbundle(arrays) if self._ref.bundled else {name: arrays}).items():
+                self.loaded.setdefault(part, own)
         return self.loaded[name]
 
     @cached_property
@@ -65,8 +78,27 @@ class Shard:
     def chunks_of(self, rows: np.ndarray) -> np.ndarray:
         return Ragged(self.part("keys")["chunk_offsets"], {}).positions(rows)
 
-    def codes(self, chunks: np.ndarray) -> Ragged | None:
-        return codes.from_arrays(self.part("maxsim")).take(chunks) if "maxsim" in self.files else None
+    @cached_property
+    def filters(self) -> Arrays:
+        if not format_1.has_misread_values(self.part("filters")):
+            return self.part("filters")
+        metadata = _strings(self.part("text"), "metadata", pa.large_binary())
+        return filter_arrays([decode_metadata(each.as_py()) for each in metadata])
+
+    @cached_property
+    def maxsim(self) -> tuple[Arrays, Added | None]:
+        arrays = self.part("maxsim")
+        if "longest" not in arrays and self._codebook:
+            return format_1.maxsim(arrays, self._ref, open_codebook(self._cache, self._codebook), self._bits)
+        return arrays, self.added
+
+    @property
+    def added(self) -> Added | None:
+        """Those that are stored."""
+        return codes.added_from_arrays(self.part("centroids")) if "centroids" in self.files else None
+
+    def codes(self, chunks: np.ndarray) -> Codes | None:
+        return codes.from_arrays(*self.maxsim).take(chunks) if "maxsim" in self.files else None
 
     def postings(self, part: str, chunks: np.ndarray) -> Ragged | None:
         return rows_of(self.part(part), chunks) if part in self.files else None

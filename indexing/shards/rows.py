@@ -9,6 +9,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from lateshard.indexing.corpus import document
+from lateshard.indexing.maxsim.codes import Codes
 from lateshard.indexing.ragged import Ragged
 
 SCHEMA = document.SCHEMA.append(pa.field("origin", pa.uint8())).append(pa.field("stamp", pa.uint64()))
@@ -21,6 +22,8 @@ class Origin(IntEnum):
     UPSERT = 1
     OWN_VECTORS = 2
     """Upserted with the user's vectors, so it cannot be encoded again."""
+    OVER_SOURCE = 3
+    """Upserted in place of a source's document, so a sync says when the source drops it."""
 
 
 def with_origin(documents: pa.Table, origin: Origin | np.ndarray) -> pa.Table:
@@ -40,28 +43,23 @@ class Rows:
     spans: Ragged
     """For each document, its chunks' `starts` and `ends`, in code points. The rest have a row for each chunk."""
     bm25: Ragged
-    codes: Ragged | None
+    codes: Codes | None
     splade: Ragged | None
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
         chunks = [len(part.bm25) for part in parts]
+        codes, splade = (
+            [part.codes for part in parts if part.codes],
+            [part.splade for part in parts if part.splade],
+        )
+        has_codes, has_splade = (
+            np.repeat([bool(getattr(part, name)) for part in parts], chunks) for name in ("codes", "splade")
+        )
         return Rows(
             pa.concat_tables([part.documents for part in parts]),
             Ragged.concat([part.spans for part in parts]),
             Ragged.concat([part.bm25 for part in parts]),
-            _concat_present([part.codes for part in parts], chunks),
-            _concat_present([part.splade for part in parts], chunks),
+            Codes.concat(codes).among(has_codes) if codes else None,
+            Ragged.concat(splade).among(has_splade) if splade else None,
         )
-
-
-def _concat_present(parts: Sequence[Ragged | None], sizes: Sequence[int]) -> Ragged | None:
-    """Where a part is missing, its rows are empty."""
-    present = next((part for part in parts if part is not None), None)
-    if present is None:
-        return None
-    nothing = {name: values[:0] for name, values in present.columns.items()}
-    filled = [
-        part or Ragged(np.zeros(size + 1, np.int64), nothing) for part, size in zip(parts, sizes, strict=True)
-    ]
-    return Ragged.concat(filled)

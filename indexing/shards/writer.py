@@ -1,5 +1,8 @@
 """Writing rows as a shard's files. docs/format.md lists their arrays."""
 
+from collections.abc import Sequence
+from typing import Any
+
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
@@ -10,13 +13,16 @@ from lateshard.indexing.ragged import Arrays, offsets_of
 from lateshard.indexing.search.filter_keys import filter_arrays
 from lateshard.indexing.shards.rows import Rows, stamps
 from lateshard.indexing.sparse.postings import invert
-from lateshard.indexing.storage.arrays import pack
+from lateshard.indexing.storage.arrays import bundle, pack
 from lateshard.indexing.storage.manifest import ShardRef
+from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import Write
 
 SHARD_VECTORS = 1 << 22
 SHARD_CHUNKS = 1 << 16
 """Writers and compaction keep a shard to about these sizes."""
+BUNDLE_BYTES = 240 << 10
+"""A shard up to this size is one file. A larger one has a file for each part, so that a reader can skip some."""
 
 
 def write_shard(write: Write, rows: Rows, codebook: str | None, bits: int) -> ShardRef:
@@ -24,22 +30,45 @@ def write_shard(write: Write, rows: Rows, codebook: str | None, bits: int) -> Sh
     parts = {
         "keys": _keys(rows, write.id),
         "text": _text(rows),
-        "filters": filter_arrays([decode_metadata(value) for value in documents["metadata"].to_pylist()]),
+        "filters": filter_arrays(_Decoded(documents["metadata"])),
         "bm25": invert(rows.bm25),
     }
     if rows.splade is not None:
         parts["splade"] = invert(rows.splade)
     maxsim: dict = {}
-    if rows.codes is not None and rows.codes.offsets[-1]:
+    if rows.codes is not None and (vectors := int(rows.codes.vectors.offsets[-1])):
         parts["maxsim"] = codes.to_arrays(rows.codes)
-        distortion = float(codes.errors(rows.codes, bits).mean())
-        maxsim = {"codebook": codebook, "vectors": int(rows.codes.offsets[-1]), "distortion": distortion}
+        distortion = codes.distortion(rows.codes, bits)
+        maxsim = {"codebook": codebook, "vectors": vectors, "distortion": distortion}
+        if added := rows.codes.added:
+            parts["centroids"], maxsim["added_centroids"] = codes.added_to_arrays(added), len(added.centroids)
 
     name = write.unique_key("shard")
-    files = write.store.each(lambda part: write.store.put(f"{name}.{part}", pack(parts[part])), [*parts])
-    named = dict(zip(parts, files, strict=True))
     ends = tuple(parts["keys"]["sorted_keys"][[0, -1]].tolist())
-    return ShardRef(name=name, files=named, documents=len(documents), chunks=chunks, key_range=ends, **maxsim)
+    stored = _put(write.store, name, parts)
+    return ShardRef(name=name, documents=len(documents), chunks=chunks, key_range=ends, **stored, **maxsim)
+
+
+def _put(store: Store, name: str, parts: dict[str, Arrays]) -> dict:
+    """Writes the parts, and gives the fields of a `ShardRef` that say where they are."""
+    sizes = {part: sum(array.nbytes for array in arrays.values()) for part, arrays in parts.items()}
+    if sum(sizes.values()) <= BUNDLE_BYTES:
+        return {"files": dict.fromkeys(parts, store.put(name, pack(bundle(parts)))), "bundled": sizes}
+    files = store.each(lambda part: store.put(f"{name}.{part}", pack(parts[part])), [*parts])
+    return {"files": dict(zip(parts, files, strict=True))}
+
+
+class _Decoded(Sequence[dict[str, Any]]):
+    """Each document's metadata, decoded when it is asked for. As objects it can be twenty times larger."""
+
+    def __init__(self, column: pa.ChunkedArray) -> None:
+        self._column = column
+
+    def __len__(self) -> int:
+        return len(self._column)
+
+    def __getitem__(self, row: Any) -> Any:
+        return decode_metadata(self._column[row].as_py())
 
 
 def _strings(name: str, column: pa.ChunkedArray) -> Arrays:
@@ -53,7 +82,7 @@ def _strings(name: str, column: pa.ChunkedArray) -> Arrays:
 def _keys(rows: Rows, write_id: str) -> Arrays:
     keys = rows.documents["key"].to_numpy()
     order = np.argsort(keys, kind="stable")
-    vector_offsets = rows.codes.offsets if rows.codes is not None else np.zeros(len(rows.bm25) + 1, np.int64)
+    vector_offsets = rows.codes.vectors.offsets if rows.codes else np.zeros(len(rows.bm25) + 1, np.int64)
     return {
         **_strings("id", rows.documents["id"]),
         "key": keys,
@@ -77,8 +106,11 @@ def _text(rows: Rows) -> Arrays:
     # Byte positions too, so that reading a chunk decodes none of the rest of its document.
     text, offsets = arrays["text"], arrays["text_offsets"]
     in_bytes = spans + offsets[owners, None]
-    continuations = np.searchsorted(np.flatnonzero(text >> 6 == 2), offsets)
-    for row in np.flatnonzero(np.diff(continuations)):
+    # A view skips Arrow's check of the UTF-8, which lone surrogates would fail.
+    strings = pa.Array.from_buffers(
+        pa.large_string(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, text))]
+    )
+    for row in np.flatnonzero(pc.utf8_length(strings).to_numpy() != np.diff(offsets)):
         (first, last), chunks = offsets[row : row + 2], slice(*rows.spans.offsets[row : row + 2])
         starts = np.append(np.flatnonzero(text[first:last] >> 6 != 2), last - first)
         in_bytes[chunks] = first + starts[spans[chunks]]

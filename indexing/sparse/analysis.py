@@ -14,6 +14,7 @@ import regex
 import Stemmer
 from xxhash import xxh3_64_intdigest
 
+from lateshard.indexing.corpus.chunking import LONG_TITLE
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.sparse.stop_words import ENGLISH
@@ -22,6 +23,8 @@ from lateshard.indexing.sparse.weights import merge_repeats
 LANGUAGES = tuple(sorted([*Stemmer.algorithms(), "japanese", "none"]))
 LONGEST_WORD = 64  # Anything longer is neither stemmed nor remembered.
 REMEMBERED = 1 << 17
+ABRIDGED = " "
+"""The term of a chunk that has only the start of its title. No text gives it, and it adds to no length."""
 T = TypeVar("T")
 
 # Scripts that do not put spaces round each word, with the marks that lengthen or repeat a character.
@@ -94,10 +97,15 @@ class Analyzer:
         # A query's pieces are kept as bytes, which join into an array with no loop in Python.
         self._packed = _Memory(lambda piece: array("Q", self._pieces[piece].telling).tobytes())
 
-    def count(self, texts: Sequence[str]) -> Ragged:
-        """A row for each text: `terms`, their frequencies as `weights`, and its length as `lengths`."""
+    def count(self, texts: Sequence[str], abridged: Sequence[int] = ()) -> Ragged:
+        """A row for each text: `terms`, their frequencies as `weights`, and its length as `lengths`.
+
+        The rows in `abridged` also get the term `ABRIDGED`.
+        """
         numbers: defaultdict[str, int] = defaultdict(count().__next__)
         numbered = [list(map(numbers.__getitem__, text.split())) for text in texts]
+        for row in abridged:
+            numbered[row].append(numbers[ABRIDGED])
         text_offsets = offsets_of([len(text) for text in numbered])
         occurrences = np.fromiter(chain.from_iterable(numbered), np.int64)
 
@@ -136,13 +144,15 @@ class Analyzer:
 
     def holds(self, text: str, term: str) -> bool:
         """Whether the text has this very word, identifier or phrase, apart from case and width."""
-        return _exactly(term).search(fold(text)) is not None
+        return (_holds if len(text) <= LONG_TITLE else _holds_again)(text, term)
 
     def required(self, term: str) -> list[int]:
         """Terms that every text which `holds` this one has."""
         return sorted({term_hash(name) for name, *_ in self._terms(fold(term), identifiers=False)})
 
     def _analyse(self, piece: str) -> _Piece:
+        if piece == ABRIDGED:
+            return _Piece((term_hash(ABRIDGED),), ())
         terms = [(term_hash(name), telling) for name, _, _, telling in self._terms(fold(piece))]
         return _Piece(tuple([term for term, _ in terms]), tuple([term for term, telling in terms if telling]))
 
@@ -177,6 +187,14 @@ class Analyzer:
 def analyzer_for(language: str) -> Analyzer:
     """One for the whole process, so that snapshots and writes share the words that it remembers."""
     return Analyzer(language)
+
+
+def _holds(text: str, term: str) -> bool:
+    return _exactly(term).search(fold(text)) is not None
+
+
+_holds_again = lru_cache(8)(_holds)
+"""A long title is asked about for each of its document's chunks."""
 
 
 @lru_cache(256)

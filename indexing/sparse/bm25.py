@@ -8,7 +8,7 @@ import numpy as np
 from lateshard.indexing.native import address_table, kernel, pointer
 from lateshard.indexing.registers import lowest_bit
 from lateshard.indexing.sparse import table as t
-from lateshard.indexing.sparse.analysis import Analyzer
+from lateshard.indexing.sparse.analysis import ABRIDGED, Analyzer, term_hash
 from lateshard.indexing.sparse.lanes import in_column
 from lateshard.indexing.sparse.postings import GROUP, Arrays
 from lateshard.indexing.sparse.rescore import count_slots
@@ -50,6 +50,7 @@ class Bm25Index:
         self._gone: list[np.ndarray | int] = [0] * len(table)
         if live is not None:
             self._leave_out(~live)
+        self._abridged: tuple[np.ndarray, np.ndarray] | None = None
         self._gone_addresses = address_table([self._gone], len(table))[0]
 
     def _leave_out(self, deleted: np.ndarray) -> None:
@@ -83,8 +84,22 @@ class Bm25Index:
         required = self._analyzer.required(term)
         if not required:
             return None
+        if self._abridged is None:
+            self._abridged = self._find_abridged()
+        holders, (abridged, firsts) = self._having(required), self._abridged
+        holders[abridged] |= holders[firsts]
+        return holders
+
+    def _find_abridged(self) -> tuple[np.ndarray, np.ndarray]:
+        """The chunks that have only the start of their title, and for each the chunk that has all of it."""
+        chunks = np.flatnonzero(self._having([term_hash(ABRIDGED)]))
+        # They follow their document's first chunk in an unbroken run.
+        begins_run = np.diff(chunks, prepend=-2) > 1
+        return chunks, np.maximum.accumulate(np.where(begins_run, chunks - 1, 0))
+
+    def _having(self, terms: list[int]) -> np.ndarray:
         holders = np.zeros(self._windows.chunks, np.bool_)
-        _mark_holders(self._windows.table, np.array(required, np.uint64), holders)
+        _mark_holders(self._windows.table, np.array(terms, np.uint64), holders)
         return holders
 
 

@@ -73,8 +73,13 @@ def _list_linked(row: Any, count: int, links: Any) -> int:
 
 
 @kernel
-def score_row(window: Any, chunk: int, query: tuple[Any, Any, Any], average_length: float) -> float:
-    """The dot product with a linked query. Terms add up in rising order, whatever the shard's layout."""
+def score_row(
+    window: Any, chunk: int, query: tuple[Any, Any, Any], average_length: float, caps: int
+) -> float:
+    """The dot product with a linked query. Terms add up in rising order, whatever the shard's layout.
+
+    `caps` is 0, or the address of a float64 for each term: the most that it may add.
+    """
     slots, links, weights = query
     offsets, width = pointer(window[t.OFFSETS], np.int64), window[t.SLOT_BYTES]
     length = pointer(window[t.LENGTHS], np.uint32)[chunk] if window[t.LENGTHS] else 0
@@ -95,7 +100,8 @@ def score_row(window: Any, chunk: int, query: tuple[Any, Any, Any], average_leng
                 stored = _saturate(stored, length, average_length)
             at = links[slot & (HEADS - 1)]
             while at >= 0:
-                total += weights[at] * stored * (slots[at] == slot)
+                part = weights[at] * stored * (slots[at] == slot)
+                total += min(part, pointer(caps, np.float64)[at]) if caps else part
                 at = links[CHAINS + at]
     return total
 
@@ -122,7 +128,7 @@ def score_chunks(
         for place in range(at, end):
             fetch_row(window, chunks[min(place + 4, end - 1)] - window[t.FIRST])
             chunk = chunks[place] - window[t.FIRST]
-            scores[place] = score_row(window, chunk, query, average_length)
+            scores[place] = score_row(window, chunk, query, average_length, 0)
         unlink(slots, links)
         at = end
     return scores

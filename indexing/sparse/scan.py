@@ -163,7 +163,7 @@ def best_chunks(
                     fetch_row(window, np.int64(found[at + 8]))
                 chunk = np.int64(found[at])
                 if not bounded or totals[chunk] >= _cut(scores[0], aside, scale):
-                    score = score_row(window, chunk, query, average_length)
+                    score = score_row(window, chunk, query, average_length, 0)
                     scored += 1
                     if score > 0:
                         offer(best, scores, window[t.FIRST] + chunk, np.float32(score))

@@ -4,13 +4,14 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
-from lateshard.indexing.sparse.pruning import LEAST_COUNT, likely_best
+from lateshard.indexing.sparse.pruning import LEAST_COUNT, MOST_TERMS, likely_best
 from lateshard.indexing.sparse.rescore import score_chunks
 from lateshard.indexing.sparse.scan import best_chunks
 from lateshard.indexing.sparse.table import Windows
 
 NO_SLOTS = np.zeros((0, 0), np.int64)
 PRUNED_FROM = 1 << 15  # Chunks, and more for many hits. With fewer, an exact search is about as quick.
+LEAST_WORK, WORK_A_HIT = 60_000, 2500  # The same, in the postings that an exact search would add up.
 
 
 @dataclass(slots=True)
@@ -33,9 +34,13 @@ class SparseScorer:
             mask = windows.address_of(allowed)
         count = max(min(int(count), windows.chunks), 1)
         floor = 0.0
-        if windows.ranked and not exact and windows.filled >= PRUNED_FROM + 1024 * count:
+        is_large = windows.filled >= PRUNED_FROM + 1024 * count
+        if is_large and windows.ranked and not exact and len(self.terms) <= MOST_TERMS:
             wanted = max(count, LEAST_COUNT)
-            chunks, scores, settled = likely_best(windows.table, self.terms, self.weights, wanted, mask)
+            least_work = LEAST_WORK + WORK_A_HIT * wanted
+            chunks, scores, settled = likely_best(
+                windows.table, self.terms, self.weights, wanted, mask, least_work
+            )
             if settled:
                 return chunks[:count], scores[:count]
             floor = float(scores[count - 1]) if len(scores) >= count else 0.0

@@ -45,6 +45,19 @@ def unpack(source: Path | bytes | pa.Buffer) -> dict[str, np.ndarray]:
     }
 
 
+def bundle(parts: dict[str, dict[str, np.ndarray]]) -> dict[str, np.ndarray]:
+    """Several sets of arrays as one, each array named `part/name`."""
+    return {f"{part}/{name}": array for part, arrays in parts.items() for name, array in arrays.items()}
+
+
+def unbundle(arrays: dict[str, np.ndarray]) -> dict[str, dict[str, np.ndarray]]:
+    parts: dict[str, dict[str, np.ndarray]] = {}
+    for key, array in arrays.items():
+        part, _, name = key.partition("/")
+        parts.setdefault(part, {})[name] = array
+    return parts
+
+
 def pack_table(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, table.schema) as writer:

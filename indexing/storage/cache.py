@@ -3,7 +3,6 @@
 import contextlib
 import hashlib
 import os
-import threading
 import time
 from collections.abc import Iterable
 from pathlib import Path
@@ -11,9 +10,11 @@ from pathlib import Path
 from filelock import FileLock
 
 from lateshard.indexing.errors import InputError, NotFoundError, StoreError
+from lateshard.indexing.storage.backends import NO_SPACE
 from lateshard.indexing.storage.folders import cache_root
+from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.manifest import FileRef
-from lateshard.indexing.storage.store import Store, check, missing
+from lateshard.indexing.storage.store import NoSpaceError, Store, check, missing
 
 DEFAULT_BYTES = 20 << 30
 LEASE_SECONDS = 30
@@ -21,9 +22,10 @@ LEASE_SECONDS = 30
 ABANDONED_SECONDS = 24 * 3600
 CHECKED_TIME = 1_000_000_000
 """The modification time given to a checked copy. Any later change to the file replaces it."""
-SMALL_FILE = 64 << 10
-"""Checking a file under this size costs less than looking up whether it was checked."""
+SMALL_FILE = 256 << 10
+"""Reading and checking a local file under this size costs no more than looking up its mark and mapping it."""
 MARKS_PER_SLOT = 60
+MOVE = "That is lateshard's cache. Set LATESHARD_CACHE to a folder that can be written and has room."
 
 
 class Cache:
@@ -33,11 +35,20 @@ class Cache:
         self.store = store
         self._files = _InPlace(store) if store.is_local else _Copies(store)
 
+    def open(self, ref: FileRef) -> bytes | Path:
+        """A file to map or, where that is no quicker, its bytes, which no later change to it can reach."""
+        return self.store.get(ref) if self.store.is_local and ref.size < SMALL_FILE else self.path(ref)
+
+    def fetch(self, refs: Iterable[FileRef]) -> None:
+        """Gets remote files several at a time, so that opening them one by one does not wait on each."""
+        if not self.store.is_local:
+            self.paths(refs)
+
     def path(self, ref: FileRef) -> Path:
         return self.paths([ref])[0]
 
     def paths(self, refs: Iterable[FileRef]) -> list[Path]:
-        """In the order given. Remote files are fetched several at a time."""
+        """In the order given."""
         return self._files.paths(list(refs))
 
 
@@ -55,9 +66,7 @@ class _InPlace:
     def _path(self, ref: FileRef) -> Path:
         path = Path(self._store.path(ref.key))
         try:
-            if ref.size < SMALL_FILE:
-                check(self._store, ref, path)
-            elif not self._has(mark := _mark(path, ref)):
+            if not self._has(mark := _mark(path, ref)):
                 check(self._store, ref, path)
                 self._add(mark)
         except (FileNotFoundError, NotADirectoryError):
@@ -94,27 +103,35 @@ class _Copies:
         self._locks = cache_root() / "locks"
         self._bound = _bound()
         self._room = 0
-        self._room_lock = threading.Lock()
+        self._room_lock = Lock()
 
     def paths(self, refs: list[FileRef]) -> list[Path]:
         paths = [self._folder / _digest(self._store.url, ref.key, ref.checksum) for ref in refs]
         wanted = dict(zip(paths, refs, strict=True))
         try:
-            # A second pass renews the leases that ran out during a long fetch, and replaces what was evicted.
-            for _ in range(2):
-                absent = [path for path, ref in wanted.items() if not _use(path, ref)]
-                if not absent:
-                    break
-                _make_private(self._folder)
-                _make_private(self._locks)
-                self._make_room(sum(wanted[path].size for path in absent))
-                self._store.each(lambda path: self._fetch(wanted[path], path), absent)
+            try:
+                self._fetch_all(wanted)
+            except (NoSpaceError, OSError) as error:
+                if isinstance(error, OSError) and error.errno not in NO_SPACE:
+                    raise
+                _evict(self._folder, 0)  # The disk has less room than the bound.
+                self._fetch_all(wanted)
+        except NoSpaceError as error:
+            raise NoSpaceError(f"{error} {MOVE}") from None
         except OSError as error:
-            raise StoreError(
-                f"Cannot write to the cache at {self._folder}: {error.strerror}. "
-                "Set LATESHARD_CACHE to a folder that can be written and has room."
-            ) from None
+            raise StoreError(f"Cannot write to {self._folder}: {error.strerror}. {MOVE}") from None
         return paths
+
+    def _fetch_all(self, wanted: dict[Path, FileRef]) -> None:
+        # A second pass renews the leases that ran out during a long fetch, and replaces what was evicted.
+        for _ in range(2):
+            absent = [path for path, ref in wanted.items() if not _use(path, ref)]
+            if not absent:
+                break
+            _make_private(self._folder)
+            _make_private(self._locks)
+            self._make_room(sum(wanted[path].size for path in absent))
+            self._store.each(lambda path: self._fetch(wanted[path], path), absent)
 
     def _fetch(self, ref: FileRef, path: Path) -> None:
         # Replicas that start together download a file once, and then share its pages in memory.

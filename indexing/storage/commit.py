@@ -8,13 +8,14 @@ import uuid
 from collections.abc import Callable, Iterator
 
 from lateshard.indexing.errors import ConflictError, DamagedError, StoreError
-from lateshard.indexing.storage import pages
+from lateshard.indexing.storage import hints, pages
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.manifest import FORMAT, Manifest
 from lateshard.indexing.storage.pages import Contents
-from lateshard.indexing.storage.records import HINT, Hint, Record, find_record, record_key
+from lateshard.indexing.storage.records import Record, find_record, record_key
+from lateshard.indexing.storage.retention import RETAIN_SECONDS
 from lateshard.indexing.storage.sealed import seal
-from lateshard.indexing.storage.store import Store
+from lateshard.indexing.storage.store import NoSpaceError, Store
 from lateshard.indexing.storage.writes import (
     PUBLISHED,
     Write,
@@ -92,31 +93,37 @@ def publish(
         require_unrevoked(log.store, tip, [write.folder, *new])
 
     version = tip.version + 1 if tip else 1
-    contents = pages.save(log.store, write.key, manifest.but(version=version), base)
-    commit_id = uuid.uuid4().hex
+    contents = pages.save(log.store, write.key, manifest.but(version=version, format=FORMAT), base)
+    commit_id, now = uuid.uuid4().hex, log.clock()
     record = Record(
         number=tip.number + 1 if tip else 1,
         index=tip.index if tip else commit_id,
         commit=commit_id,
         previous=tip.commit if tip else None,
         version=version,
-        time=log.clock(),
+        time=now,
         operation=operation,
         counts={name: int(count) for name, count in counts.items()},
         body=contents.body,
         oldest=tip.oldest if tip else 1,
         watermark=tip.watermark if tip else 0,
+        retention=tip.retention if tip else RETAIN_SECONDS,
+        collected=tip.collected if tip else now,
     )
     if not append(log.store, record):
         return None
-    log.remember(contents)
+    log.remember(record, contents)
     if write.resumable:
-        _write_if_possible(log.store, write.key(PUBLISHED), b"")
+        try:
+            log.store.write(write.key(PUBLISHED), b"")
+        except Exception as error:  # The mark only saves later runs some work.
+            logger.warning("Version %d was published. %s", version, error)
     return contents.manifest
 
 
 def append(store: Store, record: Record) -> bool:
     """Whether `record` took its number. An outcome that cannot be learnt raises, and deletes nothing."""
+    store.require_create()
     key, data = record_key(record.number), seal(record)
     failure = StoreError(f"{store.path(key)} was refused, yet does not exist.")
     for _ in range(MOST_SENDS):
@@ -129,12 +136,13 @@ def append(store: Store, record: Record) -> bool:
         if winner is None:
             with contextlib.suppress(StoreError):
                 winner = find_record(store, record.number)
+        if winner is None and isinstance(failure, NoSpaceError):
+            raise failure  # A local disk has no request on its way.
         if winner is None:
             continue
         if winner.commit != record.commit:
             return False
-        hint = Hint(number=record.number, index=record.index, commit=record.commit)
-        _write_if_possible(store, HINT, seal(hint))
+        hints.point_at(store, record)
         return True
     raise StoreError(f"{failure} The change may or may not have been published: see `lateshard versions`.")
 
@@ -152,11 +160,3 @@ def too_busy(store: Store) -> ConflictError:
         f"Other writers to {store.url} came first {MOST_RACES} times, and nothing was published. "
         "Run it again, with fewer writers or larger batches."
     )
-
-
-def _write_if_possible(store: Store, key: str, data: bytes) -> None:
-    """For files that only save work. The version is published by now, so this must not fail the write."""
-    try:
-        store.write(key, data)
-    except StoreError as error:
-        logger.warning("The change was published. %s", error)

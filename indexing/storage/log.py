@@ -2,13 +2,13 @@
 
 import bisect
 import logging
-import threading
 import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from lateshard.indexing.errors import DamagedError, NotFoundError
 from lateshard.indexing.storage import pages
+from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.pages import Contents
 from lateshard.indexing.storage.records import (
@@ -44,9 +44,10 @@ class Log:
     def __init__(self, store: Store, clock: Callable[[], float] = time.time) -> None:
         self.store = store
         self.clock = clock
-        self._lock = threading.Lock()
+        self._lock = Lock()
         self._tip: Record | None = None
         self._hint: bytes | None = None
+        self._read_at = 0.0
         self._contents: Contents | None = None
 
     def __reduce__(self) -> tuple[Any, ...]:
@@ -88,11 +89,14 @@ class Log:
                 hint = self.store.read(HINT)
             except NotFoundError:
                 hint = None
-            tip = self._tip if self._tip and hint == self._hint else self._start_from(hint)
+            tip = self._tip
+            # With no hint, only the record itself can show that the index is still there.
+            if not (tip and hint == self._hint and (hint or find_record(self.store, tip.number) == tip)):
+                tip = self._start_from(hint)
             while tip and (following := find_record(self.store, tip.number + 1)):
                 check_follows(self.store, tip, following)
                 tip = following
-            self._tip, self._hint = tip, hint
+            self._tip, self._hint, self._read_at = tip, hint, time.time()
             return tip
 
     def required_tip(self) -> Record:
@@ -136,9 +140,17 @@ class Log:
         records = self.store.each(lambda number: read_record(self.store, number, tip.index), numbers)
         return [record for record in records if not record.is_gc]
 
-    def remember(self, contents: Contents) -> None:
+    def remember(self, record: Record, contents: Contents) -> None:
         """Spares a writer from reading back what it has just published."""
         self._contents = contents
+        with self._lock:
+            if record.previous == (self._tip and self._tip.commit):
+                self._tip = record
+
+    def last_seen(self) -> tuple[Record, Manifest]:
+        """The newest record and version that this log has read or published, without asking the store again."""
+        tip, contents = self._tip, self._contents
+        return tip or self.required_tip(), contents.manifest if contents else self.head()
 
     def no_index(self) -> NotFoundError:
         return NotFoundError(
@@ -148,17 +160,27 @@ class Log:
     def _start_from(self, data: bytes | None) -> Record | None:
         """Where to probe forward from, on the first call and whenever the hint has changed."""
         hint, known = self._parse_hint(data), self._tip
-        if known and hint and hint.index == known.index and hint.number >= known.number:
-            return known if hint.commit == known.commit else read_hinted(self.store, hint)
+        if known and hint and hint.index == known.index:
+            if hint.number >= known.number:
+                return known if hint.commit == known.commit else read_hinted(self.store, hint)
+            if find_record(self.store, known.number) == known:
+                return known  # A busy index's hint lags.
 
         # A stale hint that stands just before a missing record looks like the head. Only a listing can tell.
         newest = newest_listed(self.store)
         record = read_hinted(self.store, hint) if hint else None
         if newest > (record.number if record else 0):
             record = read_record(self.store, newest, record.index if record else None)
-        if known and record and record.index == known.index and record.number < known.number:
+        is_earlier = known and record and record.index == known.index and record.number < known.number
+        if known and is_earlier and not self._is_restored():
             raise missing(self.store, record_key(known.number))
         return record
+
+    def _is_restored(self) -> bool:
+        """Tells a log that has been copied back from a backup from one that has lost its newest records."""
+        first = record_key(1)
+        entries = self.store.list(first.rpartition("/")[0])
+        return any(entry.key == first and entry.modified > self._read_at for entry in entries)
 
     def _parse_hint(self, data: bytes | None) -> Hint | None:
         if data is None:

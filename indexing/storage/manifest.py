@@ -1,13 +1,15 @@
 """What one version of an index holds. Values only: reading and writing them is the log's job."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping
+from typing import Any
 
-from pydantic import Field
+from pydantic import Field, field_serializer, model_validator
 
 from lateshard.indexing.settings import IndexSettings
 from lateshard.indexing.values import Value
 
-FORMAT = 1
+FORMAT = 2
+BUNDLE = "bundle"
 
 
 class FileRef(Value):
@@ -19,8 +21,6 @@ class FileRef(Value):
 
 
 class CodebookRef(Value):
-    """A codebook. Extending it appends centroids in a new file, so older shards' codes stay valid."""
-
     file: FileRef
     centroids: int
     trained_on: int
@@ -34,7 +34,9 @@ class ShardRef(Value):
 
     name: str
     files: dict[str, FileRef]
-    """By part: keys, text, filters, bm25, and maxsim and splade where it has them."""
+    """By part: keys, text, filters, bm25, and maxsim, centroids and splade where it has them."""
+    bundled: dict[str, int] = Field(default_factory=dict)
+    """Where all parts are in one file, as a small shard's are: the bytes that each takes."""
     documents: int
     chunks: int
     key_range: tuple[int, int] = (0, 2**64 - 1)
@@ -42,8 +44,9 @@ class ShardRef(Value):
     vectors: int = 0
     codebook: str | None = None
     distortion: float = 0.0
+    added_centroids: int = 0
     norms: tuple[float, float] | None = None
-    """Of a user's own vectors: the usual length, and the greatest."""
+    """Only in format 1, of a user's own vectors: the usual length, and the greatest."""
     built: bool = False
     """Whether a full build wrote it. Those are cut for workers and partitions, so only `compact` merges them."""
     deleted: FileRef | None = None
@@ -52,26 +55,67 @@ class ShardRef(Value):
     deleted_chunks: int = 0
     deleted_vectors: int = 0
 
+    def size(self, *parts: str) -> int:
+        """The bytes of some parts, or of all of them."""
+        sizes = self.bundled or {part: file.size for part, file in self.files.items()}
+        return sum(sizes.get(part, 0) for part in parts or sizes)
 
-def joint_norms(shards: Iterable[ShardRef]) -> tuple[float, float] | None:
-    norms = [shard.norms for shard in shards if shard.norms]
-    return (min(usual for usual, _ in norms), max(greatest for _, greatest in norms)) if norms else None
+    @field_serializer("files")
+    def _name_a_bundle_once(self, files: dict[str, FileRef]) -> dict[str, FileRef]:
+        return {BUNDLE: files["keys"]} if self.bundled else files
+
+    @model_validator(mode="before")
+    @classmethod
+    def _name_a_bundle_for_each_part(cls, fields: Any) -> Any:
+        if isinstance(fields, dict) and (bundle := fields.get("files", {}).get(BUNDLE)):
+            return fields | {
+                "files": dict.fromkeys(fields.get("bundled", ()), FileRef.model_validate(bundle))
+            }
+        return fields
 
 
 class Manifest(Value):
     version: int = 0
     """Set by the commit; the first version is 1."""
+    format: int = 1
+    """Also set by the commit. Format 1 did not state it here."""
     settings: IndexSettings
     shards: tuple[ShardRef, ...] = ()
     codebooks: dict[str, CodebookRef] = Field(default_factory=dict)
     """By name, oldest first."""
     source_read_at: float = 0.0
     """When the newest published build or sync began, so that an older one can tell it has been overtaken."""
+    side_files: tuple[str, ...] | None = None
+    """The files of that reading whose names could make them seem no documents, such as a README or `queries`.
+    None if they were not noted, as in format 1."""
+    former_fields: FileRef | None = None
+    """The metadata fields of shards that have gone, which filters may still name."""
+    rolled_back: FileRef | None = None
+    """What rollbacks have undone since the source was last read. A scheduled run does not publish it again."""
 
     def files(self) -> list[FileRef]:
         """Every file that a reader of this version may need."""
         return [
             *(codebook.file for codebook in self.codebooks.values()),
-            *(file for shard in self.shards for file in shard.files.values()),
+            *(
+                file
+                for shard in self.shards
+                for file in {each.key: each for each in shard.files.values()}.values()
+            ),
             *(shard.deleted for shard in self.shards if shard.deleted),
+            *filter(None, (self.former_fields, self.rolled_back)),
         ]
+
+    def with_files(self, copies: Mapping[FileRef, FileRef]) -> "Manifest":
+        """The same contents, with some files replaced by their copies, wherever they are named."""
+
+        def replaced(value: Any) -> Any:
+            if isinstance(value, FileRef):
+                return copies.get(value, value)
+            if isinstance(value, Manifest | ShardRef | CodebookRef):
+                return value.but(**replaced(dict(value)))
+            if isinstance(value, dict):
+                return {name: replaced(each) for name, each in value.items()}
+            return tuple(map(replaced, value)) if isinstance(value, tuple) else value
+
+        return replaced(self)

@@ -1,4 +1,4 @@
-"""A manifest at rest: one body, which points at pages of the shard list."""
+"""A manifest at rest: one body, which holds the end of the shard list and points at pages of the rest."""
 
 import uuid
 import zlib
@@ -22,7 +22,7 @@ class Page(Value):
 
 class Body(Value):
     manifest: Manifest
-    """All of it but the shards."""
+    """All of it but the shards that the pages hold, which come before its own."""
     pages: tuple[FileRef, ...]
 
 
@@ -46,7 +46,7 @@ def load(store: Store, ref: FileRef, known: Contents | None) -> Contents:
     pages.update(
         zip(unread, store.each(lambda page: read_sealed(store, Page, page).shards, unread), strict=True)
     )
-    shards = tuple(shard for page in body.pages for shard in pages[page])
+    shards = (*(shard for page in body.pages for shard in pages[page]), *body.manifest.shards)
     return Contents(body.manifest.but(shards=shards), ref, {page: pages[page] for page in body.pages})
 
 
@@ -62,9 +62,10 @@ def save(store: Store, key: Callable[[str], str], manifest: Manifest, known: Con
         return ref if ref and old_shards == shards else put("page", Page(shards=shards))
 
     manifest = manifest.but(shards=tuple(manifest.shards))
-    runs = list(_split(manifest.shards))
+    # New shards go at the end, so that part of the list changes with nearly every write.
+    *runs, last = _split(manifest.shards) if len(manifest.shards) > MEAN_PAGE else [manifest.shards]
     refs = tuple(store.each(page_of, runs))
-    body = put("body", Body(manifest=manifest.but(shards=()), pages=refs))
+    body = put("body", Body(manifest=manifest.but(shards=last), pages=refs))
     return Contents(manifest, body, dict(zip(refs, runs, strict=True)))
 
 

@@ -32,8 +32,12 @@ class Record(Value):
     """The oldest retained version."""
     watermark: int = 0
     """Writes that began before this microsecond are revoked."""
+    retention: float | None = None
+    """The seconds for which writers keep old versions. Without it they keep all, not knowing the owner's choice."""
+    collected: float = 0.0
+    """When GC last ran, or else when the index was made."""
     is_gc: bool = False
-    """GC's records move `oldest` and `watermark`, and repeat the version before them."""
+    """GC's records move the four fields above, and repeat the version before them."""
 
 
 class Hint(Value):

@@ -30,13 +30,14 @@ def seal(value: Value) -> bytes:
 
 def unseal(kind: type[Sealed], data: bytes, path: str) -> Sealed:
     opening = OPENING.match(data)
-    if opening and int(opening[1]) > FORMAT:
+    format = int(opening[1]) if opening else FORMAT
+    if format > FORMAT:
         raise TooNewError(
-            f"{path} is in format {int(opening[1])}, and this release reads format {FORMAT}. "
+            f"{path} is in format {format}, and this release reads up to format {FORMAT}. "
             "To open it, upgrade lateshard."
         )
     content = data.partition(CONTENT)[2].removesuffix(b"}\n")
-    if data != _envelope(kind, content):
+    if not format or data != _envelope(kind, content, format):
         raise DamagedError(f"{path} is damaged, or is not a lateshard {_name(kind)}. {REPAIR}")
     try:
         return kind.model_validate(json.loads(content))
@@ -44,8 +45,8 @@ def unseal(kind: type[Sealed], data: bytes, path: str) -> Sealed:
         raise DamagedError(f"{path} holds fields that this release does not know. {REPAIR}") from None
 
 
-def _envelope(kind: type[Value], content: bytes) -> bytes:
-    header = f'{{"lateshard":"{_name(kind)}","format":{FORMAT},"checksum":"{checksum(content)}",'
+def _envelope(kind: type[Value], content: bytes, format: int = FORMAT) -> bytes:
+    header = f'{{"lateshard":"{_name(kind)}","format":{format},"checksum":"{checksum(content)}",'
     return header.encode() + CONTENT + content + b"}\n"
 
 

@@ -12,8 +12,10 @@ from typing import Any, TypeVar
 import xxhash
 
 from lateshard.indexing.errors import DamagedError, InputError, LateshardError, NotFoundError, StoreError
-from lateshard.indexing.storage.backends import PARALLEL_REQUESTS, Entry, LocalBackend, ObjectBackend
+from lateshard.indexing.storage.backends import NO_SPACE, PARALLEL_REQUESTS, Entry, describe
+from lateshard.indexing.storage.local_disk import LocalBackend
 from lateshard.indexing.storage.manifest import FileRef
+from lateshard.indexing.storage.object_store import ObjectBackend
 
 # Protocol: the module that speaks it, and what to install.
 DRIVERS = {
@@ -28,12 +30,16 @@ DRIVERS = {
 LOOKUPS = {"read", "read_range", "download", "children", "find"}
 """The operations for which an absent path is an answer, not a failure."""
 BLOCK = 1 << 20
-REPAIR = "Run `lateshard verify`, then restore the file from a copy, roll back, or rebuild the index."
+REPAIR = "Run `lateshard verify`, then `lateshard restore` from a backup, roll back, or rebuild the index."
 
 Names = list[str]
 Entries = list[Entry]
 Item = TypeVar("Item")
 Result = TypeVar("Result")
+
+
+class NoSpaceError(StoreError):
+    """A disk of this machine is full."""
 
 
 class Store:
@@ -42,6 +48,8 @@ class Store:
     def __init__(self, url: str | os.PathLike[str]) -> None:
         protocol, self.url = _locate(os.fspath(url))
         self.is_local = protocol == "file"
+        self.is_remote = protocol not in ("file", "memory")
+        self._probed = protocol == "memory"
         self.name = self.url.rpartition("/")[2]
         self._backend = LocalBackend(self.url) if self.is_local else ObjectBackend(protocol, self.url)
 
@@ -74,7 +82,14 @@ class Store:
 
     def create(self, key: str, data: Any) -> bool:
         """Writes the file unless it exists. After a lost reply, False or an error may hide a success."""
+        self.require_create()
         return self._call("create", self.path(key), _view(data))
+
+    def require_create(self) -> None:
+        """Refuses a store on which `create` does not work, or could replace a file. It is tried once."""
+        if not self._probed:
+            self._call("probe", self.url)
+            self._probed = True
 
     def put(self, key: str, data: Any) -> FileRef:
         view = _view(data)
@@ -129,20 +144,26 @@ class Store:
     def _call(self, operation: str, path: str | Names, *arguments: Any) -> Any:
         try:
             return self._io(operation, path, *arguments)
-        except LateshardError:
+        except (LateshardError, MemoryError):
             raise
         except Exception as error:  # Each driver has an exception tree of its own.
-            where = path if isinstance(path, str) else self.url
-            if operation in LOOKUPS and isinstance(error, FileNotFoundError | NotADirectoryError):
-                raise NotFoundError(f"{where} does not exist.") from None
-            verb = "read" if operation in LOOKUPS or operation == "exists" else "write to"
-            cause = getattr(error, "strerror", None) or str(error) or type(error).__name__
-            # A signed URL carries its secret in the query.
-            cause = re.sub(r"(://[^\s?]*)\?\S+", r"\1", cause).rstrip(".")
-            remedy = (
-                "the path, its permissions and free space" if self.is_local else "the URL and credentials"
-            )
-            raise StoreError(f"Cannot {verb} {where}: {cause}. Check {remedy}, then try again.") from None
+            raise self._explain(
+                error, operation, path if isinstance(path, str) else self.url, arguments
+            ) from None
+
+    def _explain(self, error: Exception, operation: str, path: str, arguments: tuple) -> LateshardError:
+        if operation in LOOKUPS and isinstance(error, FileNotFoundError | NotADirectoryError):
+            return NotFoundError(f"{path} does not exist.")
+        cause, is_full = describe(error), getattr(error, "errno", None) in NO_SPACE
+        if is_full and operation == "download":
+            return NoSpaceError(f"Cannot write to {os.path.dirname(arguments[0])}: {cause}.")
+        if is_full and self.is_local:
+            return NoSpaceError(f"Cannot write to {path}: {cause}. Free some, as `lateshard gc` does.")
+        verb = "read" if operation in LOOKUPS or operation == "exists" else "write to"
+        suspects = (
+            "the path and its permissions" if self.is_local else "the URL, the credentials and the store"
+        )
+        return StoreError(f"Cannot {verb} {path}: {cause}. Check {suspects}.")
 
     def _io(self, operation: str, path: str | Names, *arguments: Any) -> Any:
         """All I/O passes through here, so that a test can make any of it fail."""

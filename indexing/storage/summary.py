@@ -2,7 +2,7 @@
 
 from typing import Any
 
-from lateshard.indexing.storage.manifest import FORMAT, Manifest
+from lateshard.indexing.storage.manifest import Manifest
 
 
 def live_documents(manifest: Manifest) -> int:
@@ -29,7 +29,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
     settings, shards = manifest.settings, manifest.shards
 
     def size(*parts: str) -> int:
-        return sum(shard.files[part].size for shard in shards for part in parts if part in shard.files)
+        return sum(shard.size(*parts) for shard in shards)
 
     present = {
         "maxsim": settings.model or manifest.codebooks,
@@ -37,7 +37,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
     }
     return {
         "version": manifest.version,
-        "format": FORMAT,
+        "format": manifest.format,
         "documents": live_documents(manifest),
         "deleted_documents": sum(shard.deleted_documents for shard in shards),
         "chunks": sum(shard.chunks - shard.deleted_chunks for shard in shards),
@@ -49,10 +49,12 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
         "splade_model": settings.splade and settings.splade.name,
         **settings.model_dump(include={"bits", "pool", "chunk_tokens", "overlap", "language"}),
         "codebooks": len(manifest.codebooks),
-        "centroids": sum(codebook.centroids for codebook in manifest.codebooks.values()),
+        "centroids": sum(codebook.centroids for codebook in manifest.codebooks.values())
+        + sum(shard.added_centroids for shard in shards),
         "drift": drift(manifest),
         "bytes": {
-            "maxsim": size("maxsim") + sum(codebook.file.size for codebook in manifest.codebooks.values()),
+            "maxsim": size("maxsim", "centroids")
+            + sum(codebook.file.size for codebook in manifest.codebooks.values()),
             "splade": size("splade"),
             "bm25": size("bm25"),
             "text": size("text", "keys", "filters"),

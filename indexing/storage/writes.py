@@ -68,15 +68,16 @@ def begin(log: Log, resumable: bool = False) -> Write:
     store = log.store
     tip = log.tip()
     if tip is None:
-        _require_vacant(log)
+        require_vacant(log)
     elif store.is_local and not os.access(store.url, os.W_OK):
         raise StoreError(f"Cannot write to {store.url}: it is read-only. Change its permissions, or copy it.")
+    store.require_create()
 
     # A clock that runs behind GC's must not give a write that is revoked from the start.
     began = max(microseconds(log.clock()), tip.watermark if tip else 0)
     write = Write(store, f"{began:016d}-{tip.version if tip else 0}-{uuid.uuid4().hex[:12]}", resumable)
     if tip is None or resumable:
-        write.touch()  # Fails now, and not after hours of encoding, if the store cannot be written.
+        write.touch()  # From now on GC and workers can see it.
     return write
 
 
@@ -144,7 +145,7 @@ def microseconds(seconds: float) -> int:
     return int(seconds * 1_000_000)
 
 
-def _require_vacant(log: Log) -> None:
+def require_vacant(log: Log) -> None:
     """Before its first version, a folder may hold only what unfinished writes have left."""
     store = log.store
     if store.is_file():

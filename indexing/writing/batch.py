@@ -2,15 +2,15 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.corpus.chunking import Passage, title_start
 from lateshard.indexing.corpus.document import decode_text
 from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.maxsim.codebook import Codebook
+from lateshard.indexing.maxsim.codes import Codes
 from lateshard.indexing.maxsim.pooling import pool
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.settings import IndexSettings
@@ -21,8 +21,10 @@ from lateshard.indexing.sparse.weights import choose_step, quantise
 
 if TYPE_CHECKING:
     from lateshard.indexing.encoders.maxsim import TokenBatch
+    from lateshard.indexing.maxsim.compressor import Compressor
 
 FRESH = -1
+PerChunk = TypeVar("PerChunk", Ragged, Codes)
 
 
 @dataclass
@@ -101,34 +103,31 @@ class Encoder:
         return self._encode(passages, self._uncompressed)
 
     def rows(
-        self, batch: Batch, base: Catalog | None, codebook: Codebook | None, sample: Ragged | None
+        self, batch: Batch, base: Catalog | None, compressor: "Compressor | None", sample: Ragged | None
     ) -> Rows:
         """`sample` has the vectors of the batch's first fresh chunks, if they were encoded for training."""
         settings, fresh = self.models.settings, batch.fresh
         codes = splade = None
-        if codebook is not None:
-            parts = list(self._codes(fresh, codebook, sample)) if fresh else []
-            codes = _with_old(parts, batch, base, lambda shard, chunks: shard.codes(chunks))
+        if settings.model:
+            new = list(self._codes(fresh, compressor, sample)) if compressor and fresh else []
+            codes = _with_old(new, batch, base, lambda shard, chunks: shard.codes(chunks))
         if self.models.splade:
-            parts = [self.models.splade.encode_documents(fresh, self.advance)] if fresh else []
+            parts = [self.models.splade.encode_documents(fresh, self.advance, self._count)] if fresh else []
             parts = [quantise(part, settings.sparse_step or choose_step(None)) for part in parts]
             splade = _with_old(parts, batch, base, lambda shard, chunks: shard.postings("splade", chunks))
-        bm25 = analyzer_for(settings.language).count([passage.joined for passage in batch.passages])
+        bm25 = _count_terms(batch, settings.language)
         return Rows(batch.documents, batch.spans, bm25, codes, splade)
 
     def _codes(
-        self, passages: Sequence[Passage], codebook: Codebook, sample: Ragged | None
-    ) -> Iterator[Ragged]:
-        from lateshard.indexing.maxsim.compressor import Compressor
-
-        compressor = Compressor(codebook, self.models.settings.bits)
+        self, passages: Sequence[Passage], compressor: "Compressor", sample: Ragged | None
+    ) -> Iterator[Codes]:
         if sample:
             yield compressor.compress_rows(sample)
 
-        def compress(batch: "TokenBatch") -> Ragged:
+        def compress(batch: "TokenBatch") -> Codes:
             if self.models.settings.pool > 1:  # Pooling runs on the CPU.
                 return compressor.compress_rows(self._uncompressed(batch))
-            return Ragged(offsets_of(batch.lengths), compressor.compress(batch.vectors, batch.token_ids))
+            return compressor.compress(batch.vectors, batch.token_ids, offsets_of(batch.lengths))
 
         if rest := passages[len(sample or ()) :]:
             yield self._encode(rest, compress)
@@ -137,33 +136,59 @@ class Encoder:
         columns = {"vectors": batch.vectors.half().cpu().numpy(), "token_ids": batch.token_ids.cpu().numpy()}
         return pool(Ragged(offsets_of(batch.lengths), columns), self.models.settings.pool)
 
-    def _encode(self, passages: Sequence[Passage], finish: Callable[["TokenBatch"], Ragged]) -> Ragged:
+    def _encode(self, passages: Sequence[Passage], finish: Callable[["TokenBatch"], PerChunk]) -> PerChunk:
         rows, parts = [], []
         for batch in self.models.maxsim.encode_documents(passages) if self.models.maxsim else []:
             rows.append(batch.rows)
             parts.append(finish(batch))
-            self.tokens += batch.tokens
-            self.unknown += batch.unknown
+            self._count(batch.tokens, batch.unknown)
             self.advance(len(batch.rows))
-        return Ragged.concat(parts).take(np.argsort(np.concatenate(rows)))
+        return parts[0].concat(parts).take(np.argsort(np.concatenate(rows)))
+
+    def _count(self, tokens: int, unknown: int) -> None:
+        self.tokens += tokens
+        self.unknown += unknown
 
 
-def _with_old(parts: list[Ragged], batch: Batch, base: Catalog | None, read: Callable[..., Any]) -> Ragged:
+def _count_terms(batch: Batch, language: str) -> Ragged:
+    """A document's first chunk has all of the title. The others have only the start of a long one."""
+    firsts = set(batch.spans.offsets.tolist())
+    texts, abridged = [], []
+    for number, (title, text) in enumerate(batch.passages):
+        shown = title if number in firsts else title_start(title)
+        texts.append(Passage(shown, text).joined)
+        if len(shown) < len(title):
+            abridged.append(number)
+    return analyzer_for(language).count(texts, abridged)
+
+
+def _with_old(
+    parts: list[PerChunk], batch: Batch, base: Catalog | None, read: Callable[..., Any]
+) -> PerChunk:
     """A row for each of a batch's chunks, from `parts` for the fresh ones and from old shards for the rest."""
     places = [np.flatnonzero(batch.old_chunks == FRESH)]
     if base is not None:
         for number, positions, chunks in base.by_shard(batch.old_chunks, base.chunk_base):
             parts.append(read(base.shards[number], chunks))
             places.append(positions)
-    joined = Ragged.concat(parts)
+    joined = parts[0].concat(parts)
     return joined if len(places) == 1 else joined.take(np.argsort(np.concatenate(places)))
 
 
 def unknown_warning(settings: IndexSettings, tokens: int, unknown: int) -> tuple[str, ...]:
-    if settings.model is None or unknown <= 0.05 * tokens:
+    """The counts are summed over the index's models. Either may have met all the unknown tokens."""
+    names = [pin.name for pin in (settings.model, settings.splade) if pin]
+    if not names or unknown * len(names) <= 0.05 * tokens:
         return ()
+    remedies = []
+    if settings.model:
+        remedies.append(
+            "For Japanese, build with --model answerdotai/JaColBERTv2.5; for many languages, with --model "
+            "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+        )
+    if settings.splade:
+        remedies.append("For SPLADE, name a model of the text's language with --splade-model.")
     return (
-        f"{unknown / tokens:.0%} of the tokens are unknown to {settings.model.name}, so it cannot tell those words "
-        "apart. For Japanese, build with --model answerdotai/JaColBERTv2.5; for many languages, with --model "
-        "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2. --mode bm25 is not affected.",
+        f"{unknown / tokens:.0%} of the tokens are unknown to {' or '.join(names)}, so it cannot tell those words "
+        f"apart. {' '.join(remedies)} --mode bm25 is not affected.",
     )

@@ -8,7 +8,7 @@ import numpy as np
 from lateshard.indexing.runner import InProcess, Runner, Worker
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
-from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
+from lateshard.indexing.storage.manifest import Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
 
 SHARDS_AT_ONCE = 64
@@ -78,7 +78,7 @@ def require_fit(current: Catalog, new: Manifest, base: Manifest) -> None:
     for name in new.codebooks.keys() & base.codebooks.keys():
         # Bringing back what a retraining or rollback has dropped would undo it, and GC may have taken the file.
         held = current.manifest.codebooks.get(name)
-        if held is None or not _extends(current, held, base.codebooks[name]):
+        if held is None or held.file.checksum != base.codebooks[name].file.checksum:
             raise Stale
 
 
@@ -91,29 +91,15 @@ def put(
 
 
 def add(catalog: Catalog, new: Manifest) -> Manifest:
-    """Append the shards of `new`. Where two writers have extended one codebook, the second's is renamed."""
+    """Append the shards of `new`."""
     manifest, shards = catalog.manifest, list(new.shards)
     codebooks = dict(manifest.codebooks)
     for name, ref in new.codebooks.items():
-        held = codebooks.get(name)
-        if held and _extends(catalog, held, ref):
-            continue
-        if held and not _extends(catalog, ref, held):
+        # Format 1 appended centroids to a codebook under its old name, so one name may stand for two files.
+        if name in codebooks and codebooks[name].file.checksum != ref.file.checksum:
             fork = f"{name[:12]}-{ref.file.checksum[-12:]}-{manifest.version}"
             shards = [shard.but(codebook=fork) if shard.codebook == name else shard for shard in shards]
             name = fork
-        codebooks[name] = ref
+        codebooks.setdefault(name, ref)
     settings = manifest.settings.but(sparse_step=manifest.settings.sparse_step or new.settings.sparse_step)
     return with_shards(manifest.but(settings=settings, codebooks=codebooks), [*manifest.shards, *shards])
-
-
-def _extends(catalog: Catalog, later: CodebookRef, earlier: CodebookRef) -> bool:
-    """Whether codes made under `earlier` mean the same under `later`. Both come from one training."""
-    if later.centroids <= earlier.centroids:
-        return later.file.checksum == earlier.file.checksum
-    both = catalog.at(catalog.manifest.but(shards=(), codebooks={"later": later, "earlier": earlier}))
-    long, short = both.codebook("later"), both.codebook("earlier")
-    return all(
-        np.array_equal(getattr(long, name)[: len(short)], getattr(short, name))
-        for name in ("centroids", "scales")
-    )

@@ -15,14 +15,22 @@ from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.codebooks import some_of
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate
+from lateshard.indexing.writing.text_loss import TextLoss
 
 if TYPE_CHECKING:
     from lateshard.indexing.evaluation.gate import Judged
 
 NDCG_BEFORE, NDCG_AFTER = "ndcg_before", "ndcg_after"
-LEAST_AGREEMENT = 0.8
+LEAST_AGREEMENT = LEAST_RARE_WORDS = 0.8
 _QUERIES = 16
 _LEAST_CHUNKS = 24
+_LEAST_TEXT_LIMIT = 0.4
+"""Documents differ in length, so the share of the text that may go is twice that of documents, and at least this."""
+_FEW_BYTES, _FEW_TEXTS = 1000, 1
+"""Losses this small say nothing of a source, however small the index is."""
+_REMEDY = (
+    "Nothing was published. Check that the source is whole. If it is, raise --max-deleted or add --force."
+)
 
 
 def score_agreement(codebook: Codebook, sample: Ragged, bits: int) -> float | None:
@@ -60,20 +68,47 @@ def check_agreement(gate: Gate, agreement: float | None) -> None:
         )
 
 
+def check_rare_words(gate: Gate, found: float) -> None:
+    if found < LEAST_RARE_WORDS and not gate.force:
+        raise CheckError(
+            f"Searches for rare words find only {found:.0%} of the chunks that hold them, and {LEAST_RARE_WORDS:.0%} "
+            "is the least. Nothing was published. Add --force to publish all the same, and search with --exact."
+        )
+
+
 def check_deletions(gate: Gate, planned: Report, held: int) -> None:
-    if gate.force or gate.max_deleted == 1 or not planned.deleted:
+    if not gate.limits_loss or not planned.deleted:
         return
-    remedy = "Check that the source is whole. If it is, raise --max-deleted or add --force."
     if planned.deleted > gate.max_deleted * held:
         raise CheckError(
             f"This would remove {planned.deleted:,} of {held:,} documents, over the limit of "
-            f"{gate.max_deleted:.0%}. Nothing was published. {remedy}"
+            f"{gate.max_deleted:.0%}. {_REMEDY}"
         )
     # Upserted documents can outnumber the source's, and so hide its loss from the limit.
     if not planned.added + planned.updated + planned.unchanged:
         raise CheckError(
             f"The source is empty, so this would remove all of its {planned.deleted:,} documents. "
             "Nothing was published. If that is meant, add --force."
+        )
+
+
+def check_text(gate: Gate, planned: Report, loss: TextLoss) -> None:
+    merged, followed = loss.merged_texts(), planned.updated + planned.unchanged + planned.deleted
+    if merged > max(gate.max_deleted * followed, _FEW_TEXTS):
+        raise CheckError(
+            f"This would give {merged:,} of {followed:,} documents the same text as another, as when error pages "
+            f"replace them. The limit is {gate.max_deleted:.0%}. {_REMEDY}"
+        )
+    limit = max(2 * gate.max_deleted, _LEAST_TEXT_LIMIT)
+    if loss.lost_bytes > max(limit * loss.held_bytes, _FEW_BYTES):
+        raise CheckError(
+            f"This would lose {loss.lost_bytes / loss.held_bytes:.0%} of the text, in documents that are gone or "
+            f"nearly empty. The limit is {limit:.0%}. {_REMEDY}"
+        )
+    if loss.gutted_texts() > gate.max_deleted * followed and loss.gutted_bytes > _FEW_BYTES:
+        raise CheckError(
+            f"This would lose most of the text of {loss.gutted:,} of {followed:,} documents, as when error pages "
+            f"replace them. The limit is {gate.max_deleted:.0%}. {_REMEDY}"
         )
 
 

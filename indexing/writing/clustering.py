@@ -1,4 +1,4 @@
-"""Stage functions that find a job's codebook from its samples: adapt the index's own, or train a new one."""
+"""Stage functions that find a job's codebook from its samples: keep the index's own, or train a new one."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -42,23 +42,20 @@ class Training:
             [codebooks.some_of(load_sample(self.context.write, file), most) for file in self.files]
         )
 
-    def finished(self, chosen: Chosen, sample: Ragged) -> Trained:
+    def finished(self, chosen: Chosen) -> Trained:
         base = self.context.catalog()
         codebook = base.at(codebooks.with_codebook(base.manifest, chosen)).codebook(chosen.name)
-        agreement = score_agreement(codebook, sample, self.context.settings.bits)
+        agreement = score_agreement(codebook, self.some(), self.context.settings.bits)
         return self.ticket.save(Trained(chosen=chosen, agreement=agreement))
 
 
-def adapt_or_plan(_worker: Worker, job: Training) -> "Trained | Plan":
+def keep_or_plan(_worker: Worker, job: Training) -> "Trained | Plan":
     if earlier := job.ticket.find(Trained):
         return earlier
     from lateshard.indexing.maxsim import training
 
-    base = job.context.catalog()
-    if not codebooks.outgrows(codebooks.newest(base.manifest), job.incoming):
-        sample = job.some()
-        if chosen := codebooks.adapt(job.context.write, base, sample, job.incoming):
-            return job.finished(chosen, sample)
+    if chosen := codebooks.keep(job.context.catalog(), job.some, job.incoming):
+        return job.finished(chosen)
     samples = (load_sample(job.context.write, file) for file in job.files)
     moments = [training.measure(sample["vectors"], sample["token_ids"]) for sample in samples]
     return training.plan(moments, max(job.incoming / job.size, 1))
@@ -83,4 +80,4 @@ def assemble(_worker: Worker, item: "tuple[Training, Plan, Sequence[Part | None]
 
     job, plan, parts = item
     codebook = training.assemble(plan, [part for part in parts if part])
-    return job.finished(codebooks.save_new(job.context.write, codebook, job.incoming), job.some())
+    return job.finished(codebooks.save_new(job.context.write, codebook, job.incoming))

@@ -1,19 +1,22 @@
-"""Which codebook a write uses: the newest as it is, that one extended, or a new one."""
+"""Which codebook a write uses: the newest, or a new one."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 
 from lateshard.indexing.maxsim import codes
-from lateshard.indexing.maxsim.codebook import MAX_CENTROIDS, Codebook
+from lateshard.indexing.maxsim.codebook import Codebook
 from lateshard.indexing.ragged import Ragged
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
-from lateshard.indexing.storage.manifest import CodebookRef, FileRef, Manifest, ShardRef
-from lateshard.indexing.storage.summary import live_vectors
+from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.values import Value
 from lateshard.indexing.writing.changes import with_shards
+
+if TYPE_CHECKING:
+    from lateshard.indexing.maxsim.compressor import Compressor
 
 SAMPLE_VECTORS = 1 << 21
 """A codebook is trained on about this many vectors at most."""
@@ -21,10 +24,9 @@ MEASURED_VECTORS = 1 << 16
 LARGE_WRITE = 20_000
 """Fewer vectors than this never get a codebook of their own beside another."""
 BAD_FIT = 1.3
-"""The drift of a write above which its worst vectors get new centroids."""
-MISFIT = 0.9
-"""Those are the ones this far from their centroid, as a share of the write's variance. Centroids for the others
-would lower drift, but recall too: they crowd the old centroids, and so the older chunks, out of a search."""
+"""A large write gets a new codebook if it has more drift than this."""
+REUSED_CENTROIDS = 1 << 16
+"""A write looks for its centroids among at most this many that others have added, so that its cost has a bound."""
 
 
 class Chosen(Value):
@@ -37,70 +39,58 @@ def newest(manifest: Manifest) -> Chosen | None:
     return Chosen(name=name, ref=manifest.codebooks[name]) if name else None
 
 
-def outgrows(current: Chosen | None, incoming: float) -> bool:
-    """Whether a write of this many vectors needs a new codebook, however well they fit."""
-    return current is None or incoming >= max(LARGE_WRITE, 2 * current.ref.trained_on)
-
-
 def some_of(sample: Ragged, most: int) -> Ragged:
     """Rows from all over a sample, with about `most` vectors at most."""
     stride = int(sample.offsets[-1]) // most + 1
     return sample if stride == 1 else sample.take(np.arange(0, len(sample), stride))
 
 
-def _errors(codebook: Codebook, sample: Ragged, bits: int) -> np.ndarray:
-    from lateshard.indexing.maxsim.compressor import Compressor
-
-    return codes.errors(Compressor(codebook, bits).compress_rows(sample), bits)
-
-
-def _save(write: Write, codebook: Codebook) -> FileRef:
-    return write.store.put(write.unique_key("codebook"), pack(codebook.arrays()))
-
-
 def save_new(write: Write, codebook: Codebook, incoming: float) -> Chosen:
     """Its distortion is left for `with_written`, because the sample that it was trained on fits too well."""
-    file = _save(write, codebook)
+    file = write.store.put(write.unique_key("codebook"), pack(codebook.arrays()))
     ref = CodebookRef(file=file, centroids=len(codebook), trained_on=int(incoming), distortion=0.0)
     return Chosen(name=file.checksum[-12:], ref=ref)
 
 
-def adapt(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chosen | None:
-    """The newest codebook, extended if these vectors fit it badly. None when they call for a new one."""
-    from lateshard.indexing.maxsim import training
-
+def keep(base: Catalog, sample: Callable[[], Ragged], incoming: float) -> Chosen | None:
+    """The newest codebook, or None if a write of this many vectors, like those of the sample, calls for a new one."""
     current = newest(base.manifest)
-    if current is None or outgrows(current, incoming):
-        return None
-    codebook, sample = base.codebook(current.name), some_of(sample, MEASURED_VECTORS)
-    errors, most = _errors(codebook, sample, base.manifest.settings.bits), BAD_FIT * current.ref.distortion
-    if errors.mean() <= most:
+    if current is None or incoming < max(LARGE_WRITE, current.ref.trained_on / 2):
         return current
-    if incoming >= max(LARGE_WRITE, current.ref.trained_on / 2):
+    if incoming >= 2 * current.ref.trained_on:
         return None
+    from lateshard.indexing.maxsim.compressor import Compressor
 
-    stored = (sample["vectors"] - codebook.mean) @ codebook.basis
-    misfits = errors > max(most, MISFIT * stored.var(axis=0).sum())
-    bound = min(MAX_CENTROIDS, int(1024 + 32 * (live_vectors(base.manifest) + incoming) ** 0.5))
-    # Extending writes the whole codebook again, which a few vectors do not repay.
-    if misfits.sum() < len(codebook) / 64 or bound - len(codebook) < 2:
-        return current
-    vectors, token_ids = sample["vectors"][misfits], sample["token_ids"][misfits]
-    extended = training.extend(codebook, vectors, token_ids, bound - len(codebook))
-    file = _save(write, extended)
-    return current.but(ref=current.ref.but(file=file, centroids=len(extended)))
+    codebook, bits = base.codebook(current.name), base.manifest.settings.bits
+    stored = Compressor(codebook, bits).compress_rows(some_of(sample(), MEASURED_VECTORS))
+    return current if codes.distortion(stored, bits) <= BAD_FIT * current.ref.distortion else None
 
 
 def choose(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chosen:
-    """Adapt, or else train here."""
+    """Keep the newest, or else train one here."""
     from lateshard.indexing.maxsim import training
 
-    if chosen := adapt(write, base, sample, incoming):
+    if chosen := keep(base, lambda: sample, incoming):
         return chosen
     sample = some_of(sample, SAMPLE_VECTORS)
     trained = len(sample["vectors"])
     codebook = training.train(sample["vectors"], sample["token_ids"], max(incoming / trained, 1))
     return save_new(write, codebook, incoming)
+
+
+def compressor_for(catalog: Catalog, name: str, bits: int) -> "Compressor":
+    """It also has the centroids that the newest shards have added, so that a new word needs only one."""
+    from lateshard.indexing.maxsim.compressor import Compressor
+
+    shards, room = [], REUSED_CENTROIDS
+    for shard in reversed(catalog.manifest.shards):
+        if shard.codebook == name and 0 < shard.added_centroids <= room:
+            shards.append(shard)
+            room -= shard.added_centroids
+    parts = catalog.at(catalog.manifest.but(shards=tuple(shards))).parts("centroids")
+    return Compressor(
+        catalog.codebook(name), bits, [codes.added_from_arrays(part).centroids for part in parts if part]
+    )
 
 
 def with_codebook(manifest: Manifest, chosen: Chosen | None) -> Manifest:

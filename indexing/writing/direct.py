@@ -2,15 +2,17 @@
 
 import contextlib
 from collections.abc import Callable, Iterable, Mapping
+from dataclasses import replace
 from typing import Any
 
 import numpy as np
 import pyarrow as pa
 
 from lateshard.indexing.corpus.document import Document
+from lateshard.indexing.corpus.fields import as_ids
 from lateshard.indexing.corpus.staging import cut
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.maintenance.compaction import compact_if_due
+from lateshard.indexing.maintenance.after_write import tidy
 from lateshard.indexing.runner import Worker
 from lateshard.indexing.settings import IndexSettings
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
@@ -21,7 +23,8 @@ from lateshard.indexing.storage.manifest import Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write, running
 from lateshard.indexing.writing import changes, codebooks, piece
 from lateshard.indexing.writing.batch import Encoder, chunk, unknown_warning
-from lateshard.indexing.writing.comparison import compare
+from lateshard.indexing.writing.committing import commit_shards
+from lateshard.indexing.writing.comparison import compare, noting_replacements
 from lateshard.indexing.writing.own_vectors import write_own
 from lateshard.indexing.writing.records import Records, read_records
 from lateshard.indexing.writing.report import Report
@@ -42,9 +45,7 @@ def create(log: Log, settings: Callable[[], IndexSettings]) -> Manifest:
 
 
 def delete(log: Log, open: Opener, ids: Iterable[str | int]) -> Report:
-    if isinstance(ids, str):
-        raise InputError(f"Give a list of ids, such as [{ids!r:.200}].")
-    wanted = list(dict.fromkeys(map(str, ids)))
+    wanted = as_ids(ids)
     log.head()
     write, report = begin(log), Report()
 
@@ -55,8 +56,8 @@ def delete(log: Log, open: Opener, ids: Iterable[str | int]) -> Report:
         report = Report(deleted=int(np.count_nonzero(held != ABSENT)))
         return changes.remove(write, catalog, held) if report.deleted else None
 
-    version = commit(log, write, "delete", resolve, lambda: report.counts()).version
-    return report.but(version=compact_if_due(log, version) if report.deleted else version)
+    version = commit_shards(log, write, "delete", resolve, lambda: report.counts()).version
+    return report.but(version=tidy(log, version) if report.deleted else version)
 
 
 def upsert(log: Log, open: Opener, worker: Worker, records: Iterable[Mapping[str, Any] | Document]) -> Report:
@@ -70,6 +71,7 @@ def upsert(log: Log, open: Opener, worker: Worker, records: Iterable[Mapping[str
 
 def _try_upsert(log: Log, write: Write, open: Opener, worker: Worker, given: Records) -> Report:
     base = open(log.head())
+    given = replace(given, documents=noting_replacements(base, given.documents))
     needed = compare(base, given.documents).needs_writing
     new, report = _prepare(write, base, worker, given, needed)
     changed_codebook = any(ref != base.manifest.codebooks.get(name) for name, ref in new.codebooks.items())
@@ -89,8 +91,8 @@ def _try_upsert(log: Log, write: Write, open: Opener, worker: Worker, given: Rec
         changes.require_fit(current, new, base.manifest)
         return changes.put(write, current, now.held[needed], new)
 
-    version = commit(log, write, "upsert", resolve, lambda: report.counts()).version
-    return report.but(version=compact_if_due(log, version) if needed.any() else version)
+    version = commit_shards(log, write, "upsert", resolve, lambda: report.counts()).version
+    return report.but(version=tidy(log, version) if needed.any() else version)
 
 
 def _prepare(
@@ -108,7 +110,7 @@ def _prepare(
         written, encoded = _write_text(write, base, encoder, documents.filter(needed & ~has_own))
         new = changes.add(base.at(new), written)
         warnings = unknown_warning(encoder.models.settings, encoder.tokens, encoder.unknown)
-        report = report.but(chunks_encoded=report.chunks_encoded + encoded, warnings=warnings)
+        report = report.but(chunks_encoded=report.chunks_encoded + encoded).warning(*warnings)
     return new, report
 
 

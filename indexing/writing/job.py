@@ -8,26 +8,31 @@ from typing import TYPE_CHECKING, Any
 import pyarrow as pa
 
 from lateshard.indexing.corpus import staging
+from lateshard.indexing.corpus.fields import require_named
+from lateshard.indexing.corpus.preview import check_fields
 from lateshard.indexing.corpus.regrouping import spills_by_bucket
-from lateshard.indexing.corpus.sources import find_splits
+from lateshard.indexing.corpus.sources import find_splits, side_files_in
 from lateshard.indexing.errors import CheckError, InputError
-from lateshard.indexing.maintenance.compaction import compact_if_due
+from lateshard.indexing.maintenance.after_write import tidy
 from lateshard.indexing.runner import Runner, Worker
 from lateshard.indexing.settings import BuildOptions, IndexSettings, SourceOptions
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.storage.commit import attempts, begin, commit, too_busy
+from lateshard.indexing.storage.commit import attempts, begin, too_busy
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.summary import live_documents
 from lateshard.indexing.storage.writes import running
-from lateshard.indexing.writing import changes, checks, codebooks, history, planning
+from lateshard.indexing.writing import changes, checks, codebooks, history, planning, undone
 from lateshard.indexing.writing.batch import unknown_warning
+from lateshard.indexing.writing.committing import commit_shards
 from lateshard.indexing.writing.planning import Context, Piece, Plan
 from lateshard.indexing.writing.publishing import Change, Start, Sync, Upsert
+from lateshard.indexing.writing.rare_words import rare_words_found
 from lateshard.indexing.writing.receipts import Receipts
 from lateshard.indexing.writing.replacing import Rebuild, Retraining
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
+from lateshard.indexing.writing.side_files import was_read
 from lateshard.indexing.writing.stages import Stages
 from lateshard.indexing.writing.workspace import SCRATCH, Workspace
 
@@ -52,6 +57,8 @@ class Job:
         self.log = log
         self.request = request
         self.report = Report(dry_run=request.gate.dry_run)
+        self.published: int | None = None
+        """The version, from the moment that its commit lands."""
         if request.operation != "build":
             log.head()
         self._judged = _load_judged(request.gate)
@@ -62,7 +69,12 @@ class Job:
             self._start = self._begin(began)
             named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
             self._source = self._base.manifest.settings.source.but(**named)
-            self.splits = find_splits(request.sources, self._source, exclude=log.store.url)
+            is_spared = partial(was_read, self._base, self._source)
+            self.splits = find_splits(request.sources, self._source, log.store.url, is_spared)
+            # A whole source that lacks one of the index's text fields would drop that text from every document.
+            stored = {"text_field": self._source.text_field} if request.reads_source else {}
+            self._required = request.options.but(**stored)
+            check_fields(self.splits, self._source, self._required)
         except BaseException:
             self.discard()
             raise
@@ -71,13 +83,14 @@ class Job:
         self._runner, self._step = runner, step
         try:
             with running(self.log, self.write):
-                has_published = self._until_published()
+                self._until_published()
         except BaseException:
             self.discard()
             raise
         self._workspace.finish()
-        if has_published and not self.request.replaces_all:
-            self.report = self.report.but(version=compact_if_due(self.log, self.report.version, runner))
+        if self.published:
+            version = tidy(self.log, self.published, runner, merge=not self.request.replaces_all)
+            self.report = self.report.but(version=version)
         return self.report
 
     def discard(self) -> None:
@@ -86,25 +99,24 @@ class Job:
 
     def _begin(self, began: float) -> Start:
         log, request = self.log, self.request
-        if request.operation in ("build", "sync") and not request.gate.dry_run:
+        if request.reads_source and not request.gate.dry_run:
             log.store.write(self.write.key(history.READING), b"")
         self._base = first = Catalog(log.store, log.head_or_none() or _NO_INDEX)
         meanwhile = history.Meanwhile(log, first, () if request.operation == "retrain" else history.BY_JOBS)
         return Start(log, self.write, request, began, first.manifest.source_read_at, meanwhile)
 
-    def _until_published(self) -> bool:
+    def _until_published(self) -> None:
         self._step("settings", self._rebase)
         self._step("stage", self._stage)
         for _ in attempts():
             plan = self._step("plan", self._plan)
             if self.request.gate.dry_run:
-                return False
+                return
             kind = _CHANGES[self.request.operation]
             new = self._encode(plan.pieces)
             change = kind(self._start, self._base, plan, new, self._encode_more, self._runner)
-            has_published = self._step("publish", partial(self._publish, change))
-            if has_published is not None:
-                return has_published
+            if self._step("publish", partial(self._publish, change)):
+                return
             self._step("settings", self._rebase)
         raise too_busy(self.log.store)
 
@@ -122,17 +134,16 @@ class Job:
         buckets = planning.bucket_count(self.request, self.splits, self._base.manifest)
         items = [(self._context, order, split, buckets) for order, split in enumerate(self.splits)]
         self._staged = self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
-        if self.request.options.title_field:
-            staging.require_title(self._staged, self._source)
+        self._has_bad_rows = any(split.bad for split in self._staged)
+        require_named(self._required, [name for split in self._staged for name in split.names])
         self._spills = spills_by_bucket(
             self.log.store, self._runner, self._staged, self.write.key(SCRATCH), buckets
         )
 
     def _plan(self) -> Plan:
         gate, base = self.request.gate, self._base.manifest
-        has_bad_rows = any(split.bad for split in self._staged)
         items = [
-            (self._context, self.request, spills, bucket, len(self._spills), has_bad_rows)
+            (self._context, self.request, spills, bucket, len(self._spills), self._has_bad_rows)
             for bucket, spills in enumerate(self._spills)
         ]
         plan = Plan.join(
@@ -148,10 +159,13 @@ class Job:
             )
         try:
             checks.check_deletions(gate, plan.report, live_documents(base))
+            checks.check_text(gate, plan.report, plan.loss)
+            if self.request.scheduled:
+                undone.require_new(self.log.store, base, self._context.settings, plan.redone_ids)
         except CheckError as error:
             if not gate.dry_run:
                 raise
-            self.report = self.report.but(warnings=(f"A real run would stop. {error}",))
+            self.report = self.report.warning(f"A real run would stop. {error}")
         return plan
 
     def _encode(self, pieces: Sequence[Piece], chosen: codebooks.Chosen | None = None) -> Manifest:
@@ -175,18 +189,28 @@ class Job:
         self.report = report.but(
             chunks_encoded=report.chunks_encoded + sum(work.chunks for work in works if not work.reused),
             shards_reused=report.shards_reused + sum(len(work.shards) for work in written if work.reused),
-            warnings=report.warnings or unknown_warning(settings, tokens, unknown),
-        )
+        ).warning(*unknown_warning(settings, tokens, unknown))
         shards = [shard.but(built=self.request.replaces_all) for work in written for shard in work.shards]
-        return codebooks.with_written(base, chosen, shards)
+        new = codebooks.with_written(base, chosen, shards)
+        if trained and trained.agreement is not None:
+            self._check_rare_words(new)
+        return new
+
+    def _check_rare_words(self, new: Manifest) -> None:
+        """In one shard, so that the cost does not grow with the corpus."""
+        item = self.log.store, changes.with_shards(new, [max(new.shards, key=lambda shard: shard.vectors)])
+        [found] = self._runner.map(rare_words_found, [item], stage="Checking")
+        if found is not None:
+            self._note_checks({"rare_words_found": found})
+            checks.check_rare_words(self.request.gate, found)
 
     def _encode_more(self, documents: pa.Table, new: Manifest) -> Manifest:
         tokens = planning.piece_tokens(int(staging.estimate_tokens(documents).sum()), new.settings)
         more = self._encode(planning.save_pieces(self._context, documents, tokens), codebooks.newest(new))
         return more.but(shards=tuple(shard.but(built=False) for shard in more.shards))
 
-    def _publish(self, change: Change) -> bool | None:
-        """Whether there was anything to publish, or None if the work has to be prepared again."""
+    def _publish(self, change: Change) -> bool:
+        """False if the work has to be prepared again."""
         result = None
 
         def resolve(head: Manifest | None) -> Manifest | None:
@@ -196,14 +220,27 @@ class Job:
             if result:
                 self._judge(head, result)
                 self._workspace.offered = True
+                result = self._noting_source(head or _NO_INDEX, result)
             return result
 
         try:
-            head = commit(self.log, self.write, self.request.operation, resolve, lambda: self.report.counts())
+            head = commit_shards(
+                self.log, self.write, self.request.operation, resolve, lambda: self.report.counts()
+            )
         except changes.Stale:
-            return None
+            return False
         self.report = self.report.but(version=head.version)
-        return result is not None
+        self.published = head.version if result else None
+        return True
+
+    def _noting_source(self, head: Manifest, new: Manifest) -> Manifest:
+        """A reading of every row of the source settles the rollbacks that it knew of."""
+        is_whole = self.request.reads_source and not self._has_bad_rows
+        is_settled = is_whole and head.rolled_back == self._base.manifest.rolled_back
+        return new.but(
+            rolled_back=None if is_settled else head.rolled_back,
+            side_files=side_files_in(self.splits) if self.request.reads_source else head.side_files,
+        )
 
     def _judge(self, head: Manifest | None, new: Manifest) -> None:
         """Once for each plan: searching again after every lost race could lose the next one too."""

@@ -1,6 +1,7 @@
 """Writing documents that bring their own vectors. Each is one chunk."""
 
 from collections.abc import Sequence
+from typing import TYPE_CHECKING
 
 import numpy as np
 import pyarrow as pa
@@ -9,11 +10,9 @@ from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.corpus.document import decode_text
 from lateshard.indexing.corpus.staging import estimate_tokens
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.codebook import Codebook
-from lateshard.indexing.maxsim.own import lengths_of, usual_and_greatest
+from lateshard.indexing.maxsim.codes import Codes
 from lateshard.indexing.maxsim.pooling import pool
 from lateshard.indexing.ragged import Ragged, offsets_of
-from lateshard.indexing.settings import IndexSettings
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import Rows
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS, write_shard
@@ -24,6 +23,9 @@ from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing import codebooks
 from lateshard.indexing.writing.batch import spans_of
 from lateshard.indexing.writing.records import Own
+
+if TYPE_CHECKING:
+    from lateshard.indexing.maxsim.compressor import Compressor
 
 _VECTORS_AT_ONCE = 30_000
 
@@ -48,13 +50,14 @@ def write_own(write: Write, base: Catalog, documents: pa.Table, own: Sequence[Ow
         chosen = codebooks.choose(write, base, pool(sample, settings.pool), lengths.sum() / settings.pool)
     del sample
     new = base.at(codebooks.with_codebook(base.manifest.but(settings=settings), chosen))
+    compressor = codebooks.compressor_for(new, chosen.name, settings.bits) if chosen else None
 
     shards = []
     sizes = np.maximum(np.maximum(lengths, estimate_tokens(documents)) / SHARD_VECTORS, 1 / SHARD_CHUNKS)
     for rows in _runs(sizes):
-        codes, norms = None, None
-        if chosen and lengths[rows].any():
-            codes, norms = _compress(own[rows[0] : rows[-1] + 1], new.codebook(chosen.name), settings)
+        codes = None
+        if compressor and lengths[rows].any():
+            codes = _compress(own[rows[0] : rows[-1] + 1], compressor, settings.pool)
         table = documents.take(rows)
         titles, texts = ([*map(decode_text, table[name].to_pylist())] for name in ("title", "text"))
         bm25 = analyzer_for(settings.language).count(
@@ -63,8 +66,7 @@ def write_own(write: Write, base: Catalog, documents: pa.Table, own: Sequence[Ow
         content = Rows(
             table, spans_of([[(0, len(text))] for text in texts]), bm25, codes, sparse and sparse.take(rows)
         )
-        shard = write_shard(write, content, chosen.name if chosen else None, settings.bits)
-        shards.append(shard.but(norms=norms))
+        shards.append(write_shard(write, content, chosen.name if chosen else None, settings.bits))
     return codebooks.with_written(new.manifest, chosen, shards)
 
 
@@ -73,21 +75,13 @@ def _runs(sizes: np.ndarray) -> list[np.ndarray]:
     return np.split(np.arange(len(sizes)), np.flatnonzero(np.diff((np.cumsum(sizes) - sizes) // 1)) + 1)
 
 
-def _compress(
-    own: Sequence[Own], codebook: Codebook, settings: IndexSettings
-) -> tuple[Ragged, tuple[float, float] | None]:
-    """Codes, and the vectors' norms. A few are copied at a time: the caller holds them all already."""
-    from lateshard.indexing.maxsim.compressor import Compressor
-
-    compressor, parts, norms = Compressor(codebook, settings.bits), [], []
-    present = [each for each in own if len(each.vectors)]
+def _compress(own: Sequence[Own], compressor: "Compressor", factor: int) -> Codes:
+    """A few vectors are copied at a time: the caller holds them all already."""
+    parts, present = [], [each for each in own if len(each.vectors)]
     for rows in _runs(np.array([len(each.vectors) for each in present]) / _VECTORS_AT_ONCE):
         if joined := _joined(present[rows[0] : rows[-1] + 1], "vectors", "token_ids"):
-            norms.append(lengths_of(joined["vectors"]))
-            parts.append(compressor.compress_rows(pool(joined, settings.pool)))
-    codes = Ragged.concat(parts)
-    offsets = codes.offsets[offsets_of([bool(len(each.vectors)) for each in own])]
-    return Ragged(offsets, codes.columns), usual_and_greatest(np.concatenate(norms))
+            parts.append(compressor.compress_rows(pool(joined, factor)))
+    return Codes.concat(parts).among(np.array([bool(len(each.vectors)) for each in own]))
 
 
 def _joined(own: Sequence[Own], *fields: str) -> Ragged | None:

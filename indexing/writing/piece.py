@@ -7,6 +7,7 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
+from lateshard.indexing.corpus.chunking import LONG_TITLE, Passage
 from lateshard.indexing.corpus.staging import cut, estimate_tokens
 from lateshard.indexing.ragged import Ragged
 from lateshard.indexing.shards.catalog import Catalog
@@ -15,7 +16,7 @@ from lateshard.indexing.shards.writer import write_shard
 from lateshard.indexing.storage.manifest import ShardRef
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing.batch import FRESH, Batch, Encoder
-from lateshard.indexing.writing.codebooks import Chosen, with_codebook
+from lateshard.indexing.writing.codebooks import Chosen, compressor_for, with_codebook
 
 SLICE_TOKENS = 1 << 20
 """Encoding takes several times the memory of its result, so a large piece goes a slice at a time."""
@@ -38,7 +39,7 @@ def sample(encoder: Encoder, batches: Sequence[Batch], tokens: float) -> Sampled
     if not passages or encoder.models.settings.model is None:
         return None
     # One document can be far longer than the budget.
-    sizes = np.cumsum([len(passage.joined) + 8 for passage in passages])
+    sizes = np.cumsum([len(Passage(title[:LONG_TITLE], text).joined) + 8 for title, text in passages])
     count = min(int(sizes.searchsorted(8 * tokens)) + 1, len(passages))
     vectors = encoder.vectors(passages[:count])
     return Sampled(vectors, float(vectors.offsets[-1] * sizes[-1] / sizes[count - 1]))
@@ -53,14 +54,13 @@ def write_batches(
     sampled: Ragged | None,
 ) -> list[ShardRef]:
     """A shard for each codebook that the batches use."""
-    codebooks = Catalog(base.store, with_codebook(base.manifest, chosen).but(shards=()))
+    catalog, bits = base.at(with_codebook(base.manifest, chosen)), encoder.models.settings.bits
     rows: dict[str | None, list[Rows]] = {}
     for batch in batches:
         name = batch.codebook or (chosen.name if chosen else None)
-        codebook = codebooks.codebook(name) if name else None
+        compressor = compressor_for(catalog, name, bits) if name and batch.fresh else None
         slices = _slices(batch, None if batch.codebook else sampled)
-        rows.setdefault(name, []).extend(encoder.rows(each, base, codebook, own) for each, own in slices)
-    bits = encoder.models.settings.bits
+        rows.setdefault(name, []).extend(encoder.rows(each, base, compressor, own) for each, own in slices)
     return [write_shard(write, Rows.concat(rows.pop(name)), name, bits) for name in list(rows)]
 
 

@@ -23,9 +23,12 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef, Manifest
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.writing.comparison import compare
+from lateshard.indexing.writing import text_loss, undone
+from lateshard.indexing.writing.ambiguity import ambiguous_values
+from lateshard.indexing.writing.comparison import Comparison, compare, noting_replacements, text_hashes
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Request
+from lateshard.indexing.writing.text_loss import TextLoss
 from lateshard.indexing.writing.workspace import SCRATCH
 
 
@@ -85,6 +88,9 @@ class Plan:
     """Empty for a run that replaces everything."""
     own_vectors: int
     """How many documents stay that cannot be encoded again."""
+    loss: TextLoss
+    redone_ids: tuple[str, ...]
+    """For a scheduled run, a few documents whose changes a rollback has undone before."""
 
     @staticmethod
     def join(plans: Sequence["Plan"], staged: Sequence[staging.StagedSplit]) -> "Plan":
@@ -94,15 +100,26 @@ class Plan:
         )
         return Plan(
             pieces=[piece for plan in plans for piece in plan.pieces],
-            report=_total([left_out, *(plan.report for plan in plans)]),
+            report=_total([left_out, *(plan.report for plan in plans)]).explained(),
             touched=Touched(*map(np.concatenate, zip(*(plan.touched for plan in plans), strict=True))),
             own_vectors=sum(plan.own_vectors for plan in plans),
+            loss=TextLoss.join([plan.loss for plan in plans]),
+            redone_ids=tuple(id for plan in plans for id in plan.redone_ids),
         )
 
 
 def _total(reports: Sequence[Report]) -> Report:
     counts = ("added", "updated", "deleted", "unchanged", "skipped", "tokens_to_encode")
-    examples = ("added_ids", "updated_ids", "deleted_ids", "skipped_ids", "duplicate_ids", "bad_rows")
+    examples = (
+        "added_ids",
+        "updated_ids",
+        "deleted_ids",
+        "skipped_ids",
+        "duplicate_ids",
+        "bad_rows",
+        "ambiguous_values",
+        "kept_ids",
+    )
     return Report().but(
         **{name: sum(getattr(each, name) for each in reports) for name in counts},
         **{
@@ -114,7 +131,7 @@ def _total(reports: Sequence[Report]) -> Report:
 
 def bucket_count(request: Request, splits: Sequence[Split], base: Manifest) -> int:
     """Buckets also bound how much of the index one worker compares, or carries into a rebuild."""
-    stored = 0 if request.operation == "upsert" else sum(shard.files["text"].size for shard in base.shards)
+    stored = 0 if request.operation == "upsert" else sum(shard.size("text") for shard in base.shards)
     return max(staging.bucket_count(splits), 1 << (stored // staging.BUCKET_BYTES).bit_length())
 
 
@@ -147,7 +164,10 @@ def stage_split(_worker: Worker, item: tuple[Context, int, Split, int]) -> stagi
 def plan_bucket(_worker: Worker, item: tuple[Context, Request, Sequence[Spill], int, int, bool]) -> Plan:
     context, request, spills, bucket, buckets, has_bad_rows = item
     catalog, loaded = context.catalog(), staging.load_bucket(context.write.store, spills, bucket)
-    documents = with_origin(loaded.table, Origin.UPSERT if request.operation == "upsert" else Origin.SOURCE)
+    if request.operation == "upsert":
+        documents = noting_replacements(catalog, with_origin(loaded.table, Origin.UPSERT))
+    else:
+        documents = with_origin(loaded.table, Origin.SOURCE)
     comparison = compare(catalog, documents)
 
     lacking = np.zeros(0, np.int64)
@@ -165,6 +185,8 @@ def plan_bucket(_worker: Worker, item: tuple[Context, Request, Sequence[Spill], 
         deleted=len(vanished),
         skipped=loaded.duplicates,
         duplicate_ids=loaded.duplicate_ids,
+        ambiguous_values=ambiguous_values(documents.select(["id", "metadata"]).filter(~comparison.same)),
+        kept_ids=_some(catalog.ids(lacking[removes & ~vanishes & (origins == Origin.OVER_SOURCE)])),
     )
 
     if request.replaces_all:
@@ -191,7 +213,24 @@ def plan_bucket(_worker: Worker, item: tuple[Context, Request, Sequence[Spill], 
     )
     if request.replaces_all:
         touched = Touched(*(np.zeros(0, np.int64) for _ in touched))
-    return Plan(pieces, report, touched, int(np.count_nonzero(own)))
+    is_gated = request.reads_source and request.gate.limits_loss and catalog.shards
+    loss = text_loss.measure(catalog, documents, comparison, vanished) if is_gated else TextLoss()
+    redone_ids = _redone(catalog, documents, comparison, vanished) if request.scheduled else ()
+    return Plan(pieces, report, touched, int(np.count_nonzero(own)), loss, redone_ids)
+
+
+def _redone(
+    catalog: Catalog, documents: pa.Table, comparison: Comparison, vanished: np.ndarray
+) -> tuple[str, ...]:
+    marks = undone.read(catalog.store, catalog.manifest).marks
+    if not len(marks):
+        return ()
+    changed = documents.filter(~comparison.same)
+    keys, written = changed["key"].to_numpy(), np.zeros(len(changed), bool)
+    for hashes in (changed["digest"].to_numpy(), text_hashes(changed["text"])):
+        written |= np.isin(undone.marks(keys, hashes), marks)
+    removed = vanished[np.isin(undone.marks(catalog.column("key", vanished)), marks)]
+    return _some(changed["id"].filter(written)) + _some(catalog.ids(removed))
 
 
 def _some(ids: pa.Array | pa.ChunkedArray) -> tuple[str, ...]:

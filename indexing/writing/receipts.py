@@ -50,7 +50,7 @@ class Ticket:
         for key in filter(None, (self._key, self.earlier)):
             with contextlib.suppress(DamagedError, NotFoundError):
                 work = unseal(kind, store.read(key), store.path(key))
-                for file in work.files():
+                for file in set(work.files()):
                     store.get(file)
                 if key == self._key:
                     return work

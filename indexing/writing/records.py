@@ -9,12 +9,14 @@ import pyarrow as pa
 from xxhash import xxh3_64
 
 from lateshard.indexing.corpus.document import Document, parse_records, to_table
+from lateshard.indexing.corpus.fields import text_names
 from lateshard.indexing.corpus.reader import MAX_EXAMPLES
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.codebook import NO_TOKEN
-from lateshard.indexing.maxsim.own import as_matrix
+from lateshard.indexing.maxsim.centroids import NO_TOKEN
+from lateshard.indexing.maxsim.own import as_ids, as_matrix, as_token_ids
 from lateshard.indexing.settings import SourceOptions
 from lateshard.indexing.shards.rows import Origin, with_origin
+from lateshard.indexing.writing.ambiguity import ambiguous_values
 from lateshard.indexing.writing.report import Report
 
 OWN_FIELDS = ("vectors", "token_ids", "sparse")
@@ -59,11 +61,8 @@ def read_records(records: Iterable[Mapping[str, Any] | Document], options: Sourc
             record = {name: value for name, value in record.items() if name not in OWN_FIELDS}
         plain.append(record)
 
-    # An index's field names are those of its source files. Records may use the usual names instead.
-    named = options.model_dump(include={"id_field", "text_field", "title_field"}, exclude_none=True)
     first = plain[0] if plain and isinstance(plain[0], Mapping) else {}
-    options = SourceOptions(**{setting: name for setting, name in named.items() if name in first})
-    documents, blank_ids = parse_records(plain, options, textless=own)
+    documents, blank_ids = parse_records(plain, _fitted(options, first), textless=own)
 
     last = {document.id: position for position, document in enumerate(documents) if document}
     repeated = [document.id for at, document in enumerate(documents) if document and last[document.id] != at]
@@ -81,8 +80,20 @@ def read_records(records: Iterable[Mapping[str, Any] | Document], options: Sourc
         skipped=len(blank_ids) + len(repeated),
         skipped_ids=tuple(blank_ids[:MAX_EXAMPLES]),
         duplicate_ids=tuple(dict.fromkeys(repeated))[:MAX_EXAMPLES],
-    )
+        ambiguous_values=ambiguous_values(table),
+    ).explained()
     return Records(with_origin(table, origins), brought, report)
+
+
+def _fitted(options: SourceOptions, record: Mapping[str, Any]) -> SourceOptions:
+    """An index's field names are those of its source files. Records may use the usual names instead."""
+    present = [name in record for name in text_names(options)]
+    is_named = all(present) or (any(present) and "text" not in record)
+    return SourceOptions(
+        id_field=options.id_field if options.id_field in record else None,
+        text_field=options.text_field if is_named else None,
+        title_field=options.title_field if options.title_field in record else None,
+    )
 
 
 def _own(record: Mapping[str, Any], name: str) -> Own:
@@ -92,9 +103,7 @@ def _own(record: Mapping[str, Any], name: str) -> Own:
         matrix = as_matrix(vectors, name)
         own = own._replace(vectors=matrix, token_ids=np.full(len(matrix), NO_TOKEN))
     if token_ids is not None:
-        own = own._replace(token_ids=_ids(token_ids, f"{name} has `token_ids`"))
-        if len(own.token_ids) != len(own.vectors):
-            raise InputError(f"{name} has {len(own.token_ids)} `token_ids` for {len(own.vectors)} `vectors`.")
+        own = own._replace(token_ids=as_token_ids(token_ids, len(own.vectors), name))
     if sparse is not None:
         try:
             terms = [int(term) if isinstance(term, str) else term for term in sparse.keys()]  # noqa: SIM118
@@ -103,18 +112,8 @@ def _own(record: Mapping[str, Any], name: str) -> Own:
             raise InputError(
                 f"{name} has a `sparse` that does not map term ids to weights, as in {{17: 0.8}}."
             ) from None
-        own = own._replace(terms=_ids(terms, f"{name} has `sparse` terms"), weights=weights)
+        own = own._replace(terms=as_ids(terms, f"{name} has `sparse` terms"), weights=weights)
     return own
-
-
-def _ids(values: Any, subject: str) -> np.ndarray:
-    try:
-        ids = np.asarray(values.tolist() if hasattr(values, "detach") else values)
-    except ValueError:
-        ids = np.zeros((1, 1))
-    if ids.ndim != 1 or (ids.size and (ids.dtype.kind not in "iu" or ids.astype(np.int64).min() < 0)):
-        raise InputError(f"{subject} that are not a list of whole numbers from 0 up.")
-    return ids.astype(np.int64)
 
 
 def _digest(of_text: int, own: Own | None) -> int:

@@ -128,9 +128,9 @@ def _overruled_within(
         sourced = _of_origin(current, current.with_keys(*keys), Origin.SOURCE)
         ids = history.union(new.ids(new.with_keys(*keys)), current.ids(sourced))
     else:
-        ids = history.union(new.ids(_of_origin(new, new.with_keys(*keys), Origin.UPSERT)))
+        ids = history.union(new.ids(_of_origin(new, new.with_keys(*keys), Origin.UPSERT, Origin.OVER_SOURCE)))
     return ids.filter(differ(new, current, ids))
 
 
-def _of_origin(catalog: Catalog, documents: np.ndarray, origin: Origin) -> np.ndarray:
-    return documents[catalog.column("origin", documents) == origin]
+def _of_origin(catalog: Catalog, documents: np.ndarray, *origins: Origin) -> np.ndarray:
+    return documents[np.isin(catalog.column("origin", documents), origins)]

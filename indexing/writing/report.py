@@ -4,6 +4,19 @@ from pydantic import Field
 
 from lateshard.indexing.values import Value
 
+_MEANINGS = {
+    "skipped_ids": "Skipped rows with no text, such as: {}",
+    "duplicate_ids": "Some ids occur twice, and the last row of each was kept: {}",
+    "ambiguous_values": (
+        "Some values can be read in two ways, such as {}. A filter for a number or a date finds one only if "
+        "every reading passes. Write dates as 2024-01-31, and numbers as 1234.5."
+    ),
+    "kept_ids": (
+        "Some documents have left the source, and stay because they were upserted since: {}. "
+        "Delete them, or add --prune."
+    ),
+}
+
 
 class Report(Value):
     """The counts are of documents, except where they name something else."""
@@ -22,6 +35,10 @@ class Report(Value):
     """The first few blank rows. `duplicate_ids` and `bad_rows` are likewise examples."""
     duplicate_ids: tuple[str, ...] = ()
     bad_rows: tuple[str, ...] = ()
+    ambiguous_values: tuple[str, ...] = ()
+    """Examples of written metadata that may be read in two ways."""
+    kept_ids: tuple[str, ...] = ()
+    """Examples of documents that the source has dropped, and that stay because they were upserted since."""
     added_ids: tuple[str, ...] = ()
     """A dry run's examples of what it would add. `updated_ids` and `deleted_ids` are the same."""
     updated_ids: tuple[str, ...] = ()
@@ -29,8 +46,20 @@ class Report(Value):
     tokens_to_encode: int = 0
     """A dry run's estimate. It counts the whole of an edited document."""
     warnings: tuple[str, ...] = ()
+    """All that the writer should know, in sentences. Every interface shows these."""
     checks: dict[str, float] = Field(default_factory=dict)
     dry_run: bool = False
 
     def counts(self) -> dict[str, int]:
         return self.model_dump(include={"added", "updated", "deleted"})
+
+    def warning(self, *sentences: str) -> "Report":
+        """With these warnings too."""
+        return self.but(warnings=tuple(dict.fromkeys((*self.warnings, *sentences))))
+
+    def explained(self) -> "Report":
+        """With a warning for each kind of example."""
+        found = {name: ", ".join(getattr(self, name)) for name in _MEANINGS}
+        return self.warning(
+            *(_MEANINGS[name].format(each) for name, each in found.items() if each), *self.bad_rows
+        )

@@ -16,7 +16,7 @@ class Gate(Value):
     """Also remove upserted documents that the source lacks."""
     dry_run: bool = False
     max_deleted: float = Field(default=0.2, ge=0, le=1)
-    """The share of the documents that a run may remove."""
+    """The share of the documents that a run may remove. The limits on lost text follow from it."""
     force: bool = False
     """Publish even if a check fails."""
     queries: str | None = None
@@ -38,6 +38,10 @@ class Gate(Value):
             raise ValueError("To check nDCG@10 before publishing, give both --queries and --qrels.")
         return self
 
+    @property
+    def limits_loss(self) -> bool:
+        return not self.force and self.max_deleted < 1
+
 
 class Request(Value):
     operation: Literal["build", "sync", "upsert", "retrain"]
@@ -46,6 +50,13 @@ class Request(Value):
     options: BuildOptions = BuildOptions()
     """Only a build may change more than how sources are read."""
     gate: Gate = Gate()
+    scheduled: bool = False
+    """Whether a schedule began the run, so that nobody has looked at the source."""
+
+    @property
+    def reads_source(self) -> bool:
+        """Whether its sources stand for the whole corpus."""
+        return self.operation in ("build", "sync")
 
     @property
     def replaces_all(self) -> bool:

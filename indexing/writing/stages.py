@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 from lateshard.indexing.runner import Runner
 from lateshard.indexing.writing import codebooks
-from lateshard.indexing.writing.clustering import Trained, Training, adapt_or_plan, assemble, train_part
+from lateshard.indexing.writing.clustering import Trained, Training, assemble, keep_or_plan, train_part
 from lateshard.indexing.writing.codebooks import Chosen
 from lateshard.indexing.writing.encoding import Sample, Written, sample_piece, write_piece
 from lateshard.indexing.writing.planning import Context, Piece
@@ -51,7 +51,7 @@ class Stages:
         size = sum(sample.vectors for sample in samples)
         ticket = self._ticket("train", [file.checksum for file in files], round(incoming))
         job = Training(self.context, ticket, files, size, incoming)
-        [planned] = self.runner.map(adapt_or_plan, [job], stage="Measuring")
+        [planned] = self.runner.map(keep_or_plan, [job], stage="Measuring")
         if isinstance(planned, Trained):
             return planned
         count = size // _VECTORS_A_PART + 1

@@ -2,7 +2,6 @@
 
 import logging
 
-from lateshard.indexing.errors import StoreError
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing.history import READING
 
@@ -40,5 +39,5 @@ class Workspace:
                 spare = (write.key(READING), *(write.key(f"{folder}/") for folder in folders))
                 keys = [key for key in keys if key.startswith(spare)]
             store.delete(keys)
-        except StoreError as error:
+        except Exception as error:  # The write may have published, and must then say so.
             logger.warning("Some temporary files are left for `lateshard gc`. %s", error)

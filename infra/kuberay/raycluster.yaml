@@ -9,6 +9,7 @@ spec:
     mode: token
   enableInTreeAutoscaling: true
   autoscalerOptions:
+    version: v2  # It takes a pod for one Ray node, so a pod is replaced and never restarted.
     idleTimeoutSeconds: 300
 
   headGroupSpec:
@@ -16,6 +17,7 @@ spec:
       num-cpus: "0"  # The head runs drivers, and encodes nothing.
     template:
       spec:
+        restartPolicy: Never
         securityContext: &pod-security
           runAsNonRoot: true
           runAsUser: 1000
@@ -44,6 +46,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          restartPolicy: Never
           securityContext: *pod-security
           containers:
             - name: ray-worker
@@ -54,6 +57,7 @@ spec:
                 requests: {cpu: "4", memory: 16Gi}
                 limits: {cpu: "4", memory: 16Gi}
 
+    # Twelve workers feed an H100, and take a CPU and 4 GiB each. A slower card needs a smaller pod.
     - groupName: gpu
       replicas: 0
       minReplicas: 0
@@ -61,6 +65,7 @@ spec:
       rayStartParams: {}
       template:
         spec:
+          restartPolicy: Never
           securityContext: *pod-security
           tolerations:
             - {key: nvidia.com/gpu, operator: Exists, effect: NoSchedule}
@@ -70,5 +75,5 @@ spec:
               securityContext: *container-security
               envFrom: *store
               resources:
-                requests: {cpu: "4", memory: 24Gi, nvidia.com/gpu: "1"}
-                limits: {cpu: "4", memory: 24Gi, nvidia.com/gpu: "1"}
+                requests: {cpu: "14", memory: 72Gi, nvidia.com/gpu: "1"}
+                limits: {cpu: "16", memory: 72Gi, nvidia.com/gpu: "1"}

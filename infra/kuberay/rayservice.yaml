@@ -9,6 +9,10 @@ spec:
     http_options:
       host: 0.0.0.0
       port: 8000
+    controller_options:  # Bounds what the proxies hold for slow clients.
+      runtime_env:
+        env_vars:
+          RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH: lateshard.serving.proxy.middlewares
     applications:
       - name: lateshard
         route_prefix: /
@@ -23,12 +27,15 @@ spec:
     authOptions:
       mode: token
     enableInTreeAutoscaling: true
+    autoscalerOptions:
+      version: v2  # It takes a pod for one Ray node, so a pod is replaced and never restarted.
 
     headGroupSpec:
       rayStartParams:
         num-cpus: "0"  # Replicas run on the workers.
       template:
         spec:
+          restartPolicy: Never
           securityContext: &pod-security
             runAsNonRoot: true
             runAsUser: 1000
@@ -66,6 +73,7 @@ spec:
         rayStartParams: {}
         template:
           spec:
+            restartPolicy: Never
             securityContext: *pod-security
             containers:
               - name: ray-worker

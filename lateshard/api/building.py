@@ -2,11 +2,12 @@
 
 import logging
 import os
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import TYPE_CHECKING, Any, TypeVar
 
 from lateshard.flows import inputs
 from lateshard.flows.inputs import Location, Operation
+from lateshard.flows.outcome import Outcome, shared_outcome
 from lateshard.flows.placement import Placement
 from lateshard.flows.session import prefect_session
 from lateshard.flows.stopping import interruptible
@@ -14,6 +15,8 @@ from lateshard.indexing.progress import Display, Silent
 from lateshard.indexing.runner import InProcess, Worker
 from lateshard.indexing.settings import BuildOptions
 from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.retention import periods
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.values import Value
 from lateshard.indexing.writing.report import Report
@@ -28,14 +31,15 @@ if TYPE_CHECKING:
 logger = logging.getLogger("lateshard")
 
 V = TypeVar("V", bound=Value)
+R = TypeVar("R")
 
 SMALL_UPSERT_BYTES = 2 << 20
 """Source files up to this size are upserted in process, unless workers are asked for."""
 
 
 class _Upkeep(Value):
-    retain_days: float = 7
-    grace_hours: float = 24
+    retain_days: float | None = None
+    grace_hours: float | None = None
     trust_remote_code: bool = False
 
 
@@ -57,10 +61,14 @@ def sync(index: Location, *sources: Location | Sequence[Location], **settings: A
 def maintain(index: Location, **settings: Any) -> "MaintenanceReport":
     """Retrain if drift calls for it, compact, and collect. The settings are `lateshard maintain`'s flags."""
     parameters = prepare_maintenance(index, settings)
-    with interruptible(), prefect_session():
-        from lateshard.flows import upkeep
 
-        return upkeep.maintain(**parameters)
+    def as_flow(_outcome: Outcome) -> "MaintenanceReport":
+        with prefect_session():
+            from lateshard.flows import upkeep
+
+            return upkeep.maintain(**parameters)
+
+    return _truthfully(as_flow)
 
 
 def prepare(
@@ -78,11 +86,9 @@ def prepare(
 
 def prepare_maintenance(index: Location, settings: dict[str, Any]) -> dict[str, Any]:
     """The parameters of the `maintain` flow. A wrong one fails here, before Prefect starts."""
-    from lateshard.indexing.maintenance.gc import DAY, check_periods
-
     settings = dict(settings)
     placement, upkeep = _take(Placement, settings), _Upkeep.of(**settings)
-    check_periods(upkeep.retain_days * DAY, upkeep.grace_hours * 3600)
+    periods(upkeep.retain_days, upkeep.grace_hours)
     store = Store(index)
     inputs.require_shared(store.url)
     Log(store).head()
@@ -90,16 +96,33 @@ def prepare_maintenance(index: Location, settings: dict[str, Any]) -> dict[str, 
 
 
 def run(request: Request, placement: Placement) -> Report:
+    return _written(request, placement)[0]
+
+
+def _truthfully(write: Callable[[Outcome], R]) -> R:
+    with interruptible(), shared_outcome() as outcome:
+        return outcome.of(lambda: write(outcome))
+
+
+def _written(request: Request, placement: Placement) -> tuple[Report, Log]:
+    """The report, and the log that the job has read and published through."""
     from lateshard.indexing.writing.job import Job
 
-    with interruptible():
+    logs = []
+
+    def write(outcome: Outcome) -> Report:
+        logs.append(outcome.log(request.index))
         # A wrong path fails here, before the seconds that Ray and Prefect take to start.
-        job = Job(Log(Store(request.index)), request)
+        job = Job(logs[0], request)
         try:
-            return _in_process(job, placement) if _is_small(job, placement) else _on_ray(job, placement)
+            return (
+                _in_process(job, placement, outcome) if _is_small(job, placement) else _on_ray(job, placement)
+            )
         except BaseException:
             job.discard()
             raise
+
+    return _truthfully(write), logs[0]
 
 
 def _is_small(job: "Job", placement: Placement) -> bool:
@@ -108,9 +131,9 @@ def _is_small(job: "Job", placement: Placement) -> bool:
     return sum(split.size for split in job.splits) <= SMALL_UPSERT_BYTES
 
 
-def _in_process(job: "Job", placement: Placement) -> Report:
+def _in_process(job: "Job", placement: Placement, outcome: Outcome) -> Report:
     worker = Worker(trust_remote_code=job.request.options.trust_remote_code)
-    return job.run(InProcess(worker, Display() if placement.progress else Silent()))
+    return outcome.run(job, InProcess(worker, Display() if placement.progress else Silent()))
 
 
 def _on_ray(job: "Job", placement: Placement) -> Report:
@@ -125,12 +148,24 @@ def _take(kind: type[V], settings: dict[str, Any]) -> V:
     return kind.of(**{name: settings.pop(name) for name in kind.model_fields if name in settings})
 
 
+class _JustWritten(Log):
+    """Opens at the version that a job has left, so that a store which fails next cannot hide its report."""
+
+    def __init__(self, written: Log) -> None:
+        super().__init__(written.store)
+        self._first: Manifest | None = written.last_seen()[1]
+
+    def head(self) -> Manifest:
+        first, self._first = self._first, None
+        return first or super().head()
+
+
 def _opened(request: Request, placement: Placement) -> "Index":
     from lateshard.api.index import Index
 
-    report = run(request, placement)
+    report, log = _written(request, placement)
     for warning in report.warnings:
         logger.warning("%s", warning)
-    index = Index(Log(Store(request.index)), trust_remote_code=request.options.trust_remote_code)
+    index = Index(_JustWritten(log), trust_remote_code=request.options.trust_remote_code)
     index.report = report
     return index

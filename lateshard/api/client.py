@@ -2,6 +2,7 @@
 
 import dataclasses
 import json
+import logging
 from collections.abc import Iterable, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
@@ -17,6 +18,8 @@ from lateshard.indexing.writing.report import Report
 
 if TYPE_CHECKING:
     from lateshard.indexing.corpus.document import Document
+
+logger = logging.getLogger("lateshard")
 
 PARALLEL_SEARCHES = 8
 """Enough for the server to encode them in a batch, and far fewer than would fill its queue."""
@@ -92,6 +95,7 @@ class RemoteIndex:
         k: int = 10,
         *,
         vectors: Any = None,
+        token_ids: Any = None,
         sparse: Mapping[int, float] | None = None,
         **options: Any,
     ) -> Hits:
@@ -99,6 +103,8 @@ class RemoteIndex:
         chosen = SearchOptions.of(k=k, **options)
         request = {name: getattr(chosen, name) for name in chosen.model_fields_set}
         request |= {"query": query, "vectors": _listed(vectors), "sparse": sparse}
+        if token_ids is not None:
+            request["token_ids"] = _listed(token_ids)
         try:
             body = json.dumps(request, allow_nan=False).encode()
         except (TypeError, ValueError, RecursionError):
@@ -128,7 +134,7 @@ class RemoteIndex:
         if not _can_exist(str(id)):
             return None
         try:
-            return Document(**self._server.call("GET", self._document(str(id))))
+            return Document(**self._server.call("GET", f"{self._path}/documents/{_segment(str(id))}"))
         except NotFoundError:
             self.info()  # Raises if it is the index that has gone.
             return None
@@ -142,22 +148,21 @@ class RemoteIndex:
             raise InputError("Give a list of documents, such as [{'id': 'a', 'text': '...'}].")
         records = [dataclasses.asdict(each) if isinstance(each, Document) else each for each in documents]
         body = canonical_json({"documents": [_with_lists(record) for record in records]})
-        return _report(self._server.call("POST", f"{self._path}/documents", body, writes=True))
+        return self._write("documents", body)
 
     def delete(self, ids: Iterable[str]) -> Report:
-        """Each id goes in a version of its own. An id that the index lacks is no error."""
-        if isinstance(ids, str):
-            raise InputError(f"Give a list of ids, such as [{ids!r:.200}].")
-        reports = [
-            _report(self._server.call("DELETE", self._document(id), writes=True))
-            for id in filter(_can_exist, dict.fromkeys(map(str, ids)))
-        ]
-        if not reports:
-            return Report(version=self.version)
-        return reports[-1].but(deleted=sum(report.deleted for report in reports))
+        """Delete documents, as one new version. An id that the index lacks is no error."""
+        from lateshard.indexing.corpus.fields import as_ids
 
-    def _document(self, id: str) -> str:
-        return f"{self._path}/documents/{_segment(id)}"
+        return self._write("documents/delete", json.dumps({"ids": as_ids(ids)}).encode())
+
+    def _write(self, route: str, body: bytes) -> Report:
+        answer = self._server.call("POST", f"{self._path}/{route}", body, writes=True)
+        # A newer server may report more than this release knows of.
+        report = Report(**{name: value for name, value in answer.items() if name in Report.model_fields})
+        for warning in report.warnings:
+            logger.warning(warning)
+        return report
 
 
 class _Server:
@@ -252,8 +257,3 @@ def _with_lists(record: Any) -> Any:
     if not isinstance(record, Mapping):
         return record
     return {**record, **{name: _listed(record[name]) for name in ("vectors", "token_ids") if name in record}}
-
-
-def _report(answer: dict[str, Any]) -> Report:
-    """A newer server may report more than this release knows of."""
-    return Report(**{name: value for name, value in answer.items() if name in Report.model_fields})

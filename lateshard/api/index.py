@@ -1,7 +1,7 @@
 """An open index."""
 
 import logging
-import threading
+import os
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from functools import lru_cache
 from typing import TYPE_CHECKING, Any, TypeVar
@@ -17,12 +17,16 @@ from lateshard.indexing.search.query import encode, listed, plan_query
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.log import Log, VersionInfo
 from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.retention import periods
+from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.summary import live_documents, summarize
 from lateshard.indexing.writing.report import Report
 
 if TYPE_CHECKING:
+    from lateshard.indexing.maintenance.backup import BackupReport
     from lateshard.indexing.maintenance.compaction import CompactionReport
     from lateshard.indexing.maintenance.gc import GcReport
     from lateshard.indexing.maintenance.verify import VerifyReport
@@ -45,7 +49,9 @@ class Index:
         self._log = log
         self._pinned = version is not None
         self._worker = Worker(trust_remote_code=trust_remote_code)
-        self._moving = threading.Lock()
+        self._moving = Lock()
+        self._is_behind = False
+        """Whether one of its own writes does not show yet."""
         self._snapshot = Snapshot(Catalog(log.store, log.head() if version is None else log.at(version)))
 
     def __repr__(self) -> str:
@@ -71,6 +77,7 @@ class Index:
             moved = head is not self._snapshot.manifest and head != self._snapshot.manifest
             if moved:
                 self._snapshot = Snapshot(self._catalog_of(head))
+            self._is_behind = False
             return moved
 
     def search(
@@ -79,16 +86,18 @@ class Index:
         k: int = 10,
         *,
         vectors: Any = None,
+        token_ids: Any = None,
         sparse: Mapping[int, float] | None = None,
         **options: Any,
     ) -> Hits:
         """The best `k` hits for a text, or for your own token `vectors` or `sparse` weights.
 
+        `token_ids`, one for each vector, make the search of a large index quicker.
         The options are `mode`, `filter`, `must`, `per`, `exact`, `explain`, `heat_map`, `weights` and `fusion`.
         """
         chosen = _options(k, options)
         return self._read(
-            lambda snapshot: self._prepare(snapshot, chosen, query, vectors, sparse).run(
+            lambda snapshot: self._prepare(snapshot, chosen, query, vectors, sparse, token_ids).run(
                 self._models(snapshot)
             )
         )
@@ -115,6 +124,7 @@ class Index:
         k: int | None = None,
         *,
         vectors: Any = None,
+        token_ids: Any = None,
         sparse: Mapping[int, float] | None = None,
         **options: Any,
     ) -> Hits:
@@ -131,7 +141,7 @@ class Index:
             if (documents == ABSENT).any():
                 unknown = wanted[int(np.argmin(documents))]
                 raise NotFoundError(f"The index has no document with the id {unknown!r:.200}. Leave it out.")
-            search = self._prepare(snapshot, chosen, query, vectors, sparse)
+            search = self._prepare(snapshot, chosen, query, vectors, sparse, token_ids)
             candidates = search.score(snapshot.chunks_of(np.unique(documents)))
             return search.hits(rank(candidates, search.query, chosen), self._models(snapshot))
 
@@ -167,13 +177,19 @@ class Index:
 
         return self._write(lambda: rollback(self._log, version).version)
 
-    def gc(self, retain_days: float = 7, grace_hours: float = 24, dry_run: bool = False) -> "GcReport":
+    def gc(
+        self, retain_days: float | None = None, grace_hours: float | None = None, dry_run: bool = False
+    ) -> "GcReport":
         """Delete versions replaced over `retain_days` ago, and the files of writes idle for `grace_hours`."""
         from lateshard.indexing.maintenance.gc import collect
 
-        return self._write(
-            lambda: collect(self._log, retain_days * 86400, grace_hours * 3600, dry_run=dry_run)
-        )
+        return self._write(lambda: collect(self._log, *periods(retain_days, grace_hours), dry_run))
+
+    def backup(self, to: str | os.PathLike[str]) -> "BackupReport":
+        """Copy the index to a new folder or URL, or bring an earlier backup up to date."""
+        from lateshard.indexing.maintenance.backup import back_up
+
+        return back_up(self._log, Store(to))
 
     def verify(self) -> "VerifyReport":
         """Check every file of every retained version."""
@@ -197,6 +213,8 @@ class Index:
         return Search(snapshot, query, options)
 
     def _read(self, read: Callable[[Snapshot], T]) -> T:
+        if self._is_behind:
+            self.refresh()
         snapshot = self._snapshot
         try:
             return read(snapshot)
@@ -215,7 +233,11 @@ class Index:
                 f"This index is open at version {self.version}. To write, open it with no version."
             )
         result = write()
-        self.refresh()
+        self._is_behind = True
+        try:
+            self.refresh()
+        except Exception as error:
+            logger.warning("The write is done, but its version could not be opened yet. %s", error)
         return result
 
 

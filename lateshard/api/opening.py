@@ -3,7 +3,7 @@
 import os
 from collections.abc import Sequence
 from functools import lru_cache
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 from lateshard.api.index import Index
 from lateshard.indexing.encoders.models import Models
@@ -13,6 +13,9 @@ from lateshard.indexing.search.rerank import rerank_texts
 from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+
+if TYPE_CHECKING:
+    from lateshard.indexing.maintenance.restore import RestoreReport
 
 Location = str | os.PathLike[str]
 
@@ -32,6 +35,13 @@ def create(index: Location, model: Location | None = DEFAULT_MODEL, **settings: 
     options, log = BuildOptions.of(model=model or "none", **settings), Log(Store(index))
     direct.create(log, lambda: resolve_settings(options, None))
     return Index(log, trust_remote_code=options.trust_remote_code)
+
+
+def restore(index: Location, backup: Location, *, damaged_only: bool = False) -> "RestoreReport":
+    """Repair an index from a backup, and unless `damaged_only` publish the backup's contents as a new version."""
+    from lateshard.indexing.maintenance import restore
+
+    return restore.restore(Log(Store(index)), Store(backup), damaged_only)
 
 
 def rerank(

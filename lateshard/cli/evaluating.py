@@ -43,10 +43,10 @@ def eval(
     summary = evaluate(index, **flags.given(context))
     if as_json:
         return print_json(summary)
-    for rows in (table.main_rows(summary), table.group_rows(summary)):
+    for rows in (table.main_rows(summary), table.interval_rows(summary), table.group_rows(summary)):
         if rows:
             _print_table(rows)
-    for line in table.notes(summary):
+    for line in filter(None, [table.verdict(summary), *table.notes(summary)]):
         say(line)
     return None
 

@@ -7,6 +7,8 @@ from typing import Annotated, Any, get_args
 
 from typer import Argument, Context, Option
 
+from lateshard.indexing.storage.retention import GRACE_HOURS, RETAIN_DAYS
+
 Index = Annotated[str, Argument(metavar="INDEX", help="A folder, or a URL such as s3://bucket/docs.")]
 Sources = Annotated[
     list[str],
@@ -33,7 +35,9 @@ Overlap = Annotated[int | None, Option(help="Tokens that neighbouring chunks sha
 Language = Annotated[str | None, Option(help="For BM25's stemming.  [default: english]")]
 
 IdField = Annotated[str | None, Option(help="The field that holds ids. By default, found by name.")]
-TextField = Annotated[str | None, Option(help="The field that holds text. By default, found by name.")]
+TextField = Annotated[
+    list[str] | None, Option(help="A field that holds text. Repeatable. By default, found by name.")
+]
 TitleField = Annotated[str | None, Option(help="The field that holds titles. By default, found by name.")]
 Encoding = Annotated[str | None, Option(help="The sources' encoding, if not UTF-8, such as shift_jis.")]
 SkipBadRows = Annotated[bool, Option("--skip-bad-rows", help="List broken rows and go on. Removes nothing.")]
@@ -52,10 +56,12 @@ Margin = Annotated[float | None, Option(help="How far nDCG@10 may fall.  [defaul
 Force = Annotated[bool, Option("--force", help="Publish even if a check fails.")]
 
 RetainDays = Annotated[
-    float | None, Option(help="Keep a version this long after the next replaced it.  [default: 7]")
+    float | None,
+    Option(help=f"Keep a replaced version this long.  [default: the index's own, at first {RETAIN_DAYS}]"),
 ]
 GraceHours = Annotated[
-    float | None, Option(help="Take a write for abandoned once it is idle this long.  [default: 24]")
+    float | None,
+    Option(help=f"Take a write for abandoned once it is idle this long.  [default: {GRACE_HOURS}]"),
 ]
 
 RayAddress = Annotated[str | None, Option(help="A Ray cluster. By default, a private one on this machine.")]

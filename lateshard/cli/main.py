@@ -3,12 +3,30 @@
 import logging
 import os
 import sys
+from collections import Counter
+from typing import Any
 
 import typer
+from typer.core import TyperCommand, TyperOption
 
 from lateshard.cli import evaluating, reading, scheduling, serving, upkeep, writing
 from lateshard.cli.output import printable
 from lateshard.indexing.errors import LateshardError
+
+
+class _Command(TyperCommand):
+    def parse_args(self, ctx: Any, args: list[str]) -> list[str]:
+        """Typer would keep only the last value of a repeated flag, and so drop a filter or a setting."""
+        _, _, given = self.make_parser(ctx).parse_args(list(args))
+        for option, count in Counter(given).items():
+            if count == 1 or not isinstance(option, TyperOption):
+                continue
+            if not option.multiple and (option.secondary_opts or not option.is_flag):
+                ctx.fail(
+                    f"{'/'.join(option.opts + option.secondary_opts)} is given {count} times. Give it once."
+                )
+        return super().parse_args(ctx, args)
+
 
 app = typer.Typer(
     help="Late-interaction (ColBERT) and learned-sparse (SPLADE) search. INDEX and SOURCE are paths or URLs.",
@@ -19,7 +37,7 @@ app = typer.Typer(
 )
 for module in (writing, reading, serving, evaluating, scheduling, upkeep):
     for command in module.COMMANDS:
-        app.command()(command)
+        app.command(cls=_Command)(command)
 
 
 def _log_to_stderr() -> None:

@@ -59,6 +59,7 @@ def _parameters(
     """Whatever can be refused now is, and not at the first run."""
     from lateshard.api import building
     from lateshard.flows import inputs
+    from lateshard.flows.shown import public
     from lateshard.indexing.storage.log import Log
     from lateshard.indexing.storage.store import Store
     from lateshard.indexing.writing.job import Job
@@ -72,9 +73,9 @@ def _parameters(
     )
     for url in inputs.locations(request):
         inputs.require_shared(url)
-        if inputs.public(url) != url:
+        if public(url) != url:
             raise InputError(
-                f"The URL of {inputs.public(url)} holds credentials or a query, and Prefect would store and show "
+                f"The URL of {public(url)} holds credentials or a query, and Prefect would store and show "
                 "it. Give a URL without them, and put credentials in the environment."
             )
     Job(Log(Store(request.index)), request).discard()

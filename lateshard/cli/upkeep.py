@@ -3,15 +3,18 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Option
 
 import lateshard
 from lateshard.cli import flags
 from lateshard.cli.output import print_fields, print_json, say
 from lateshard.indexing.errors import DamagedError
+from lateshard.indexing.storage.retention import periods
 
 if TYPE_CHECKING:
     from lateshard.indexing.storage.log import Log
+
+Backup = Annotated[str, Argument(metavar="BACKUP", help="The folder or URL of the copy.")]
 
 
 def _log(index: str) -> "Log":
@@ -64,7 +67,6 @@ def compact(index: flags.Index, as_json: flags.Json = False) -> None:
 
 
 def gc(
-    context: Context,
     index: flags.Index,
     retain_days: flags.RetainDays = None,
     grace_hours: flags.GraceHours = None,
@@ -72,7 +74,34 @@ def gc(
     as_json: flags.Json = False,
 ) -> None:
     """Delete old versions, and the files of abandoned writes."""
-    print_fields(lateshard.open(index).gc(**flags.given(context)).model_dump(), as_json)
+    from lateshard.indexing.maintenance.gc import collect
+
+    print_fields(collect(_log(index), *periods(retain_days, grace_hours), dry_run).model_dump(), as_json)
 
 
-COMMANDS = [versions, rollback, verify, compact, gc]
+def backup(index: flags.Index, copy: Backup, as_json: flags.Json = False) -> None:
+    """Copy an index while it is in use, or bring an earlier backup up to date."""
+    from lateshard.indexing.maintenance.backup import back_up
+
+    print_fields(back_up(_log(index), _log(copy).store).model_dump(), as_json)
+
+
+def restore(
+    index: flags.Index,
+    copy: Backup,
+    damaged_only: Annotated[
+        bool, Option("--damaged-only", help="Only replace damaged and missing files, and keep later writes.")
+    ] = False,
+    as_json: flags.Json = False,
+) -> None:
+    """Repair an index from a backup, and publish the backup's contents as a new version."""
+    from lateshard.indexing.maintenance import restore
+
+    report = restore.restore(_log(index), _log(copy).store, damaged_only)
+    fields = report.model_dump()
+    print_fields(fields if as_json else fields | {"problems": len(report.problems)}, as_json)
+    if damaged_only and report.problems:
+        raise DamagedError("\n".join(problem.message for problem in report.problems))
+
+
+COMMANDS = [versions, rollback, verify, compact, gc, backup, restore]

@@ -52,11 +52,7 @@ def _run(operation: Any, index: str, sources: list[str], context: Context, as_js
 
 
 def print_report(report: "Report", as_json: bool) -> None:
-    if report.skipped_ids:
-        warn(f"Skipped rows with no text, such as: {', '.join(report.skipped_ids)}")
-    if report.duplicate_ids:
-        warn(f"Some ids occur twice, and the last row of each was kept: {', '.join(report.duplicate_ids)}")
-    for line in (*report.bad_rows, *report.warnings):
+    for line in report.warnings:
         warn(line)
     if as_json:
         return print_json(report.model_dump())

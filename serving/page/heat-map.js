@@ -38,7 +38,7 @@ function table(rows, tokens) {
         element("td", { title: `${row.name} × ${tokens[at]}: ${decimal(value)}`, className: at === best ? "best" : "" }),
         ((value - low) / (high - low)) ** 2,
       );
-    const name = element("th", { scope: "row" }, row.name, element("b", {}, row.part.score.toFixed(2)));
+    const name = element("th", { scope: "row" }, row.name, element("b", {}, row.part.similarity.toFixed(2)));
     return element("tr", {}, name, row.values.map(cell));
   };
   const head = element("thead", {}, element("tr", {}, element("td", {}), tokens.map(heading)));

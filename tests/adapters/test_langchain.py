@@ -23,12 +23,57 @@ def test_documents_are_the_index_s_hits(index):
     assert (first["lateshard"]["score"], first["lateshard"]["version"]) == (hits[0].score, hits.version)
 
 
-def test_options_apply_to_sync_and_async_calls_and_a_call_can_replace_them(index):
+def test_options_apply_to_sync_and_async_calls_and_a_call_can_change_them(index):
     of_b = retriever(index=index, search_kwargs={"mode": "bm25", "filter": {"tenant": "b"}})
     assert {each.id for each in of_b.invoke("dog", verbose=False)} == {"dog", "long"}
     assert asyncio.run(of_b.ainvoke("dog")) == of_b.invoke("dog")
     assert len(of_b.invoke("dog", k=1)) == 1
-    assert [each.id for each in asyncio.run(of_b.ainvoke("dog", filter={"tenant": "a"}))] == ["cat"]
+
+
+def overriding(base, **options):
+    """The ids found for "dog", by each way that LangChain has to give a retriever other options."""
+    from langchain_core.runnables import ConfigurableField
+
+    configurable = base.configurable_fields(search_kwargs=ConfigurableField(id="options"))
+    answers = [
+        base.invoke("dog", **options),
+        asyncio.run(base.ainvoke("dog", **options)),
+        *base.batch(["dog"], **options),
+        *asyncio.run(base.abatch(["dog"], **options)),
+        *base.stream("dog", **options),
+        base.bind(**options).invoke("dog"),
+        base.with_config(tags=["a"]).invoke("dog", **options),
+        configurable.invoke("dog", {"configurable": {"options": options}}),
+    ]
+    return [{each.id for each in found} for found in answers]
+
+
+@pytest.mark.parametrize(
+    ("own", "given", "wanted"),
+    [
+        ({"filter": {"tenant": "b"}}, {"filter": {"tenant": "a"}}, set()),
+        ({"filter": {"tenant": "b"}}, {"filter": {"id": {"$in": ["cat", "dog"]}}}, {"dog"}),
+        ({"filter": '{"tenant": "b"}'}, {"filter": '{"id": {"$ne": "long"}}'}, {"dog"}),
+        ({"filter": {"tenant": "b"}}, {"filter": None}, {"dog", "long"}),
+        ({"filter": {"tenant": "b"}}, {"filter": {}}, {"dog", "long"}),
+        ({"filter": {"tenant": "b"}}, {"must": "cat"}, set()),
+        ({"must": "apple"}, {"must": ["dog"]}, {"dog"}),
+        ({"must": ["apple"]}, {"must": None}, {"dog"}),
+    ],
+)
+def test_a_filter_only_ever_narrows(index, own, given, wanted):
+    for base in (retriever(index=index, search_kwargs=own), retriever(index=index).bind(**own)):
+        assert overriding(base, **given) == [wanted] * 8
+
+
+def test_new_search_kwargs_keep_the_first_filter_and_a_call_leaves_nothing_behind(index):
+    of_b = retriever(index=index, search_kwargs={"filter": {"tenant": "b"}})
+    assert of_b.invoke("dog", filter={"tenant": "a"}) == of_b.bind(filter={"tenant": "a"}).invoke("dog") == []
+    of_b.search_kwargs = {"mode": "bm25"}
+    assert {each.id for each in of_b.invoke("dog")} == {"dog", "long"}
+    for wrong in ({"filter": '{"id": "cat", "id": "dog"}'}, {"search_kwargs": {"filter": {}}}):
+        with pytest.raises(lateshard.InputError, match=r"twice|search_kwargs"):
+            of_b.invoke("dog", **wrong)
 
 
 def test_chunks_of_one_document_have_ids_of_their_own(index):

@@ -61,6 +61,15 @@ def test_fusion_recognises_one_chunk_from_two_modes(index):
     assert [each.node.ref_doc_id for each in fusion.retrieve("the cat and the dog")] == ["cat"]
 
 
+def test_llamaindex_s_own_filters_are_refused_and_never_ignored(index):
+    with pytest.raises(TypeError, match="filters"):
+        retriever(index, filters={"tenant": "a"})
+    with pytest.raises(lateshard.InputError, match="filters"):
+        retriever(index, search_kwargs={"filters": {"tenant": "a"}})
+    with pytest.raises(TypeError, match="filter"):
+        retriever(index).retrieve("dog", filter={"tenant": "a"})
+
+
 def test_a_wrong_setting_is_refused(index):
     with pytest.raises(lateshard.InputError, match="mode"):
         retriever(index, search_kwargs={"mode": "dense"})

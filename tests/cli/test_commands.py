@@ -101,7 +101,8 @@ def test_a_history_of_changes(value, cli, index, tmp_path):
 def test_a_failure_is_a_message(cli, index, tmp_path):
     assert "There is no index at" in cli("info", tmp_path / "nothing")[0]
     assert "Write them as" in cli("search", index, "cat", "--mode", "hybrid", "--weights", "much")[0]
-    [damaged] = index.rglob("*.maxsim")
+    [damaged] = index.rglob("*.shard")
+    damaged.chmod(0o600)
     damaged.write_bytes(damaged.read_bytes()[:-9])
     assert damaged.name in cli("verify", index)[0]
     assert damaged.name in cli("search", index, "cat")[0]
@@ -130,3 +131,25 @@ def test_quick_commands_load_no_library_that_they_do_not_need(index, arguments, 
         loaded & {"numpy", "pyarrow", "numba", "torch", "transformers", "onnxruntime", "ray", "prefect"}
         == allowed
     )
+
+
+@pytest.mark.parametrize(
+    "arguments",
+    [
+        ["search", "cat", "--filter", '{"year": 2020}', "--filter", "{}"],
+        ["search", "cat", "-k", 1, "--k=2"],
+        ["build", "a.csv", "--id-field", "a", "--id-field", "b"],
+        ["build", "a.csv", "--splade", "--no-splade"],
+    ],
+)
+def test_a_repeated_flag_is_refused(cli, tmp_path, arguments, monkeypatch):
+    monkeypatch.setattr(sys, "stderr", sys.stdout)
+    code, output = cli(arguments[0], tmp_path, *arguments[1:])
+    assert code == 2
+    assert "is given 2 times" in output
+
+
+def test_text_field_may_be_repeated(value, index, tmp_path):
+    source = write_jsonl(tmp_path / "more.jsonl", [{"id": "t", "problem": "One.", "remedy": "Two."}])
+    value("upsert", index, source, "--text-field", "problem", "--text-field", "remedy", "--json")
+    assert value("get", index, "t")["text"] == "One.\n\nTwo."

@@ -43,6 +43,14 @@ FOLDERS = {
     "data set": ({"README.md": "x", "info.json": "[1]", "_SUCCESS": "", "data/0.jsonl": row(1)}, {"1"}),
     "beir": (
         {"corpus.jsonl": row(1), "queries.jsonl": row(2), "qrels/test.tsv": "", "a.jsonl": row(3)},
+        {"1", "3"},
+    ),
+    "a collection among other documents": (
+        {"collection.json": row(1), "queries.json": row(2), "faq.json": row(3), "guide/a.md": "x"},
+        {"1", "3", "guide/a.md"},
+    ),
+    "ms marco with triples": (
+        {"collection.tsv": "1\tx\n", "qrels.tsv": "", "triples.tsv": "2\t1\t3\n"},
         {"1"},
     ),
     "nested beir": ({"a/corpus/0.jsonl": row(1), "a/queries.jsonl": row(2), "b.jsonl": row(3)}, {"1", "3"}),
@@ -140,7 +148,13 @@ def test_web_servers_and_archives(tmp_path):
 
     with zipfile.ZipFile(tmp_path / "a.zip", "w") as archive:
         archive.writestr("data/a.jsonl", row(4))
+    for first in ("zip://data/*.jsonl", "zip://data", "zip://", "zip"):
+        assert texts(f"{first}::file://{tmp_path}/a.zip") == {"4": "x"}
     assert texts(f"zip://data/*.jsonl::{tmp_path}/a.zip") == {"4": "x"}
+    write(tmp_path / "plain" / "a.jsonl", row(5))
+    for first in ("simplecache", "simplecache://"):
+        for path in ("plain", "plain/a.jsonl", "plain/*.jsonl"):
+            assert texts(f"{first}::file://{tmp_path}/{path}") == {"5": "x"}
 
 
 @pytest.mark.parametrize("split_bytes", [9, 31, 100, 333])

@@ -14,6 +14,7 @@ from lateshard.indexing.encoders.maxsim import MaxSimEncoder
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.errors import InputError
 from lateshard.indexing.evaluation import gate, metrics
+from lateshard.indexing.maxsim import scorer
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
@@ -146,6 +147,15 @@ def test_with_no_judgments_search_is_compared_with_exact_search(collection):
     assert evaluate(*collection.files[:2])["maxsim"]["agreement@10"] == pytest.approx(np.mean(shares))
     pruned, exact = (metrics.Ranking(np.array(numbers), np.zeros(2)) for numbers in ([1, 2], [2, 3]))
     assert metrics.agreement([pruned], [exact]).tolist() == [0.5]
+    assert metrics.best_found([pruned, exact], [exact, pruned]).tolist() == [1, 0]
+
+
+@pytest.mark.parametrize("files", [2, 3])
+def test_best_found_shows_a_search_that_loses_its_best_hit(collection, monkeypatch, files):
+    assert evaluate(*collection.files[:files], modes=["maxsim"])["maxsim"]["best_found"] == 1
+    best = scorer.likely_best
+    monkeypatch.setattr(scorer, "likely_best", lambda *given: tuple(each[1:] for each in best(*given)))
+    assert evaluate(*collection.files[:files], modes=["maxsim"])["maxsim"]["best_found"] < 0.5
 
 
 def test_the_command(collection, summary):

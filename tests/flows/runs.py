@@ -7,6 +7,7 @@ import subprocess
 import sys
 
 import lateshard
+from tests.indexes import write_jsonl
 
 
 def start(*arguments, env=None, module="lateshard", **options):
@@ -33,6 +34,13 @@ def succeeded(*arguments, **options):
     status, out, err = command(*arguments, "--json", **options)
     assert status == 0, err
     return json.loads(out)
+
+
+def long_paths(folder, records):
+    """A file for each record, with a path of about 3 kB."""
+    deep = folder.joinpath(*["folder" * 40] * 12)
+    deep.mkdir(parents=True)
+    return [str(write_jsonl(deep / f"{record['id']}.jsonl", [record])) for record in records]
 
 
 def version_of(index):

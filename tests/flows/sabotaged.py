@@ -24,8 +24,11 @@ def deaths(folder):
 
 
 def hang(folder):
+    """Until the test makes the file `go`."""
     (folder / "hanging").touch()
-    time.sleep(600)
+    deadline = time.monotonic() + 600
+    while not (folder / "go").exists() and time.monotonic() < deadline:
+        time.sleep(0.05)
 
 
 if __name__ == "__main__":

@@ -132,8 +132,8 @@ def test_a_sources_credentials_never_reach_prefect(changed, tmp_path, client):
         url = f"http://127.0.0.1:{web.server_port}/corpus.jsonl"
         secret_url = url.replace("//", "//me:hunter2@") + "?key=hunter2"
         assert lateshard.sync(index, secret_url).report.updated == 1
-        source.write_text("{broken\n")
-        with pytest.raises(lateshard.InputError, match="line 1"):
+        source.write_text(source.read_text() + "{broken\n")
+        with pytest.raises(lateshard.InputError, match="line 21"):
             lateshard.sync(index, secret_url)
         web.shutdown()
 
@@ -176,6 +176,23 @@ def test_an_interrupt_that_a_library_disguises_is_still_one():
             except KeyboardInterrupt:
                 signal.raise_signal(signal.SIGTERM)
                 raise ValueError("disguised") from None
+    finally:
+        signal.signal(signal.SIGTERM, before)
+    assert passed_on == [True]
+
+
+@pytest.mark.parametrize("work_is_left", [True, False])
+def test_a_signal_that_lands_in_a_finaliser_still_stops_the_run(work_is_left):
+    class Unlucky:
+        def __del__(self):
+            signal.raise_signal(signal.SIGTERM)
+
+    passed_on = []
+    before = signal.signal(signal.SIGTERM, lambda *_: passed_on.append(True))
+    try:
+        with pytest.raises(KeyboardInterrupt), stopping.interruptible():
+            Unlucky()
+            wait_until(lambda: not work_is_left)
     finally:
         signal.signal(signal.SIGTERM, before)
     assert passed_on == [True]

@@ -8,8 +8,9 @@ from typer.testing import CliRunner
 import lateshard
 from lateshard.cli.main import app
 from lateshard.flows import schedule
+from lateshard.flows.session import Server
 from tests import indexes
-from tests.flows.runs import flow_runs, start
+from tests.flows.runs import flow_runs, long_paths, start, version_of
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
 
 EVERY_SECOND = "* * * * * *"
@@ -72,6 +73,34 @@ def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, nam
 
 
 @pytest.mark.slow
+def test_a_schedule_of_many_paths_and_two_text_fields_leaves_a_rollback_alone(tmp_path, named):
+    index, records = (
+        tmp_path / "index",
+        [{"id": f"d{n}", "a": indexes.sentence(n), "b": "more"} for n in range(200)],
+    )
+    sources = long_paths(tmp_path, records)
+    indexes.run("build", index, *sources, model="none", text_field=["a", "b"])
+
+    def edit(word):
+        draft = indexes.write_jsonl(tmp_path / "draft", [{**records[-1], "b": word}])
+        draft.replace(sources[-1])
+
+    edit("spoilt")
+    indexes.run("sync", index, *sources)
+    lateshard.open(index).rollback(1)
+    fields = ["--text-field", "a", "--text-field", "b"]
+    with scheduled("sync", index, *sources, *fields, "--workers", 1, env=named) as process:
+        said = next_ending(process)
+        assert "failed: This scheduled run published nothing" in said and "d199" in said, said
+        assert version_of(index) == 3
+        edit("zebra")
+        assert "version 4, updated 1, unchanged 199" in read_until(process, "completed:")
+        process.terminate()
+        process.communicate(timeout=120)
+    assert [hit.id for hit in lateshard.open(index).search("zebra")] == ["d199"]
+
+
+@pytest.mark.slow
 def test_with_no_server_named_it_starts_one_on_loopback(changed):
     with scheduled("maintain", changed[0], env={}) as process:
         said = next_ending(process)
@@ -90,7 +119,9 @@ def test_one_run_stands_for_all_that_were_missed_and_a_successor_keeps_its_sched
     from prefect.states import Scheduled
 
     said = []
-    first, second = (schedule._Deployment(client, "maintain", said.append) for _ in range(2))
+    first, second = (
+        schedule._Deployment(Server("", client=client), "maintain", said.append) for _ in range(2)
+    )
     for deployment in (first, second):
         name = deployment.apply({"index": str(tmp_path)}, "0 0 1 1 *", "UTC")
     first.pause()
@@ -130,5 +161,6 @@ def test_bad_input_is_refused_before_a_server_starts(tmp_path, monkeypatch, argu
     indexes.built(tmp_path, indexes.corpus(3), model="none")
     monkeypatch.chdir(tmp_path)
     monkeypatch.setattr(schedule, "prefect_session", None)
-    error = CliRunner().invoke(app, f"schedule --cron '0 2 * * *' {arguments}").exception
+    cron = "" if "--cron" in arguments else "--cron '0 2 * * *'"
+    error = CliRunner().invoke(app, f"schedule {cron} {arguments}").exception
     assert isinstance(error, lateshard.InputError) and message in str(error) and "hunter2" not in str(error)

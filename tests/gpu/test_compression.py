@@ -4,7 +4,7 @@ import torch
 
 from lateshard.indexing.errors import ModelError
 from lateshard.indexing.maxsim import assigning_on_gpu, clustering, codes, compressor, training
-from lateshard.indexing.maxsim.codebook import NO_TOKEN
+from lateshard.indexing.maxsim.centroids import NO_TOKEN
 from lateshard.indexing.ragged import Ragged
 
 
@@ -58,17 +58,21 @@ def test_the_nearest_centroid_of_each_group_is_found(device, monkeypatch, count,
 def test_codes_are_those_of_the_cpu(codebook, device, monkeypatch, bits):
     vectors, ids = sample(3000, 2, tokens=400)
     place(monkeypatch, "cpu", as_gpu=False)
-    expected = compress(codebook, vectors, ids, bits)
+    expected = compress(codebook, vectors, ids, bits).vectors
     place(monkeypatch, device, as_gpu=True)
-    found = compress(codebook, vectors, ids, bits)
+    found = compress(codebook, vectors, ids, bits).vectors
     for name in codes.COLUMNS:  # Rounding may settle a near tie the other way.
         assert found[name].dtype == expected[name].dtype and np.mean(found[name] == expected[name]) > 0.995
 
 
 def test_no_centroid_for_any_token(codebook, device, monkeypatch):
     place(monkeypatch, device, as_gpu=True)
-    vectors = codebook.vectors(slice(40)) @ codebook.query_basis.T + codebook.mean
-    assert compress(codebook, vectors, np.full(40, 9999))["centroids"].tolist() == list(range(40))
+    vectors = codebook.trained.take(slice(40)).vectors() @ codebook.query_basis.T + codebook.mean
+    assert compress(codebook, vectors, np.full(40, NO_TOKEN)).vectors["centroids"].tolist() == list(range(40))
+    unseen = compress(codebook, vectors, np.arange(9000, 9040))
+    assert unseen.added.centroids.tokens[unseen.vectors["centroids"] - len(codebook)].tolist() == [
+        *range(9000, 9040)
+    ]
 
 
 def test_training_is_as_good_and_repeats(device, monkeypatch):
@@ -82,16 +86,18 @@ def test_training_is_as_good_and_repeats(device, monkeypatch):
 
 
 def test_out_of_memory_halves_the_vectors_at_once(codebook, monkeypatch):
-    vectors, ids = sample(1000, 3)
+    vectors, ids = (each[:1000] for each in sample(4000, 1))  # None of them needs a new centroid.
     expected, whole, room = compress(codebook, vectors, ids), compressor.Compressor._compress, 300
 
-    def cramped(self, vectors, token_ids):
+    def cramped(self, vectors, *rest):
         if len(vectors) > room:
             raise torch.OutOfMemoryError("CUDA out of memory")
-        return whole(self, vectors, token_ids)
+        return whole(self, vectors, *rest)
 
     monkeypatch.setattr(compressor.Compressor, "_compress", cramped)
-    assert np.array_equal(compress(codebook, vectors, ids)["centroids"], expected["centroids"])
+    assert np.array_equal(
+        compress(codebook, vectors, ids).vectors["centroids"], expected.vectors["centroids"]
+    )
     room = 0
     with pytest.raises(ModelError, match="not enough memory"):
         compress(codebook, vectors, ids)

@@ -13,6 +13,8 @@ import pytest
 import yaml
 
 from lateshard.indexing import telemetry
+from lateshard.workers.private import FORK_SWITCH
+from lateshard.workers.sizing import Capacity, Room, choose_size
 
 INFRA = Path(__file__).parents[2] / "infra"
 SECRETS = ["S3_ACCESS_KEY", "S3_SECRET_KEY", "RAY_AUTH_TOKEN", "PREFECT_PASSWORD", "LATESHARD_API_KEY"]
@@ -39,8 +41,17 @@ def test_an_image_copies_the_whole_package_calls_nobody_and_is_not_root(name):
     copied = {path for line in re.findall(r"^COPY (.*)", text, re.MULTILINE) for path in line.split()[:-1]}
     linked = {path.name for path in (INFRA.parent / "lateshard").iterdir() if path.is_symlink()}
     assert linked <= copied and all((INFRA.parent / path).exists() for path in copied)
-    assert all(f"{switch}={value}" in text for switch, value in telemetry.SWITCHES.items())
+    assert all(f"{switch}={value}" in text for switch, value in (telemetry.SWITCHES | FORK_SWITCH).items())
     assert re.findall(r"^USER (.*)", text, re.MULTILINE) == ["1000"]
+
+
+def test_the_images_have_the_same_python_to_its_last_digit():
+    texts = [path.read_text() for path in INFRA.glob("Dockerfile*")]
+    [base] = {re.search(r"^ARG PYTHON=(.*)", text, re.MULTILINE)[1] for text in texts}
+    assert re.fullmatch(r"python:3\.\d+\.\d+-slim-\w+", base)
+    assert {name for text in texts for name in re.findall(r"^FROM (\S+)", text, re.MULTILINE)} == {
+        "${PYTHON}"
+    }
 
 
 def test_compose_publishes_on_loopback_and_has_no_default_secret():
@@ -81,6 +92,32 @@ def test_the_clusters_run_this_ray_behind_a_token_and_not_as_root():
         assert all(template["spec"]["securityContext"]["runAsNonRoot"] for template in templates(cluster))
 
 
+def test_the_clusters_use_the_second_autoscaler_and_restart_no_pod_in_place():
+    for cluster in clusters():
+        assert cluster["enableInTreeAutoscaling"] and cluster["autoscalerOptions"]["version"] == "v2"
+        assert {template["spec"]["restartPolicy"] for template in templates(cluster)} == {"Never"}
+        assert "RAY_enable_autoscaler_v2" not in str(cluster)  # KubeRay refuses both at once.
+
+
+def test_a_gpu_pod_and_the_documented_command_feed_an_h100():
+    from ray.autoscaler._private.kuberay.autoscaling_config import _derive_autoscaling_config_from_ray_cr
+
+    manifest = load("kuberay/raycluster.yaml")
+    manifest["metadata"]["namespace"] = "default"
+    group = _derive_autoscaling_config_from_ray_cr(manifest)["available_node_types"]["gpu"]
+    resources = group["resources"]
+    # Ray may keep three tenths of the memory for its object store.
+    pods = [Room(resources["CPU"], resources["GPU"], 0.7 * resources["memory"], "H100")] * group[
+        "max_workers"
+    ]
+    by_default = choose_size(Capacity(pods, pods), None, None)
+    assert by_default.workers == 12 * len(pods)
+
+    page = (INFRA.parent / "docs/deploying.md").read_text()
+    workers, gpus = re.search(r"--workers (\d+) --gpus-per-worker ([\d.]+)", page).groups()
+    assert choose_size(Capacity(pods, pods), int(workers), float(gpus)) == by_default
+
+
 def test_no_pod_of_the_service_starts_without_an_api_key():
     from lateshard.serving.keys import API_KEY
 
@@ -94,11 +131,15 @@ def test_the_serve_configs_fit_rays_schema_and_ours():
     from ray.serve.schema import ServeDeploySchema
 
     from lateshard.serving.options import ServeOptions
+    from lateshard.serving.proxy import CONTROLLER_OPTIONS
 
     embedded = yaml.safe_load(load("kuberay/rayservice.yaml")["spec"]["serveConfigV2"])
     configs = [ServeDeploySchema.model_validate(config) for config in (load("serve.yaml"), embedded)]
     assert len({config.applications[0].import_path for config in configs}) == 1
     assert all(ServeOptions.of(**config.applications[0].args).indexes for config in configs)
+    assert all(
+        config.controller_options.runtime_env == CONTROLLER_OPTIONS["runtime_env"] for config in configs
+    )
 
 
 def test_the_pod_templates_fit_the_kubernetes_schema():

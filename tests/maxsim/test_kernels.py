@@ -7,26 +7,39 @@ import numpy as np
 import pytest
 
 from lateshard.indexing.maxsim import codes, lists, training
+from lateshard.indexing.maxsim.codes import Codes
 from lateshard.indexing.maxsim.compressor import Compressor
 from lateshard.indexing.maxsim.family import Family
-from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, residual_levels
+from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, blend_weight, residual_levels
 from lateshard.indexing.maxsim.integers import to_integers, to_rows
+from lateshard.indexing.maxsim.layout import Shard
 from lateshard.indexing.maxsim.scorer import MaxSimScorer
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.search.topk import drain, new_heap, offer
-from tests.maxsim.collections import collection, maxsim
+from tests.maxsim.collections import collection, maxsim, unit
+
+
+def rows_of(data):
+    columns = {"vectors": np.concatenate(data.vectors), "token_ids": np.concatenate(data.token_ids)}
+    return Ragged(offsets_of([len(vectors) for vectors in data.vectors]), columns)
 
 
 def compressed(data, bits):
-    columns = {"vectors": np.concatenate(data.vectors), "token_ids": np.concatenate(data.token_ids)}
-    rows = Ragged(offsets_of([len(vectors) for vectors in data.vectors]), columns)
-    codebook = training.train(rows["vectors"], rows["token_ids"])
+    """The codebook never saw the last token ids, so some centroids are added."""
+    rows = rows_of(data)
+    seen = rows["token_ids"] < 350
+    codebook = training.train(rows["vectors"][seen], rows["token_ids"][seen])
     return codebook, Compressor(codebook, bits).compress_rows(rows)
 
 
-def scorer(codebook, shards, query, exact=True):
-    firsts = offsets_of([len(shard["offsets"]) - 1 for shard in shards])
-    return MaxSimScorer([Family(codebook, list(zip(firsts, shards, strict=False)), firsts[-1])], query, exact)
+def shards_of(stored, count=1):
+    parts = np.array_split(np.arange(len(stored)), count)
+    taken = [stored.take(rows).trimmed() for rows in parts]
+    return [Shard(rows[0], codes.to_arrays(own), own.added) for rows, own in zip(parts, taken, strict=True)]
+
+
+def scorer(codebook, shards, query):
+    return MaxSimScorer([Family(codebook, shards, shards[-1].end)], query)
 
 
 @pytest.mark.parametrize(
@@ -44,10 +57,10 @@ def scorer(codebook, shards, query, exact=True):
 def test_scores_equal_numpy_on_the_decompressed_vectors(bits, dimensions, query_length, length):
     data = collection(30, dimensions, length, query_length=query_length)
     codebook, stored = compressed(data, bits)
-    documents = np.split(codes.decompress(stored, codebook), stored.offsets[1:-1])
+    documents = np.split(codes.decompress(stored, codebook), stored.vectors.offsets[1:-1])
     for query in data.queries[:3]:
-        found = scorer(codebook, [codes.to_arrays(stored)], query).score(np.arange(30))
-        np.testing.assert_allclose(found, maxsim(query, documents), atol=0.006 * query_length)
+        found = scorer(codebook, shards_of(stored, 3), query).score(np.arange(30))
+        np.testing.assert_allclose(found, maxsim(query, documents), atol=0.01 * query_length**0.7)
 
 
 def test_each_doubling_of_the_bits_cuts_the_error():
@@ -73,6 +86,8 @@ def test_no_sum_can_leave_sixteen_bits(width):
         levels = residual_levels(bits, width)
         scaled = worst / np.linalg.norm(worst, axis=1, keepdims=True) * gain * width**0.5
         rows.append(levels[np.abs(scaled[..., None] - levels).argmin(-1)])
+    # A centroid and a residual together, with every component rounded away from zero.
+    rows += [np.sign(each) * np.floor(np.abs(each) * blend_weight(width) / 256 + 0.5) for each in rows]
     for half in (one_half, 1 - one_half):
         assert np.abs(np.concatenate(rows) * half @ queries.T).max() < 1 << 15
     assert np.abs(np.concatenate(rows)).max() < ROW_ZERO
@@ -81,23 +96,33 @@ def test_no_sum_can_leave_sixteen_bits(width):
 def test_shards_and_code_widths_change_no_answer():
     data = collection(1500, 32)
     codebook, stored = compressed(data, 2)
-    whole = [codes.to_arrays(stored)]
-    split = [codes.to_arrays(stored.take(rows)) for rows in np.array_split(np.arange(1500), 7)]
+    whole, split = shards_of(stored), shards_of(stored, 7)
     for name in ("centroids", "list_centroids", "list_chunks"):
-        split[2][name] = split[2][name].astype(np.uint32)
+        split[2].arrays[name] = split[2].arrays[name].astype(np.uint32)
     for query in data.queries[:10]:
-        one, many = (scorer(codebook, shards, query, exact=False) for shards in (whole, split))
+        one, many = (scorer(codebook, shards, query) for shards in (whole, split))
         chunks, scores = one.top(10, None, exact=False)
         np.testing.assert_array_equal(many.top(10, None, exact=False), (chunks, scores))
         np.testing.assert_array_equal(many.score(chunks), scores)
+
+
+def test_a_pooled_vector_gets_a_centroid_sooner_than_one_that_its_token_id_names_whole():
+    rows = rows_of(collection(600, 64))
+    codebook = training.train(rows["vectors"], rows["token_ids"])
+    vectors = unit(rows["vectors"] + np.roll(rows["vectors"], 1, axis=0))
+    merged = Ragged(rows.offsets, rows.columns | {"vectors": vectors})
+    pooled = Ragged(rows.offsets, merged.columns | {"places": np.zeros(len(vectors), np.uint32)})
+    whole, shared = (
+        codes.errors(Compressor(codebook, 4).compress_rows(each), 4) for each in (merged, pooled)
+    )
+    assert np.quantile(shared, 0.99) < 1.1 * codebook.error_limits.mean() < np.quantile(whole, 0.99)
 
 
 def test_merged_lists_change_no_answer(monkeypatch):
     monkeypatch.setattr(lists, "_MOST_CHUNKS", 700)
     data = collection(1500, 32)
     codebook, stored = compressed(data, 2)
-    parts = np.array_split(np.arange(1500), 10)
-    shards = [(rows[0], codes.to_arrays(stored.take(rows))) for rows in parts]
+    shards = shards_of(stored, 10)
     del shards[2]  # As if another codebook had it.
     family, allowed = Family(codebook, shards, 1500), np.arange(1500) % 10 > 0
 
@@ -111,33 +136,19 @@ def test_merged_lists_change_no_answer(monkeypatch):
     assert len(family.lists.table()) == 3
 
 
-@pytest.mark.parametrize(("bits", "dimensions"), [(1, 128), (2, 128), (4, 128), (2, 48), (4, 384)])
-def test_pruned_products_are_those_of_the_whole_block(bits, dimensions):
-    data = collection(40, dimensions, query_length=40)
-    codebook, stored = compressed(data, bits)
-    for query in data.queries[:3]:
-        pruned, exact = (
-            scorer(codebook, [codes.to_arrays(stored)], query, exact).score(np.arange(40))
-            for exact in (False, True)
-        )
-        assert (pruned <= exact).all() and (pruned == exact).any()
-        np.testing.assert_allclose(pruned, exact, atol=0.02 * len(query))
+def test_added_centroids_fit_new_vectors_and_survive_cutting_and_joining():
+    (codebook, old), other = compressed(collection(100), 2), rows_of(collection(100, seed=1))
+    new = Compressor(codebook, 2).compress_rows(other)
+    assert 0 < len(new.added.centroids) < len(other["vectors"]) / 4
+    assert np.quantile(codes.errors(new, 2), 0.99) < 1.3 * codebook.error_limits[0]
 
-
-def test_extending_a_codebook_keeps_old_codes_and_fits_new_vectors():
-    codebook, stored = compressed(collection(100), 2)
-    other = collection(100, seed=1)
-    rows = Ragged(
-        np.array([0, 1]),
-        {"vectors": np.concatenate(other.vectors), "token_ids": np.concatenate(other.token_ids)},
-    )
-    extended = training.extend(codebook, rows["vectors"], rows["token_ids"], room=900)
-    assert len(codebook) < len(extended) <= len(codebook) + 900
-    np.testing.assert_array_equal(codes.decompress(stored, extended), codes.decompress(stored, codebook))
-    before, after = (
-        codes.errors(Compressor(book, 2).compress_rows(rows), 2).mean() for book in (codebook, extended)
-    )
-    assert after < before / 3
+    order = np.random.default_rng(0).permutation(100)
+    joined = Codes.concat([new.take(order[:40]), old, new.take(order[40:])])
+    expected = [
+        codes.decompress(part, codebook) for part in (new.take(order[:40]), old, new.take(order[40:]))
+    ]
+    np.testing.assert_allclose(codes.decompress(joined, codebook), np.concatenate(expected), atol=1e-6)
+    assert len(joined.added.centroids) == len(Codes.concat([new, old]).added.centroids)
 
 
 def test_the_heap_keeps_the_best_with_ties_by_chunk():
@@ -154,7 +165,7 @@ def answers():
     data, found = collection(1200, 48, query_length=40), []
     for bits in (1, 2, 4):
         codebook, stored = compressed(data, bits)
-        best = scorer(codebook, [codes.to_arrays(stored)], data.queries[0]).top(10, None, exact=False)
+        best = scorer(codebook, shards_of(stored), data.queries[0]).top(10, None, exact=False)
         found.append([values.tolist() for values in best])
     return found
 

@@ -152,17 +152,3 @@ def test_own_vectors_never_mix_with_a_models(tmp_path, model):
     index = lateshard.create(tmp_path / "index", model=model)
     with pytest.raises(lateshard.InputError, match="must not mix"):
         index.upsert([{"id": "a", "vectors": np.eye(32)}])
-
-
-def test_a_new_document_is_found_by_a_word_that_the_codebook_never_saw(tmp_path):
-    data = collection(1500)
-    index = indexed(tmp_path, data)
-    words = np.linalg.qr(np.random.default_rng(5).normal(size=(128, 4)))[0].T.astype(np.float32)
-    for at, word in enumerate(words):
-        vectors, tokens = np.vstack([data.vectors[at], word]), [*data.token_ids[at], 9000 + at]
-        index.upsert([{"id": f"new{at}", "vectors": vectors, "token_ids": tokens}])
-    for at, word in enumerate(words):
-        [hit] = index.search(vectors=word[None], k=1, explain=True)
-        assert hit.id == f"new{at}" and hit.score > 0.8
-        assert hit.score == index.rerank(None, [hit.id], vectors=word[None])[0].score
-        assert hit.explanation[0].score == pytest.approx(hit.score, abs=1e-4)

@@ -16,6 +16,7 @@ from lateshard.indexing.ragged import offsets_of
 from lateshard.indexing.search.filter_keys import number_bytes
 from lateshard.indexing.search.filters import FilterIndex, filter_arrays, parse_filter
 from lateshard.indexing.storage.arrays import pack, unpack
+from tests.corpus.reading import stage, write
 
 NUMBERS = [
     0,
@@ -49,6 +50,32 @@ SPELLED = [
     {"unit_price": 5, "at": "31 Jan 2024", "T": 300, "t": 1, "acl": {"aB": True}, "due": "01/02/2024"},
     {"Unit Price": "4.50", "at": "2024/2/1", "t": 5, "acl": {"ab": True}, "due": "13/02/2024"},
     {"unitPrice": "1,299.5", "at": "2024年3月1日"},
+]
+MOMENT_SPELLINGS = [
+    "2025-03-02  16:37:00  UTC",
+    "Sun, 2 Mar 2025 16:37:00 +0000 (UTC)",
+    "Sun Mar  2 16:37:00 UTC 2025",
+    "Sun Mar 2 17:37:00 2025 +0100",
+    "Sun Mar 02 16:37:00 +0000 2025",
+    "Sun Mar 02 2025 17:37:00 GMT+0100 (Central European Standard Time)",
+    "2025-03-02T17:37+01:00[Europe/Paris]",
+    "2025-03-02 17:37:00 +0100 CET",
+    "2025-03-02 09:37 MST",
+    "March 2, 2025 5 PM +00:23",
+    "20250302T163700Z",
+    "2025/03/02 4:37\u202fPM UTC",
+    "２０２５年３月２日 １６：３７ UTC",
+    "2025-03-02 16:37:00 UTC",
+    "2025-03-02 16:37:00.000000 UTC",
+    "02/Mar/25 4:37 PM",
+    "Sun, 02 Mar 2025 16:37:00 GMT",
+    "Sunday, March 2nd, 2025 at 4:37 PM",
+    "02/Mar/2025:11:37:00 -0500",
+    "2025-03-03 01:37:00 +0900",
+    "2025-03-02 16:37:00 +0000 UTC",
+    "2025/03/03 01:37 JST",
+    "Mar 2, 2025 8:37 AM PST",
+    "2 March 2025 22:07 GMT+5:30",
 ]
 COMPARISONS = {
     "$eq": operator.eq,
@@ -89,6 +116,9 @@ def instant(text):
 
 
 def compares(value, name, operand):
+    if operand in DATES and value in DATES and ":" not in operand:
+        days = [(instant(each) - instant("1970-01-01")).days for each in (value, operand)]
+        return COMPARISONS[name](*days)
     if operand in DATES:
         return value in DATES and COMPARISONS[name](instant(value), instant(operand))
     if value == "1" and type(operand) in (int, float):
@@ -265,16 +295,86 @@ def test_spellings_of_names_and_values(filter, expected):
         (["10.11.12", "10.11.2012", "2012-11-10"], "10.11.12", [0]),
         (["10-11-12", "Bo"], {"$gte": "A"}, [1]),
         (["$9.50", "4.5", "4.50"], {"$gt": 5}, [0]),
+        (["1000", "1000-A", "0999"], {"$lte": "1000"}, [0, 2]),
+        (["1000", "1000-A", "0999"], {"$gt": "1000"}, [1]),
+        (["Wedding 3 May 2024", "Monthly 3 May 2024", "Fri 3 May 2024"], {"$gte": date(2024, 1, 1)}, [2]),
     ],
 )
 def test_strings_that_only_look_like_dates_or_words(values, test, expected):
     assert passing([{"v": value} for value in values], {"v": test}) == expected
 
 
-@pytest.mark.parametrize("test", ["2024-02-01", date(2024, 2, 1), {"$gt": "13/01/2024"}, 3])
-def test_ambiguous_text_is_not_missed_in_silence(test):
+@pytest.mark.parametrize(
+    ("values", "test", "expected"),
+    [
+        ([5, 2000, "1,234"], {"$gt": 1}, [0, 1, 2]),
+        ([5, 2000, "1,234"], {"$gt": 2}, [0, 1]),
+        ([5, 2000, "1,234"], {"$gt": 1, "$lt": 1500}, [0, 2]),
+        ([5, 2000, "1,234"], {"$lt": 1000}, [0]),
+        ([1234, "1,234"], 1234, [0]),
+        ([1234, "1,234"], "1,234", [1]),
+        (["1,234"], {"$lte": 1234}, [0]),
+        (["2025-03-02 01:00 CST", "Sun Mar  2 01:00:00 IST 2025"], {"$gte": "2025-03-01"}, [0, 1]),
+        (["2025-03-02 01:00 CST", "2025-03-02 23:00 Europe/Paris"], {"$gte": "2025-03-02"}, [1]),
+        (["2024-01-15", "01/02/2024"], {"$gte": "2024-01-02", "$lte": date(2024, 2, 1)}, [0, 1]),
+        (["2024-01-15", "01/02/2024"], {"$gte": "2024-01-03"}, [0]),
+        (["2024-01-15", "01/02/2024"], {"$lte": "2024-01-31"}, [0]),
+        (["2024-01-15", "01/02/2024"], {"$gte": "2024"}, [0, 1]),
+        (["2024-01-15", "01/02/2024"], {"$lt": "2024"}, []),
+        (["2024-01-15", "01/02/2024"], {"$lte": "2024-01"}, [0]),
+    ],
+)
+def test_an_ambiguous_value_stops_no_reader_and_passes_only_if_every_reading_does(values, test, expected):
+    assert passing([{"v": value} for value in values], {"v": test}) == expected
+
+
+@pytest.mark.parametrize("bound", ["01/02/2024", "1,234"])
+def test_an_ambiguous_bound_is_refused(bound):
     with pytest.raises(InputError, match="two ways"):
-        passing(SPELLED, {"due": test})
+        passing(SPELLED, {"due": {"$gt": bound}})
+
+
+@pytest.mark.parametrize(
+    "day", ["2024-12-31", "31 Dec 2024", date(2024, 12, 31), np.datetime64("2024-12-31")]
+)
+def test_a_date_with_no_time_is_its_whole_day(day):
+    times = [
+        "2024-12-30T23:59:59.999999",
+        "2024-12-31",
+        "2024-12-31T09:00",
+        "2024-12-31T23:59:59.999999",
+        "2025-01-01",
+    ]
+    metadata = [{"at": time} for time in times]
+    expected = {
+        "$lt": [0],
+        "$lte": [0, 1, 2, 3],
+        "$eq": [1, 2, 3],
+        "$ne": [0, 4],
+        "$gte": [1, 2, 3, 4],
+        "$gt": [4],
+    }
+    assert {name: passing(metadata, {"at": {name: day}}) for name in expected} == expected
+    assert passing(metadata, {"at": {"$gte": day, "$lte": day}}) == [1, 2, 3]
+    assert passing(metadata, {"at": {"$lte": datetime(2024, 12, 31)}}) == [0, 1]
+
+
+@pytest.mark.parametrize("period", ["2024", "2024-12"])
+def test_a_year_or_a_month_is_whole_as_a_bound(period):
+    metadata = [{"at": "2024-12-31T09:00"}, {"at": "31 Dec 2024"}, {"at": "2025-01-01"}]
+    assert passing(metadata, {"at": {"$gte": period, "$lte": period}}) == [0, 1]
+    assert passing(metadata, {"at": {"$gt": period}}) == [2]
+    assert passing([{"at": period}, {"at": f"{period}-a"}], {"at": period}) == [0]
+
+
+@pytest.mark.parametrize("spelling", MOMENT_SPELLINGS)
+def test_files_and_filters_read_a_date_alike(spelling, tmp_path):
+    moment = datetime(2025, 3, 2, 16, 37, tzinfo=UTC)
+    [document] = stage(write(tmp_path / "a.csv", f'id,text,at\n1,x,"{spelling}"\n')).documents.values()
+    assert instant(document.metadata["at"]) == moment
+    metadata = [{"at": spelling}, {"at": "2024-06-01"}, {"at": moment.isoformat()}]
+    for test in (moment, spelling, {"$gte": "2025-01-01"}):
+        assert passing(metadata, {"at": test}) == [0, 2]
 
 
 def test_an_empty_index_has_no_hits():

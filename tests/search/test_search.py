@@ -1,4 +1,6 @@
 import random
+import tracemalloc
+from functools import partial
 
 import numpy as np
 import pytest
@@ -74,10 +76,46 @@ def test_maxsim_explains_each_query_token(index):
     assert apple.similarity > 0.9
     assert [part.expansion for part in hit.explanation] == [False] * 4 + [True] * 12
     assert np.shape(hit.heat_map.similarities) == (16, len(hit.heat_map.tokens))
-    np.testing.assert_allclose(
-        np.max(hit.heat_map.similarities, 1), [part.score for part in hit.explanation], atol=0.02
-    )
     assert lateshard.Hit.from_json(hit.to_json()) == hit
+
+
+@pytest.mark.parametrize("settings", [{"bits": 1}, {"bits": 2}, {"bits": 4, "pool": 2}])
+def test_a_heat_map_s_best_cells_are_its_rows_scores(tmp_path, model, settings):
+    index = lateshard.create(tmp_path / "index", model, **settings)
+    index.upsert(corpus(30, 90))
+    for mode in ("maxsim", "hybrid"):
+        for hit in index.search(sentence(999, 40), 30, mode=mode, explain=True, heat_map=True):
+            rows = [part for part in hit.explanation if part.mode == "maxsim"]
+            best = np.max(hit.heat_map.similarities, 1)
+            np.testing.assert_allclose(best, [part.similarity for part in rows], atol=0.00051)
+            assert sum(part.score for part in hit.explanation) == pytest.approx(hit.score, abs=1e-4)
+
+
+@pytest.mark.parametrize("padding", [10, 500_000])
+def test_hits_of_one_document_share_large_strings_and_nothing_that_can_change(tmp_path, padding):
+    metadata = {"blob": "é" * padding, "tags": [{"a": 1}, ["b"]], "flat": [1, 2]}
+    title = "Zebra " + "\ud800 words " * (padding // 100) + "Okapi"
+    document = {"id": "big", "title": title, "text": sentence(1, 30_000), "metadata": metadata}
+    index = lateshard.create(tmp_path / "index", None)
+    index.upsert([document, {"id": "small", "text": "zebra"}])
+
+    def search():
+        return index.search("zebra", 1000, per="chunk", must="zebra", explain=True)
+
+    search()
+    tracemalloc.start()
+    hits = [hit for hit in search() if hit.id == "big"]
+    peak = tracemalloc.get_traced_memory()[1]
+    tracemalloc.stop()
+    assert len(hits) > 100
+    assert peak < 32 << 20
+
+    hits[0].metadata["tags"][0]["a"] = hits[1].metadata["flat"][0] = hits[2].metadata["blob"] = None
+    for hit in hits[3:]:
+        assert (hit.title, hit.metadata, hit.text) == (title, metadata, document["text"][hit.start : hit.end])
+        assert [title[part.start : part.end] for part in hit.explanation] == ["Zebra"]
+    [part] = index.search("okapi", explain=True)[0].explanation
+    assert title[part.start : part.end] == "Okapi"
 
 
 def test_splade_marks_the_terms_that_neither_side_spells_out(index):
@@ -94,6 +132,23 @@ def test_the_normalised_score_depends_on_no_other_hit(index, mode):
     [alone] = index.search(sentence(3), mode=mode, filter={"id": hits[7].id})
     assert 0 < alone.normalized_score <= 1
     assert alone.normalized_score == pytest.approx(hits[7].normalized_score)
+
+
+@pytest.mark.parametrize("per", ["document", "chunk"])
+@pytest.mark.parametrize("fusion", ["weighted", "rrf"])
+def test_hybrids_first_ten_hits_do_not_depend_on_k(index, fusion, per):
+    for number in range(12):
+        search = partial(
+            index.search, sentence(number, 1 + number % 4), mode="hybrid", fusion=fusion, per=per
+        )
+        first = search(k=10)
+        assert search(k=3) == first[:3]
+        for k in (30, 100, 1000):
+            hits = search(k=k)
+            assert hits[:10] == first and len({(hit.id, hit.start) for hit in hits}) == len(hits) >= min(
+                k, 200
+            )
+            assert [hit.score for hit in hits] == sorted((hit.score for hit in hits), reverse=True)
 
 
 def test_hybrid_follows_its_weights(index):

@@ -68,6 +68,7 @@ def publish_damaged(path, documents):
     lateshard.open(draft).upsert(documents)
     key = Log(Store(draft)).head().shards[-1].files["bm25"].key
     whole = (draft / key).read_bytes()
+    (draft / key).chmod(0o600)
     (draft / key).write_bytes(whole[::-1])
     new = [file.relative_to(draft) for file in draft.rglob("*") if file.is_file()]
     record = record_key(Log(Store(path)).required_tip().number + 1)

@@ -135,6 +135,34 @@ def test_odd_ids_stay_distinct_through_upsert_get_and_delete(notes):
     assert [id for id in ODD_IDS if notes.get(id)] == kept
 
 
+def test_a_delete_of_several_ids_is_one_version(notes):
+    written = notes.upsert({"id": id, "text": "soon gone"} for id in ("x", "y", 3))
+    report = notes.delete(iter(["x", "y", np.int64(3), "\ud800"]))
+    assert (report.deleted, report.version, notes.version) == (3, written.version + 1, written.version + 1)
+    assert notes.delete([]).version == report.version
+
+
+@pytest.mark.parametrize("ids", [{"tenant": "a"}, b"kept", None, 7, ["kept", {"id": "a"}], [None], [1.5]])
+def test_a_delete_of_anything_but_ids_is_an_error(notes, ids):
+    notes.upsert([{"id": id, "text": "here"} for id in ("kept", "tenant")])
+    with pytest.raises(InputError, match=r"\bids?\b"):
+        notes.delete(ids)
+    assert notes.get("kept")
+    assert notes.get("tenant")
+
+
+def test_a_write_s_warnings_are_logged(url, notes, monkeypatch, caplog):
+    served = url.service.indexes["notes"]
+    for method, given in (("upsert", [{"id": "warned", "text": "a"}]), ("delete", ["warned"])):
+        write = getattr(served, method)
+        monkeypatch.setattr(
+            served, method, lambda change, write=write: write(change).but(warnings=("100% odd",))
+        )
+        caplog.clear()
+        assert getattr(notes, method)(given).warnings == ("100% odd",)
+        assert [(record.name, record.message) for record in caplog.records] == [("lateshard", "100% odd")]
+
+
 def test_upsert_takes_what_a_local_index_takes(notes, tmp_path):
     documents = [
         Document("whole", "text \ud800", "title", {"serial": 2**64 + 1}),
@@ -159,7 +187,10 @@ def test_your_own_vectors_go_both_ways(tmp_path):
         remote = lateshard.connect(url, write_key=WRITE_KEY)
         remote.upsert({"id": at, "vectors": each, "sparse": {at: 0.5}} for at, each in enumerate(vectors))
         local.refresh()
-        for query in ({"vectors": vectors[3]}, {"sparse": {np.int64(3): np.float32(2)}}):
+        for query in (
+            {"vectors": vectors[3], "token_ids": np.arange(4)},
+            {"sparse": {np.int64(3): np.float32(2)}},
+        ):
             assert remote.search(**query) == local.search(**query)
             assert remote.search(**query)[0].id == "3"
         remote.close()

@@ -1,5 +1,7 @@
 """Other people's clients against the real server, on loopback."""
 
+from urllib.parse import urlencode
+
 import pytest
 
 import lateshard
@@ -80,3 +82,6 @@ def test_dspy_retrieves(dspy, folder, keyed_url, post):
     assert [(each.pid, each.score) for each in found] == [(hit.id, pytest.approx(hit.score)) for hit in hits]
     assert sum(each.prob for each in found) == pytest.approx(1)
     assert passages == [hit.text for hit in hits]
+
+    address = f"{url}/v1/indexes/docs/dspy?" + urlencode({"filter": '{"id": "text/0"}'})
+    assert [each.pid for each in dspy.ColBERTv2(url=address, post_requests=post)("東京の天気")] == ["text/0"]

@@ -87,6 +87,18 @@ def is_open(connection):
         return True
 
 
+@pytest.mark.slow
+@pytest.mark.parametrize("victim", ["raylet", "gcs_server"])
+def test_the_death_of_ray_ends_the_command_and_leaves_nothing(docs_copy, victim):
+    with ray_server([docs_copy]) as url:
+        processes = family(url.process.pid)
+        [process] = [each for each in processes if each.name() == victim]
+        process.kill()
+        assert url.process.wait(120) == 1
+        assert "Error: The local Ray stopped" in url.stderr()
+        eventually(lambda: not any(map(is_alive, processes)))
+
+
 def test_mistakes_are_reported_before_ray_starts(docs_index, tmp_path):
     assert "There is no index at" in failure(tmp_path / "none")
     assert "Two indexes are named 'docs'" in failure(docs_index, tmp_path / "docs")

@@ -44,6 +44,10 @@ def test_reads_and_writes_each_need_their_key(docs_copy):
 
         assert refusal(http.post(DOCUMENTS, json=NEW, headers=bearer("read-key")))[:2] == (403, "AuthError")
         assert http.delete(f"{DOCUMENTS}/d0", headers=bearer("read-key")).status_code == 403
+        assert (
+            http.post(f"{DOCUMENTS}/delete", json={"ids": ["d0"]}, headers=bearer("read-key")).status_code
+            == 403
+        )
         assert http.delete("/v1/indexes/docs%2Fdocuments/d0", headers=bearer("read-key")).status_code == 403
         assert answer(http.post(DOCUMENTS, json=NEW, headers=WRITER))["added"] == 1
 
@@ -75,6 +79,13 @@ def test_keys_differ_and_are_kept_only_as_digests():
 def test_a_rebound_name_gets_nothing(reader, host):
     for path in ("/", "/v1/indexes", "/metrics"):
         assert refusal(reader.get(path, headers={"host": host}))[:2] == (403, "AuthError")
+
+
+@pytest.mark.parametrize("header", ["forwarded", "x-forwarded-for", "x-real-ip", "via"])
+def test_without_a_key_a_proxy_on_this_machine_is_refused(reader, header):
+    status, _, message = refusal(reader.get("/v1/indexes", headers={header: "192.0.2.1"}))
+    assert status == 403
+    assert API_KEY in message
 
 
 @pytest.mark.parametrize("host", ["localhost", "LOCALHOST:8000", "127.0.0.1:1", "[::1]:8000"])
@@ -135,8 +146,8 @@ def test_a_large_or_stalled_body_is_refused_before_its_end(reader, monkeypatch):
 
 def test_a_full_queue_refuses_at_once_and_probes_still_answer(reader, monkeypatch):
     view, release = reader.service.indexes["docs"].view, threading.Event()
-    search = view.search
-    monkeypatch.setattr(view, "search", lambda *given: release.wait(120) and search(*given))
+    find = view.find
+    monkeypatch.setattr(view, "find", lambda *given: release.wait(120) and find(*given))
     monkeypatch.setattr(limits, "MAX_REQUESTS", 4)
     with ThreadPoolExecutor(4) as pool:
         waiting = [pool.submit(reader.post, SEARCH, json=QUERY) for _ in range(4)]

@@ -1,4 +1,3 @@
-import pickle
 import random
 
 import pytest
@@ -8,6 +7,7 @@ from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
 from lateshard.serving.partition import Partition, place
 from tests.indexes import sentence
+from tests.partitions import NearPartitions
 from tests.servers import asgi_server, eventually
 from tests.serving.served import (
     DOCUMENTS,
@@ -20,25 +20,6 @@ from tests.serving.served import (
     publish_damaged,
     refusal,
 )
-
-
-class NearPartitions:
-    """Real partitions in this process. Their answers are copied, as they would be between processes."""
-
-    def __init__(self, path, count):
-        self.count = count
-        self.lost = set()
-        self.all = [Partition([Store(path)], number, count, False) for number in range(count)]
-
-    def ask(self, method, arguments, seconds):
-        if self.lost & arguments.keys():
-            raise lateshard.ClusterError("A partition did not answer.")
-        return pickle.loads(
-            pickle.dumps([getattr(self.all[at], method)(*own) for at, own in arguments.items()])
-        )
-
-    def load(self, version):
-        return self.ask("load", dict.fromkeys(range(self.count), (version,)), 0)
 
 
 @pytest.mark.parametrize("count", [2, 3, 7])

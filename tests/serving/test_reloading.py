@@ -1,3 +1,4 @@
+import json
 import shutil
 import weakref
 
@@ -6,6 +7,7 @@ import pytest
 import lateshard
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.serving.board import Board
 from tests import indexes
 from tests.servers import MemoryShelf, asgi_server, eventually
 from tests.serving.churn import check_answers_under_writes
@@ -52,7 +54,7 @@ def test_a_damaged_version_leaves_the_old_one_serving_until_it_is_repaired(docs_
 
         with asgi_server([docs_copy], shelf=shelf) as later, client(later) as replacement:
             assert zebra(replacement) == before
-        with pytest.raises(lateshard.DamagedError, match="bm25"), asgi_server([docs_copy]):
+        with pytest.raises(lateshard.DamagedError, match="is damaged"), asgi_server([docs_copy]):
             pass
 
         repair()
@@ -68,6 +70,45 @@ def test_a_write_on_top_of_a_damaged_version_says_that_it_is_not_served(docs_cop
             f"Version {report['version']} is published, but not every replica serves it yet."
         ]
         assert zebra(http) == before
+
+
+@pytest.mark.parametrize("failure", [ConnectionError("The head is gone."), TimeoutError()])
+def test_a_writer_learns_its_version_though_the_replicas_cannot_be_asked(docs_copy, monkeypatch, failure):
+    def fail():
+        raise failure
+
+    shelf = MemoryShelf()
+    with (
+        asgi_server([docs_copy], write_key="write-key", shelf=shelf) as url,
+        client(url, headers=WRITER) as http,
+    ):
+        monkeypatch.setattr(shelf, "items", fail)
+        for path, body in ((DOCUMENTS, {"documents": NEW}), (f"{DOCUMENTS}/delete", {"ids": ["new"]})):
+            report = answer(http.post(path, json=body))
+            assert report["version"] == lateshard.open(docs_copy).version
+            assert "is published" in report["warnings"][-1]
+
+
+def test_a_stopping_replica_gives_a_writer_its_version_without_waiting_for_others(docs_copy, monkeypatch):
+    monkeypatch.setattr("lateshard.serving.service.CATCH_UP_SECONDS", 3600)
+    monkeypatch.setattr(Board.notes, "__defaults__", (3600,))
+    shelf = MemoryShelf()
+    Board(shelf).post("behind", {"versions": {"docs": 1}})
+    with (
+        asgi_server([docs_copy], write_key="write-key", shelf=shelf) as url,
+        client(url, headers=WRITER) as http,
+    ):
+        url.service.is_stopping = True
+        assert answer(http.delete(f"{DOCUMENTS}/d0"))["version"] == lateshard.open(docs_copy).version
+
+
+def test_a_replica_is_alive_while_its_note_changes_whatever_its_clock_says():
+    shelf = MemoryShelf()
+    board = Board(shelf)
+    for second in (1, 2):
+        shelf.put("other", json.dumps({"time": second}).encode())
+        assert [*board.notes(0)] == ["other"]
+    assert board.notes(0) == {}
 
 
 def test_a_lost_store_leaves_the_version_serving(docs_copy, caplog):

@@ -53,6 +53,8 @@ def test_indexes_are_listed_with_their_info(reader, docs_index):
         ({"query": "a", "\ud800": 1}, "string"),
         ({"vectors": [[1.0], [1.0, 2.0]]}, "matrix"),
         ({"vectors": [[1.0, 2.0]]}, "dimensions"),
+        ({"vectors": [[1.0, 2.0]], "token_ids": [1, 2]}, "2 `token_ids` for 1"),
+        ({"vectors": [[1.0, 2.0]], "token_ids": [2**63]}, "whole numbers"),
         ({"sparse": {"-1": 1}}, "term ids"),
         ({"sparse": dict.fromkeys(range(4097), 1)}, "4096"),
         ([1], "The body"),
@@ -94,6 +96,24 @@ def test_ids_stay_distinct_through_search_get_and_delete(docs_copy):
             assert answer(http.delete(path))["deleted"] == 1
             assert http.get(path).status_code == 404
         assert answer(http.delete(f"{DOCUMENTS}/unknown"))["deleted"] == 0
+
+
+def test_a_delete_takes_a_list_of_ids_and_nothing_else(docs_copy):
+    before, path = lateshard.open(docs_copy).version, f"{DOCUMENTS}/delete"
+    wrong = [
+        {"ids": ids} for ids in ("d0", {"d0": 1}, ["d0", {"year": 2000}], ["d0", None], [True], [["d0"]])
+    ]
+    with asgi_server([docs_copy], write_key="write-key") as url, client(url, headers=WRITER) as http:
+        for body in (*wrong, {"year": 2000}, {"ids": ["d0"], "filter": {"year": 1}}, ["d0"]):
+            assert refusal(http.post(path, json=body))[:2] == (400, "InputError"), body
+        assert refusal(http.delete(f"{DOCUMENTS}/d0", params={"year": 1}))[0] == 400
+        assert (
+            answer(http.post(DOCUMENTS, json={"documents": [{"id": "delete", "text": "a"}]}))["version"]
+            == before + 1
+        )
+        assert answer(http.get(path))["text"] == "a"
+        report = answer(http.post(path, json={"ids": ["d0", "d0", "delete", 7]}))
+        assert (report["deleted"], report["version"]) == (2, before + 2)
 
 
 def test_any_text_comes_back_as_given(docs_copy):
@@ -219,6 +239,7 @@ def test_the_schema_has_every_route_and_the_errors_shape(reader):
     assert operations.keys() == {
         *(("GET", path) for path in ("/v1/indexes", index, "/healthz", "/readyz", "/metrics")),
         *(("POST", path) for path in (f"{index}/search", f"{index}/documents", "/v1/rerank", "/v2/rerank")),
+        ("POST", f"{index}/documents/delete"),
         *((method, f"{index}/documents/{{id}}") for method in ("GET", "DELETE")),
         *((method, f"{index}/dspy") for method in ("GET", "POST")),
     }

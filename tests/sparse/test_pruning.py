@@ -11,9 +11,24 @@ from lateshard.indexing.sparse.pruning import likely_best
 from lateshard.indexing.sparse.strongest import candidates
 from lateshard.indexing.sparse.table import all_slots
 from lateshard.indexing.sparse.weights import merge_repeats
-from tests.sparse.vectors import STEP, best_of, index_of, matrix_of, product, random_rows, rows_from
+from tests.sparse.vectors import (
+    STEP,
+    best_of,
+    correlated_rows,
+    index_of,
+    matrix_of,
+    product,
+    random_rows,
+    rows_from,
+)
 
 CHUNKS = 70_000
+
+
+@pytest.fixture(autouse=True)
+def pruned_however_small(monkeypatch):
+    """These indexes are so small that exact search would be quicker."""
+    monkeypatch.setattr("lateshard.indexing.sparse.scorer.LEAST_WORK", -1e9)
 
 
 def topical_rows(rng, count, longest, vocabulary):
@@ -61,9 +76,31 @@ def test_recall_and_scores(vocabulary, shards, power, count, share):
         np.testing.assert_allclose(scores, expected[found], rtol=1e-6)
         recalls += list(scores >= wanted[-1:] * (1 - 1e-6))
         address = 0 if mask is None else mask.ctypes.data
-        settled += likely_best(scorer.windows.table, scorer.terms, scorer.weights, max(count, 10), address)[2]
+        settled += likely_best(
+            scorer.windows.table, scorer.terms, scorer.weights, max(count, 10), address, 0
+        )[2]
     assert np.mean(recalls) >= 0.99
     assert settled > 30, "Few searches were pruned, so the recall says little"
+
+
+@pytest.mark.parametrize(("topics", "others"), [(10, 0), (10, 30), (40, 30)])
+def test_terms_that_rise_and_fall_together(topics, others):
+    rng = np.random.default_rng(topics)
+    rows = quantise(correlated_rows(rng, 60_000, topics, others), STEP)
+    index, matrix, recalls = index_of(rows), (matrix_of(rows) * STEP).tocsc(), []
+    for _ in range(150):
+        query = correlated_rows(rng, 1, topics, others // 3)
+        _, scores = index.scorer(query["terms"], query["weights"]).top(10, None, False)
+        recalls += list(scores >= np.partition(scores_of(matrix, query), -10)[-10] * (1 - 1e-6))
+    assert np.mean(recalls) >= 0.99
+
+
+def test_a_query_with_little_work_is_not_pruned():
+    rng, (index, _) = np.random.default_rng(0), corpus(5003, 1, 1)
+    for _ in range(20):
+        query = topical_rows(rng, 1, 60, 5003)
+        scorer = index.scorer(query["terms"], query["weights"])
+        assert not len(likely_best(scorer.windows.table, scorer.terms, scorer.weights, 10, 0, 1e6)[0])
 
 
 def test_a_selective_filter_is_searched_exactly():

@@ -8,6 +8,7 @@ from scipy import sparse
 from lateshard.indexing.ragged import Ragged, offsets_of
 from lateshard.indexing.sparse.postings import choose_step, invert
 from lateshard.indexing.sparse.splade import SpladeIndex
+from lateshard.indexing.sparse.weights import merge_repeats
 from lateshard.indexing.storage.arrays import pack, unpack
 
 STEP = choose_step(None)
@@ -25,6 +26,15 @@ def random_rows(rng, count, longest, vocabulary=VOCABULARY):
     offsets = offsets_of(rng.integers(0, longest, count))
     terms = (vocabulary ** rng.random(offsets[-1])).astype(np.int64) * 7919 % vocabulary
     return Ragged(offsets, {"terms": terms, "weights": rng.exponential(0.5, offsets[-1])})
+
+
+def correlated_rows(rng, count, topics, others=0):
+    """Each row has the 20 terms of one topic, whose weights rise and fall together, and some unrelated terms."""
+    own = 20 * rng.integers(topics, size=(count, 1)) + np.arange(20)
+    weights = rng.lognormal(-1, 0.4, (count, 1)) * rng.uniform(0.6, 1.4, own.shape)
+    terms = np.hstack([own, (30_000 ** rng.random((count, others))).astype(np.int64) * 7919 % 30_000])
+    weights = np.hstack([weights, rng.exponential(0.4, (count, others))])
+    return merge_repeats(np.arange(count + 1) * (20 + others), terms.ravel(), weights.ravel())
 
 
 def matrix_of(rows):

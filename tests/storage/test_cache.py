@@ -47,6 +47,7 @@ def test_a_local_file_is_used_in_place_and_checked_once_until_it_changes(local_u
     assert Cache(store).path(ref) == path and str(path) == store.path("file")
     assert checks == ["file"]
     assert store.children() == ["file"]
+    path.chmod(0o600)
     path.write_bytes(b"x" * LARGE)
     os.utime(path, (1, 1))
     with pytest.raises(DamagedError):

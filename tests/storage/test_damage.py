@@ -9,7 +9,7 @@ from lateshard.indexing.maintenance.verify import verify
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import HINT, record_key
 from lateshard.indexing.storage.store import Store
-from tests.storage.history import add, contents, reopen, replace
+from tests.storage.history import add, add_pages, contents, reopen, replace
 
 FILES = {
     "first record": lambda log: record_key(1),
@@ -42,7 +42,9 @@ def named(log, all_versions=False):
 @pytest.mark.parametrize("harm", ["flip", "cut", "empty", "remove", "swap", "foreign"])
 @pytest.mark.parametrize("kind", FILES)
 def test_damage_is_named_and_refused(kind, harm, memory_url):
-    log, other = filled(memory_url), filled(memory_url + "2", ["xxxx", "yyyy", "zzzz"])
+    log, other = filled(memory_url, ["aaaa", "bbbb"]), filled(memory_url + "2", ["xxxx", "yyyy"])
+    add_pages(log)
+    add_pages(other)
     key = FILES[kind](log)
     data = log.store.read(key)
     replacements = {
@@ -74,8 +76,8 @@ def test_every_byte_of_a_record_counts(memory_url):
 @pytest.mark.parametrize("key", [HINT, record_key(3)])
 def test_a_newer_format_asks_for_an_upgrade(memory_url, key):
     log = filled(memory_url)
-    log.store.write(key, log.store.read(key).replace(b'"format":1', b'"format":2'))
-    with pytest.raises(DamagedError, match=f"{key} is in format 2.*upgrade"):
+    log.store.write(key, log.store.read(key).replace(b'"format":2', b'"format":3'))
+    with pytest.raises(DamagedError, match=f"{key} is in format 3.*upgrade"):
         reopen(log).head()
 
 

@@ -11,8 +11,9 @@ from lateshard.indexing.storage.backends import TEMPORARY
 from lateshard.indexing.storage.commit import begin, commit, is_revoked, unrevoked_writes
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import CodebookRef
+from lateshard.indexing.storage.retention import DAY
 from lateshard.indexing.storage.store import Store
-from tests.storage.history import DAY, add, appending, contents, keys, reopen, replace, shard, sweep
+from tests.storage.history import add, add_pages, appending, contents, keys, reopen, replace, shard, sweep
 
 
 @pytest.fixture
@@ -120,7 +121,7 @@ def test_a_gc_whose_clock_is_fast_does_not_block_later_writes(log):
 
 def test_gc_deletes_nothing_when_it_cannot_read_a_retained_version(log):
     replace(log, "a")
-    replace(log, "b")
+    add_pages(log)
     log.store.delete(page.key for page in log.latest()[1].pages)
     before = keys(log)
     with pytest.raises(DamagedError):

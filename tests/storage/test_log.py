@@ -83,7 +83,7 @@ def test_a_commit_writes_and_a_reader_reads_only_changed_pages(memory_url):
     commit(writer, begin(writer), "delete", lambda head: head.but(shards=shards))
     after = reader.head()
     assert after.shards == tuple(shards)
-    assert after.shards[-1] is before.shards[-1]
+    assert after.shards[0] is before.shards[0]
     for log in (writer, reader):
         assert 1 <= sum("/page-" in key for _, key in log.store.calls) <= 2
 
@@ -108,7 +108,7 @@ def test_settings_keep_any_text(log):
         settings=EMPTY.settings.but(model=ModelPin(name='模型\udc80"content":', revision="r"))
     )
     commit(log, begin(log), "build", lambda head: manifest)
-    assert reopen(log).head() == manifest.but(version=1)
+    assert reopen(log).head() == manifest.but(version=1, format=2)
 
 
 def test_a_write_travels_to_a_worker(log):
@@ -127,6 +127,12 @@ def test_a_copy_opens_anywhere_and_a_replaced_index_is_noticed(tmp_path):
     shutil.move(tmp_path / "two", tmp_path / "one")
     assert add(log, "y").version == 2
     assert contents(log) == ["x", "y"]
+
+
+def test_a_writer_that_never_saw_a_hint_notices_that_its_index_is_gone(log):
+    add(log, "a")
+    log.store.delete(keys(log))
+    assert add(log, "b").version == 1 and contents(log) == ["b"]
 
 
 @pytest.mark.parametrize("key", ["corpus.jsonl", "writes/essay.txt", "commits/2024/notes.txt", HINT])

@@ -12,7 +12,6 @@ import numpy as np
 import pytest
 
 from lateshard.indexing.errors import DamagedError, InputError, NotFoundError, StoreError
-from lateshard.indexing.storage.backends import ObjectBackend
 from lateshard.indexing.storage.store import Store
 from tests.faults import FaultyStore
 from tests.s3 import SECRET, environment
@@ -123,15 +122,6 @@ def test_failures_name_the_path_and_hide_signatures(memory_url):
     store.once("write", refuse)
     with pytest.raises(StoreError, match=f"{memory_url}/a: refused https://store.invalid/a today"):
         store.write("a", b"")
-
-
-def test_a_store_that_ignores_the_precondition_is_refused(s3_url, monkeypatch):
-    put = ObjectBackend._put
-    monkeypatch.setattr(ObjectBackend, "_put", lambda self, path, data, _: put(self, path, data, "overwrite"))
-    store = Store(s3_url)
-    with pytest.raises(StoreError, match="conditional writes"):
-        store.create("key", b"")
-    assert store.list() == []
 
 
 def test_an_unreachable_store_is_a_failure_not_an_absence(monkeypatch):

@@ -3,10 +3,9 @@
 import ipaddress
 import time
 
-import ray  # noqa: F401  (puts its copy of psutil on the path)
+from lateshard.workers.processes import is_alive, psutil
 
-# isort: split
-import psutil
+__all__ = ["family", "is_alive", "listening_addresses", "wait_until"]
 
 
 def family(pid):
@@ -18,13 +17,6 @@ def listening_addresses(processes):
     sockets = [found for process in processes for found in process.net_connections()]
     addresses = [ipaddress.ip_address(found.laddr.ip) for found in sockets if found.status == "LISTEN"]
     return [getattr(address, "ipv4_mapped", None) or address for address in addresses]
-
-
-def is_alive(process):
-    try:
-        return process.is_running() and process.status() != psutil.STATUS_ZOMBIE
-    except psutil.NoSuchProcess:
-        return False
 
 
 def wait_until(condition):

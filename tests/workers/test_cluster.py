@@ -4,21 +4,21 @@ import signal
 import socket
 import subprocess
 import sys
-import time
 from pathlib import Path
 
 import pytest
 
 from lateshard.indexing.errors import ClusterError
 from lateshard.workers.child import Child, environment
-from lateshard.workers.cluster import connect, private_credentials, start_private
+from lateshard.workers.cluster import connect
 from lateshard.workers.pool import Pool
+from lateshard.workers.private import PrivateRay, private_credentials
 from tests.clusters import local_cluster
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
 
 DRIVER = """
 import json, os, sys
-from lateshard.workers.cluster import connect, private_credentials, start_private
+from lateshard.workers.cluster import connect
 from lateshard.workers.pool import Pool
 
 before = dict(os.environ)
@@ -80,6 +80,65 @@ def test_two_drivers_at_once_one_interrupted_and_one_killed(tmp_path):
     assert not Path(first["folder"]).exists() and not Path(second["folder"]).exists()
 
 
+LOSER = """
+import sys, time
+from lateshard.indexing.errors import ClusterError
+from lateshard.workers.pool import Pool
+
+def hang(worker, item):
+    open(item[0], "w").close()
+    time.sleep(600)
+
+try:
+    with Pool(workers=1) as pool:
+        pool.map(hang, [(sys.argv[1], bytes(int(sys.argv[2])))], stage="hang")
+except ClusterError as error:
+    print(error)
+"""
+
+
+def lose(victim, number, tmp_path, item_bytes=0, owner=None, variables=None):
+    """Signals one of Ray's processes under a driver at work. Gives what the driver said, and the processes."""
+    command = [sys.executable, "-c", LOSER, tmp_path / "begun", str(item_bytes)]
+    with subprocess.Popen(
+        command, env=os.environ | (variables or {}), stdout=subprocess.PIPE, text=True
+    ) as driver:
+        wait_until(lambda: (tmp_path / "begun").exists() or driver.poll() is not None)
+        processes = family(owner or driver.pid)
+        [head] = [each for each in processes if "lateshard.workers.head" in each.cmdline()]
+        folder = Path(head.cmdline()[-2])
+        [target] = [head] if victim == "owner" else [each for each in processes if each.name() == victim]
+        target.send_signal(number)
+        said, _ = driver.communicate(timeout=120)
+    assert driver.returncode == 0
+    return said, processes, folder
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize(
+    ("victim", "number", "cause"),
+    [
+        ("raylet", signal.SIGTERM, "its raylet has shut down"),
+        ("gcs_server", signal.SIGKILL, "its head (gcs_server) was killed by SIGKILL"),
+        ("owner", signal.SIGKILL, "it was killed by SIGKILL"),
+    ],
+)
+def test_the_death_of_a_private_ray_is_named_and_leaves_nothing(tmp_path, victim, number, cause):
+    said, processes, folder = lose(victim, number, tmp_path, item_bytes=1 << 20)
+    assert said.startswith(f"The local Ray stopped: {cause}")
+    assert not any(map(is_alive, processes)) and not folder.exists()
+
+
+@pytest.mark.slow
+def test_the_death_of_a_named_clusters_raylet_is_named(tmp_path):
+    credentials = private_credentials()
+    with PrivateRay(credentials, [{"num_cpus": 1}]) as head:
+        address = head.wait_until_ready()
+        variables = {**credentials, "RAY_ADDRESS": address}
+        said, _, _ = lose("raylet", signal.SIGKILL, tmp_path, owner=head.pid, variables=variables)
+    assert said.startswith(f"The Ray cluster at {address} was lost: its raylet on this machine has died")
+
+
 @pytest.mark.parametrize("form", ["127.0.0.1:{}", "ray://127.0.0.1:{}", "127.0.0.1", "127.0.0.1:port"])
 def test_an_unreachable_cluster_is_named(form):
     with socket.socket() as closed:
@@ -120,19 +179,29 @@ def test_two_nodes_a_wrong_token_and_the_users_own_session():
                 ray.shutdown()
 
 
+CLIENT = """
+import sys, time
+from lateshard.workers.cluster import connect
+from lateshard.workers.pool import Pool
+
+with connect(sys.argv[1]), Pool(workers=2) as pool:
+    print(pool.size.workers, pool.map(lambda worker, item: time.sleep(1.5) or item, [7], stage="client"))
+"""
+
+
 @pytest.mark.slow
-def test_through_a_ray_client_on_a_cluster_that_can_grow(capfd):
+def test_through_a_ray_client_on_a_cluster_that_can_grow():
+    """In a new process: gRPC does not survive forks, and other tests fork this one."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     credentials = private_credentials()
     node = {"num_cpus": 1, "ray_client_server_port": port}
-    with start_private({**credentials, "RAY_NODE_TYPE_NAME": "group"}, [node]) as head:
+    with PrivateRay({**credentials, "RAY_NODE_TYPE_NAME": "group"}, [node]) as head:
         head.wait_until_ready()
         wait_until(lambda: is_listening(port))
-        with environment(credentials), connect(f"ray://127.0.0.1:{port}"), Pool(workers=2) as pool:
-            assert pool.size.workers == 2  # one more than fits
-            assert pool.map(lambda worker, item: time.sleep(1.5) or item, [7], stage="client") == [7]
-    assert capfd.readouterr().out == ""
+        command = [sys.executable, "-c", CLIENT, f"ray://127.0.0.1:{port}"]
+        said = subprocess.check_output(command, env=os.environ | credentials, text=True)
+    assert said == "2 [7]\n"  # one more worker than fits
 
 
 def is_listening(port):

@@ -1,6 +1,7 @@
 """Every way out is a mock here, and each test first shows that Ray would take it."""
 
 import os
+import subprocess
 from unittest.mock import Mock
 
 import requests
@@ -9,7 +10,7 @@ from ray._private import ray_constants, services
 from ray._private.node import Node
 
 from lateshard.indexing import telemetry
-from lateshard.workers import cluster, head
+from lateshard.workers import cluster, head, private
 
 
 def test_the_head_asks_no_metadata_address_and_workers_get_the_real_home(tmp_path, monkeypatch):
@@ -44,13 +45,13 @@ def test_the_driver_does_not_look_for_its_public_address(monkeypatch):
 
 
 def test_a_private_ray_overrides_the_environment(monkeypatch):
-    child = Mock()
-    monkeypatch.setattr(cluster, "Child", child)
+    popen = Mock()
+    monkeypatch.setattr(subprocess, "Popen", popen)
     for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_REDIS_ADDRESS"):
         monkeypatch.setenv(name, "1")
     monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
-    cluster.start_private(cluster.private_credentials())
-    variables = child.call_args.args[3]
+    private.PrivateRay(private.private_credentials())
+    variables = popen.call_args.kwargs["env"]
     assert variables["RAY_USAGE_STATS_ENABLED"] == variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert variables["RAY_AUTH_MODE"] == "token"
     assert "RAY_REDIS_ADDRESS" not in variables

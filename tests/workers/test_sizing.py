@@ -40,6 +40,11 @@ def test_missing_gpus_are_refused_unless_the_cluster_can_grow():
     assert choose_size(Capacity(rooms, rooms, autoscales=True), 2, 1) == Size(2, 1, 1)
 
 
+def test_a_cluster_that_can_grow_adds_gpus_and_does_not_crowd_its_one():
+    rooms = [Room(16, 1, 64 * GB, "H100")]
+    assert choose_size(Capacity(rooms, rooms, autoscales=True), 96, None) == Size(96, 1, 0.083)
+
+
 @pytest.mark.parametrize(
     "options", [{"workers": 0}, *({"gpus_per_worker": gpus} for gpus in (-1, 1.5, float("nan")))]
 )

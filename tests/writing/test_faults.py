@@ -7,11 +7,13 @@ import pytest
 
 from lateshard.api.index import Index
 from lateshard.indexing.errors import StoreError
-from lateshard.indexing.maintenance.compaction import FAN_IN
 from lateshard.indexing.maintenance.gc import collect
+from lateshard.indexing.maintenance.maintain import maintain
+from lateshard.indexing.maintenance.merge_policy import FAN_IN
+from lateshard.indexing.runner import InProcess
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
-from tests.faults import every_fault
+from tests.faults import FaultyStore, every_fault
 from tests.writing.site import Site, own_documents, records, texts, without
 
 SOURCE = texts(6)
@@ -78,6 +80,26 @@ def test_a_fault_leaves_the_old_version_or_the_new(site, name, crash):
     prepare(site)
     operation, new = OPERATIONS[name]
     run_every_fault(site, operation, OLD, new, crash)
+
+
+def dying_after_its_commit(site):
+    store = FaultyStore(site.url, crash=True)
+    store.once("create", lambda: setattr(store, "failed", True), "commits/", after=True)
+    return store
+
+
+@pytest.mark.parametrize("name", [name for name in OPERATIONS if name not in ("gc", "retrain")])
+def test_a_write_reports_its_version_though_the_store_dies_just_after(site, name):
+    prepare(site)
+    operation, new = OPERATIONS[name]
+    result = operation(site, dying_after_its_commit(site))
+    assert (getattr(result, "version", result), site.open().version, site.texts()) == (4, 4, new)
+
+
+def test_maintain_names_the_version_that_it_published_before_it_failed(site):
+    prepare(site)
+    with pytest.raises(StoreError, match="Version 4 was published"):
+        maintain(Log(dying_after_its_commit(site)), InProcess())
 
 
 @pytest.mark.slow

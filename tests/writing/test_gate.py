@@ -1,8 +1,11 @@
 """The checks before publishing, and the dry run."""
 
+from itertools import product
+
 import pytest
 
 from lateshard.indexing.errors import CheckError, InputError, LateshardError
+from lateshard.indexing.maxsim import scorer
 from lateshard.indexing.writing import checks
 from tests.indexes import write_jsonl
 from tests.writing.site import counts, records, texts, without
@@ -72,6 +75,22 @@ def test_compression_that_changes_rankings_is_refused(site, model, monkeypatch):
         site.run("build", bits=1)
     assert site.open().version == 1
     assert site.run("build", bits=1, force=True).checks["score_agreement"] < checks.LEAST_AGREEMENT
+
+
+def test_a_search_that_loses_rare_words_is_refused(site, model, monkeypatch):
+    words = map("".join, product("xqzk", repeat=4))
+    source = {id: f"{text} {next(words)}" for id, text in texts(60).items()}
+    assert site.run("build", source, model=model).checks["rare_words_found"] == 1
+    likely_best = scorer.likely_best
+
+    def worst(family, query, token_ids, count, allowed):
+        return tuple(each[-count:] for each in likely_best(family, query, token_ids, len(allowed), allowed))
+
+    monkeypatch.setattr(scorer, "likely_best", worst)
+    with pytest.raises(CheckError, match="rare words"):
+        site.run("build", bits=4)
+    assert site.open().version == 1
+    assert site.run("build", bits=4, force=True).checks["rare_words_found"] < checks.LEAST_RARE_WORDS
 
 
 @pytest.fixture

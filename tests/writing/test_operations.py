@@ -194,7 +194,8 @@ def test_a_rerun_takes_over_nothing_that_has_changed(site, interrupted, model, t
     elif change == "settings":
         settings["bits"] = 4
     else:
-        for path in Path(site.url).rglob("*.maxsim"):
+        for path in Path(site.url).rglob("*.shard"):
+            path.chmod(0o600)
             path.write_bytes(path.read_bytes()[:-1])
     assert site.run("build", documents, **settings).shards_reused == 0
     assert site.texts() == documents

@@ -349,15 +349,15 @@ def test_retraining_does_not_revive_what_one_sync_added_and_the_next_removed(sit
     assert settled(site) == BASE
 
 
-@pytest.mark.parametrize(("ours", "theirs", "codebooks"), [(1, 1, 2), (0, 1, 1), (1, 0, 1)])
-def test_writers_that_extend_one_codebook_keep_their_own_centroids(site, model, ours, theirs, codebooks):
+@pytest.mark.parametrize(("ours", "theirs"), [(1, 1), (0, 1), (1, 0)])
+def test_writers_that_add_centroids_at_once_keep_their_own(site, model, ours, theirs):
     site.build(BASE, model)
     unseen = [" ".join(first + second for first in row for second in "bcdfghjklm") for row in ("xz", "qv")]
     mine, other = unseen[0] if ours else BASE["d0"], unseen[1] if theirs else BASE["d1"]
     site.run("upsert", {"a": mine}, before("publish", lambda: site.upsert(b=other)))
     assert settled(site) == BASE | {"a": mine, "b": other}
     index = site.open()
-    assert index.info()["codebooks"] == codebooks
+    assert index.info()["codebooks"] == 1
     merged = scores(index, mine, "maxsim"), scores(index, other, "maxsim")
     site.run("retrain")
     for text, found in zip((mine, other), merged, strict=True):

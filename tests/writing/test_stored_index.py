@@ -1,4 +1,4 @@
-"""The index kept in the first format: it still gives its recorded answers, and damage to any file is caught."""
+"""The index kept in each format: it still gives its recorded answers, and damage to any file is caught."""
 
 import json
 import re
@@ -15,18 +15,21 @@ from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import HINT
 from lateshard.indexing.storage.store import Store
-from tests.fixtures.make_format1 import ANSWERS, INDEX, answer
+from tests.fixtures.make_format import INDEXES, answer
 
+INDEX = INDEXES[1]
 FILES = {path.relative_to(INDEX).as_posix(): path.read_bytes() for path in INDEX.rglob("*") if path.is_file()}
 
 
-@pytest.mark.parametrize("recorded", json.loads(ANSWERS.read_text()), ids=lambda each: str(each["version"]))
-def test_every_version_gives_its_recorded_answers(recorded):
-    index = lateshard.open(INDEX, version=recorded["version"])
-    assert len(index) == recorded["documents"]
-    for search in recorded["searches"]:
-        expected = [hit | {"score": pytest.approx(hit["score"], rel=0.02)} for hit in search["hits"]]
-        assert answer(index, search["asked"]) == expected
+@pytest.mark.parametrize("number", INDEXES)
+def test_every_version_gives_its_recorded_answers(number):
+    assert lateshard.open(INDEXES[number]).verify().ok
+    for recorded in json.loads(INDEXES[number].with_suffix(".json").read_text()):
+        index = lateshard.open(INDEXES[number], version=recorded["version"])
+        assert (len(index), index.info()["format"]) == (recorded["documents"], number)
+        for search in recorded["searches"]:
+            expected = [hit | {"score": pytest.approx(hit["score"], rel=0.02)} for hit in search["hits"]]
+            assert answer(index, search["asked"]) == expected
 
 
 def test_it_is_whole_names_no_path_and_can_be_written_to(tmp_path):
@@ -34,11 +37,23 @@ def test_it_is_whole_names_no_path_and_can_be_written_to(tmp_path):
     index = lateshard.open(shutil.copytree(INDEX, tmp_path / "copy"))
     assert index.verify().ok
     held = len(index)
+    assert index.info()["format"] == 1
     index.upsert([{"id": "new", "text": "zebra", "vectors": [[1.0] * 8], "sparse": {3: 1.0}}])
     index.compact()
     index.gc(0, 0)
     assert (len(index), index.search("zebra", mode="bm25")[0].id) == (held + 1, "new")
-    assert index.verify().ok
+    assert index.verify().ok and index.info()["format"] == 2
+
+
+def test_its_scores_stay_beside_a_new_words_centroid_and_through_compaction(tmp_path):
+    index = lateshard.open(shutil.copytree(INDEX, tmp_path / "copy"))
+    word, centroids = [[1.0, -1.0] * 4], index.info()["centroids"]
+    before = index.search(vectors=word)
+    index.upsert([{"id": "new", "vectors": word, "token_ids": [99]}])
+    assert index.info()["centroids"] == centroids + 1
+    index.compact()
+    new, *old = index.search(vectors=word, token_ids=[99])
+    assert (new.id, new.score, old) == ("new", pytest.approx(8, rel=0.02), before)
 
 
 def kind_of(key):

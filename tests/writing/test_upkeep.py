@@ -1,5 +1,7 @@
 """Drift, compaction and `maintain`: an index that has grown by small steps stays as good as a fresh one."""
 
+import time
+
 import numpy as np
 import pytest
 
@@ -8,13 +10,16 @@ from lateshard.indexing.corpus import staging
 from lateshard.indexing.corpus.chunking import Passage
 from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.errors import InputError
-from lateshard.indexing.maintenance import compaction
-from lateshard.indexing.maintenance.compaction import FAN_IN
+from lateshard.indexing.maintenance import merge_policy
 from lateshard.indexing.maintenance.maintain import maintain, reason_to_retrain
+from lateshard.indexing.maintenance.merge_policy import FAN_IN
 from lateshard.indexing.runner import InProcess
 from lateshard.indexing.settings import IndexSettings, ModelPin
+from lateshard.indexing.shards import writer
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import CodebookRef, FileRef, Manifest, ShardRef
+from lateshard.indexing.storage.retention import DAY
 from lateshard.indexing.writing.batch import Encoder
 from tests.indexes import sentence
 from tests.writing.site import Site, own_documents, recall, records, scores, texts
@@ -39,7 +44,7 @@ def test_a_large_write_on_another_subject_keeps_recall(tmp_path):
     assert (grown.info()["drift"], fresh.info()["drift"]) == pytest.approx((1, 1), abs=0.03)
 
 
-def test_a_small_write_that_fits_badly_extends_the_codebook_and_old_scores_stay(tmp_path):
+def test_a_small_write_that_fits_badly_adds_centroids_and_old_scores_stay(tmp_path):
     first, fitting = own_documents(1200)[:1000], own_documents(1200)[1000:]
     index = own_index(tmp_path / "a", first)
     centroids, old = index.info()["centroids"], index.search(vectors=first[0]["vectors"], k=5, exact=True)
@@ -47,13 +52,13 @@ def test_a_small_write_that_fits_badly_extends_the_codebook_and_old_scores_stay(
     assert index.info()["centroids"] == centroids
     index.upsert(own_documents(200, subject=1, prefix="w"))
     assert index.info()["centroids"] > centroids and index.info()["codebooks"] == 1
-    assert 1 < index.info()["drift"] < 1.5
+    assert 1.1 < index.info()["drift"] < 2
     found = index.rerank(None, [hit.id for hit in old], vectors=first[0]["vectors"], exact=True)
-    assert [hit.score for hit in found] == pytest.approx([hit.score for hit in old], rel=0.01)
+    assert [hit.score for hit in found] == [hit.score for hit in old]
 
 
 def test_a_merge_opens_a_bounded_number_of_shards(site, monkeypatch):
-    monkeypatch.setattr(compaction, "MOST_INPUTS", 2)
+    monkeypatch.setattr(merge_policy, "MOST_INPUTS", 2)
     site.build({"a": "cat"})
     for id in "bcd":
         site.upsert(**{id: "dog"})
@@ -70,21 +75,40 @@ def test_a_lookup_reads_only_the_shards_that_may_hold_its_id(site, monkeypatch):
 
 
 def test_200_small_appends_stay_bounded(tmp_path):
-    index, most_shards = lateshard.create(tmp_path / "a", model=None), 0
+    index, most_shards, words = lateshard.create(tmp_path / "a", model=None), 0, 0
     for number in range(200):
-        report = index.upsert(own_documents(2, subject=number, prefix=f"{number}-"))
+        documents = own_documents(2, subject=number, prefix=f"{number}-")
+        words += len(np.unique([document["token_ids"] for document in documents]))
+        report = index.upsert(documents)
         assert report.version == index.version
         most_shards = max(most_shards, index.info()["shards"])
     info = index.info()
     assert (info["documents"], info["codebooks"]) == (400, 1)
     assert most_shards <= 3 * FAN_IN
-    assert info["centroids"] <= 1024 + 32 * info["vectors"] ** 0.5
+    assert info["centroids"] <= words  # Each write is on a subject of its own, so all its words are new.
     for number in (0, 99, 199):
         [document, _] = own_documents(2, subject=number, prefix=f"{number}-")
         assert index.search(vectors=document["vectors"])[0].id == document["id"]
     index.gc(0, 0)
     stored = sum(path.stat().st_size for path in (tmp_path / "a" / "writes").rglob("*") if path.is_file())
     assert stored < 1.1 * info["bytes"]["total"]
+
+
+def test_a_small_upsert_leaves_three_files(site):
+    site.build(texts(20))
+    before = site.keys()
+    site.upsert(a="cat")
+    assert len(site.keys() - before) == 3  # its shard, its body and its record
+
+
+def test_a_large_shard_has_a_file_for_each_part_and_the_same_sizes_are_reported(tmp_path, monkeypatch):
+    bundled = own_index(tmp_path / "a", own_documents(200))
+    monkeypatch.setattr(writer, "BUNDLE_BYTES", 0)
+    apart = own_index(tmp_path / "b", own_documents(200))
+    assert [len(list((tmp_path / name).rglob("*.maxsim"))) for name in "ab"] == [0, 1]
+    assert bundled.info()["bytes"] == pytest.approx(apart.info()["bytes"], abs=10_000)
+    query = own_documents(200)[0]["vectors"]
+    assert list(bundled.search(vectors=query)) == list(apart.search(vectors=query))
 
 
 def test_compaction_changes_no_score(site, model, splade_model):
@@ -126,6 +150,14 @@ def test_maintain_restores_the_recall_of_a_fresh_build(site, tmp_path, model):
 
     again = maintain(site.log(), InProcess())
     assert (again.retrained, again.chunks_encoded, again.version) == (None, 0, report.version)
+
+
+def test_maintains_own_write_collects_nothing_that_its_retention_keeps(site, model):
+    site.build({"a": "cat"}, model)
+    site.open().upsert(records(texts(20)))
+    later = Log(site.log().store, clock=lambda: time.time() + 20 * DAY)
+    report = maintain(later, InProcess(), retain_days=30)
+    assert report.retrained and report.gc.oldest_retained == 1
 
 
 def test_maintain_refuses_a_bad_period_before_any_work(site):

@@ -12,6 +12,7 @@ from numba.core.codegen import get_host_cpu_features
 from lateshard.indexing.encoders.int8.lanes import LANES
 from lateshard.indexing.encoders.int8.layers import activate, attend, normalise, pool
 from lateshard.indexing.encoders.int8.products import aligned, as_panels, multiply, quantise
+from lateshard.indexing.forking import PerProcess
 from lateshard.indexing.storage.arrays import unpack
 
 FORM = 1
@@ -37,7 +38,7 @@ class Int8Backend:
         self._arrays = unpack(file)  # Mapped, so that a machine's processes share one copy.
         self._threads = threads
         self._least_tokens = least_tokens
-        self._helpers = ThreadPoolExecutor(max(1, threads - 1), "lateshard-int8")
+        self._helpers = PerProcess(lambda: ThreadPoolExecutor(max(1, threads - 1), "lateshard-int8"))
 
     def __call__(self, ids: np.ndarray, mask: np.ndarray) -> np.ndarray:
         attended = np.maximum(mask.sum(axis=1), 1)
@@ -46,9 +47,11 @@ class Int8Backend:
         starts = lengths.cumsum() - lengths
         texts = np.stack([starts, starts + attended, starts + lengths], axis=1)
         hidden = self._encode(self._embed(ids, present), texts)
+        # Rounding to integers hides a value that is not finite, so it is handed on to the output here.
+        spoilt = np.float32(0 if np.isfinite(hidden).all() else np.nan)
         if "decoder.codes" in self._arrays:
-            return self._term_weights(hidden, texts)
-        vectors = self._token_vectors(hidden)
+            return self._term_weights(hidden, texts) + spoilt
+        vectors = self._token_vectors(hidden) + spoilt
         output = np.zeros((*ids.shape, vectors.shape[1]), np.float32)
         output[present] = vectors[: lengths.sum()]
         return output
@@ -136,7 +139,7 @@ class Int8Backend:
             for item in waiting:
                 step(item)
 
-        helpers = [self._helpers.submit(work) for _ in range(min(self._threads, len(items)) - 1)]
+        helpers = [self._helpers.get().submit(work) for _ in range(min(self._threads, len(items)) - 1)]
         work()
         for helper in helpers:
             if not helper.cancel():

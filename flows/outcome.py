@@ -1,0 +1,111 @@
+"""Keeps what a run has done apart from what Ray, Prefect or a signal raises afterwards."""
+
+import logging
+import signal
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager, suppress
+from contextvars import ContextVar
+from typing import TYPE_CHECKING, Any
+
+from lateshard.indexing.errors import LateshardError
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.pages import Contents
+from lateshard.indexing.storage.records import Record
+from lateshard.indexing.storage.store import Store
+
+if TYPE_CHECKING:
+    from lateshard.indexing.writing.job import Job
+
+logger = logging.getLogger("lateshard.flows")
+
+_enclosing: ContextVar["Outcome | None"] = ContextVar("outcome", default=None)
+
+
+class Outcome:
+    def __init__(self) -> None:
+        self.version: int | None = None
+        """The newest that the run has published."""
+        self.report: Any = None
+        """Set once nothing can make the run a failure."""
+        self._first_error: BaseException | None = None
+        self._has_told_of_stop = False
+
+    def log(self, index: str) -> Log:
+        """For the run to publish through."""
+        return _NotingLog(Store(index), self)
+
+    def run(self, job: "Job", *arguments: Any) -> Any:
+        """`job.run`, for a job that was made with `log`."""
+        try:
+            self.report = job.run(*arguments)
+        except BaseException as error:
+            if not isinstance(error, Exception):
+                self.version = self.version or _landed(job)
+            if self.version:
+                self.report = job.report.but(version=self.version)
+            raise
+        return self.report
+
+    def of(self, run: Callable[[], Any]) -> Any:
+        """The run's report if it has one, and otherwise the first thing that went wrong. Calls may nest.
+
+        A request to stop is still passed on, after saying what was published.
+        """
+        try:
+            return run()
+        except BaseException as raised:
+            error = self._first_error or raised
+            if isinstance(error, Exception) and not isinstance(raised, Exception):
+                error = raised
+            if isinstance(error, Exception) and self.report is not None:
+                self._tell(f"The work is done, and the index is at version {self.report.version}.", error)
+                return self.report
+            self._first_error = error
+            if self.version and not isinstance(error, Exception):
+                self._tell(f"Version {self.version} was published before the run was stopped.", error)
+            if error is raised:
+                raise
+        if number := getattr(error, "signal", None):  # Prefect holds SIGTERM until it has told its server.
+            signal.raise_signal(number)
+        raise error
+
+    def _tell(self, news: str, error: BaseException) -> None:
+        if isinstance(error, Exception):
+            logger.warning("%s This failed afterwards: %s", news, str(error) or type(error).__name__)
+            return
+        if news not in getattr(error, "__notes__", ()):
+            error.add_note(news)
+        if not self._has_told_of_stop:
+            logger.warning("%s", news)
+        self._has_told_of_stop = True
+
+
+@contextmanager
+def shared_outcome() -> Iterator[Outcome]:
+    """A flow shares that of the code which starts it, since its result may not get past Prefect."""
+    outcome = _enclosing.get() or Outcome()
+    token = _enclosing.set(outcome)
+    try:
+        yield outcome
+    finally:
+        _enclosing.reset(token)
+
+
+def _landed(job: "Job") -> int | None:
+    """The version of a commit that a signal cut off from its reply."""
+    with suppress(LateshardError):
+        tip, seen = job.log.required_tip(), job.report.version
+        for record in job.log.records_from(seen + 1, tip) if tip.version > seen else ():
+            if record.body.key.startswith(job.write.folder):
+                return record.version
+    return None
+
+
+class _NotingLog(Log):
+    def __init__(self, store: Store, outcome: Outcome) -> None:
+        super().__init__(store)
+        self._outcome = outcome
+
+    def remember(self, record: Record, contents: Contents) -> None:
+        self._outcome.version = record.version
+        super().remember(record, contents)

@@ -1,0 +1,41 @@
+"""The upkeep that follows each write."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from lateshard.indexing.errors import ConflictError
+from lateshard.indexing.maintenance.compaction import compact
+from lateshard.indexing.maintenance.gc import collect_if_due
+from lateshard.indexing.maintenance.merge_policy import plan_due
+from lateshard.indexing.runner import Runner
+from lateshard.indexing.storage.log import Log
+
+logger = logging.getLogger("lateshard.maintenance")
+
+
+def tidy(log: Log, written: int, runner: Runner | None = None, *, merge: bool = True) -> int:
+    """Follows a write, which has been published as version `written`, and so must not fail.
+
+    Gives the newest version that holds that write's documents and nobody's later ones.
+    When nothing is due, it does not touch the store.
+    """
+    version = written
+    with _optional(written, "its shards were not merged"):
+        if merge and plan_due(log.last_seen()[1]):
+            report = compact(log, runner, plan_due)
+            if report.has_changed and report.version == written + 1:
+                version = report.version
+    with _optional(written, "old versions were not collected"):
+        collect_if_due(log)
+    return version
+
+
+@contextlib.contextmanager
+def _optional(written: int, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        level = logging.INFO if isinstance(error, ConflictError) else logging.WARNING
+        cause = str(error) or type(error).__name__
+        logger.log(level, "Version %d was published, but %s. %s", written, consequence, cause)

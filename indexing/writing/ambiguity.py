@@ -1,0 +1,33 @@
+"""Finds metadata that a filter could read in two ways, so that its writer can be told."""
+
+from collections.abc import Iterator
+from itertools import islice
+from typing import Any
+
+import pyarrow as pa
+
+from lateshard.indexing.corpus.document import decode_metadata
+from lateshard.indexing.corpus.reader import MAX_EXAMPLES
+from lateshard.indexing.search.filter_keys import meanings
+
+
+def ambiguous_values(documents: pa.Table) -> tuple[str, ...]:
+    """The first few, each with its field and its document's id."""
+    found = (
+        f"{text!r} in {path!r:.100} of {documents['id'][row].as_py()!r:.200}"
+        for row, metadata in enumerate(documents["metadata"].to_pylist())
+        for path, text in _ambiguous(decode_metadata(metadata), "")
+    )
+    return tuple(islice(found, MAX_EXAMPLES))
+
+
+def _ambiguous(value: Any, path: str) -> Iterator[tuple[str, str]]:
+    if isinstance(value, str):
+        if len(meanings(value)) > 1:
+            yield path[1:], value
+    elif isinstance(value, dict):
+        for name, each in value.items():
+            yield from _ambiguous(each, f"{path}.{name}")
+    elif isinstance(value, list):
+        for each in value:
+            yield from _ambiguous(each, path)

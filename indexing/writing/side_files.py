@@ -1,0 +1,33 @@
+"""Whether an index was read from a file that may only accompany documents, such as a README or `queries.json`."""
+
+from contextlib import suppress
+from itertools import islice
+
+from lateshard.indexing.corpus.document import EncodedRow, table_of_rows
+from lateshard.indexing.corpus.fields import DocumentFields
+from lateshard.indexing.corpus.files import SourceFile
+from lateshard.indexing.corpus.listing import side_name
+from lateshard.indexing.corpus.reader import LeftOut, Part, read_part
+from lateshard.indexing.errors import InputError
+from lateshard.indexing.settings import SourceOptions
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.shards.rows import Origin, with_origin
+from lateshard.indexing.writing.comparison import compare
+
+_ROWS = 1000
+
+
+def was_read(catalog: Catalog, source: SourceOptions, file: SourceFile) -> bool:
+    """Format 1 did not note it. There a text file is known by its id, and rows by their content."""
+    if catalog.manifest.side_files is not None:
+        return side_name(file) in catalog.manifest.side_files
+    rows: list[EncodedRow] = []
+    if catalog.shards:
+        with suppress(InputError):
+            rows += islice(read_part(Part(file, 0), source, DocumentFields(source), LeftOut()), _ROWS)
+    if not rows:
+        return False
+    held, same, _ = compare(catalog, with_origin(table_of_rows(rows), Origin.SOURCE))
+    is_held = (held != ABSENT) & (catalog.column("origin", held) == Origin.SOURCE)
+    # Queries often share ids with documents, and a few may equal them.
+    return bool(is_held.all() and (file.format == "text" or same.mean() > 0.5))

@@ -1,0 +1,49 @@
+"""Partitions with no Ray."""
+
+import pickle
+
+import lateshard
+from lateshard.indexing.corpus.document import decode_metadata
+from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.query import plan_query
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.store import Store
+from lateshard.serving.partition import Partition
+from lateshard.serving.partitioned import PartitionedView
+
+
+class NearPartitions:
+    """Real partitions in this process. Their answers are copied, as they would be between processes."""
+
+    def __init__(self, path, count):
+        self.count = count
+        self.lost = set()
+        self.all = [Partition([Store(path)], number, count, False) for number in range(count)]
+
+    def ask(self, method, arguments, seconds):
+        if self.lost & arguments.keys():
+            raise lateshard.ClusterError("A partition did not answer.")
+        return pickle.loads(
+            pickle.dumps([getattr(self.all[at], method)(*own) for at, own in arguments.items()])
+        )
+
+    def load(self, version):
+        return self.ask("load", dict.fromkeys(range(self.count), (version,)), 0)
+
+
+def search_across(path, count):
+    """As `Index.search` for an index with no model, answered by so many partitions."""
+    manifest, body, _ = Log(Store(path)).latest()[1]
+    view = PartitionedView(
+        Catalog(Store(path), manifest), Models(manifest.settings), body, NearPartitions(path, count)
+    )
+
+    def search(query=None, *, vectors=None, token_ids=None, **options):
+        chosen = SearchOptions.of(**options)
+        return view.find(
+            plan_query(manifest, chosen, query, vectors, None, token_ids), chosen, decode_metadata
+        ).read()
+
+    return search
