@@ -18,15 +18,15 @@ from typing import Any
 import numpy as np
 
 from benchmarks.common import ONE_THREAD, hardware, print_table
-from lateshard.indexing.corpus import staging
-from lateshard.indexing.corpus.sources import find_splits
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.resolve import resolve_settings
-from lateshard.indexing.maxsim.codes import Codes
-from lateshard.indexing.ragged import Ragged
-from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.resolve import resolve_settings
 from lateshard.indexing.shards.rows import Origin, with_origin
 from lateshard.indexing.shards.writer import write_shard
+from lateshard.indexing.sources import staging
+from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.storage.commit import begin
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store

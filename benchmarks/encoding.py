@@ -18,10 +18,10 @@ import numpy as np
 import lateshard
 from benchmarks.common import CACHE, Timing, hardware, print_table, records
 from benchmarks.quality import Judged, cached_index
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.resolve import resolve_settings
-from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.resolve import resolve_settings
 
 CHUNKS = 32
 QUERIES = 30

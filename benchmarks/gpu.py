@@ -24,12 +24,12 @@ import lateshard
 from benchmarks import gpu_inputs
 from benchmarks.common import hardware, print_table
 from benchmarks.gpu_workers import Processes
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.quiet import quiet
-from lateshard.indexing.encoders.resolve import resolve_settings
-from lateshard.indexing.runner import Worker
-from lateshard.indexing.settings import DEFAULT_MODEL, DEFAULT_SPLADE_MODEL, BuildOptions
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.core.settings import DEFAULT_MODEL, DEFAULT_SPLADE_MODEL, BuildOptions
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.models.quiet import quiet
+from lateshard.indexing.modes.resolve import resolve_settings
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.job import Job
@@ -167,7 +167,7 @@ def build(workers: Processes, index: Path, corpus: Path, options: BuildOptions) 
 
 
 def load_models(worker: Worker, options: BuildOptions) -> None:
-    models, passages = worker.models(resolve_settings(options, None)), [Passage("", "warm")]
+    models, passages = Models.on(worker, resolve_settings(options, None)), [Passage("", "warm")]
     list(models.maxsim.encode_documents(passages)) if models.maxsim else models.splade.encode_documents(
         passages
     )

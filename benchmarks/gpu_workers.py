@@ -11,7 +11,7 @@ from typing import Any
 from unittest import mock
 
 from benchmarks.common import ONE_THREAD
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.runner import Worker
 
 _own: dict[str, Any] = {}
 

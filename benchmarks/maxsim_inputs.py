@@ -76,7 +76,7 @@ def colbert() -> Any:
 
 def first_chunks(models: Any, collection: Path) -> list:
     """A passage for each document that has text."""
-    from lateshard.indexing.corpus.chunking import Passage
+    from lateshard.indexing.chunking.chunker import Passage
 
     return [
         Passage(record["title"], record["text"][start:end])

@@ -17,9 +17,9 @@ import numpy as np
 
 from benchmarks.common import print_table, records
 from benchmarks.quality import build
-from lateshard.indexing.corpus.chunking import Span
-from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.chunking.chunker import Span
 from lateshard.indexing.evaluation.uncertainty import interval
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 

@@ -19,8 +19,8 @@ from scipy import sparse
 import lateshard
 from benchmarks.common import CACHE, records
 from lateshard.api.index import Index
-from lateshard.indexing.maintenance import merge_policy
-from lateshard.indexing.sparse import postings
+from lateshard.indexing.modes.sparse import postings
+from lateshard.indexing.upkeep import merge_policy
 
 COLLECTIONS = ("cranfield", "scifact", "vaswani", "squad-long")
 QUERIES_EACH = 300

@@ -23,8 +23,8 @@ from typing import Any
 import numpy as np
 
 import lateshard
-from lateshard.indexing.runner import InProcess
-from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.job import Job

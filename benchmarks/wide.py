@@ -13,10 +13,10 @@ import numpy as np
 import lateshard
 from benchmarks.common import print_table, quality, records
 from benchmarks.maxsim_inputs import best_by_maxsim
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.resolve import resolve_settings
-from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core.settings import BuildOptions
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.resolve import resolve_settings
 from lateshard.indexing.writing.batch import Encoder
 
 MODEL = "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"

@@ -8,7 +8,7 @@ from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
 from lateshard.flows.run import as_task, flow, pool, recorded
 from lateshard.flows.shown import public
-from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.writing.job import Job
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request

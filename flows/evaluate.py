@@ -3,9 +3,9 @@
 from typing import Any
 
 from lateshard.flows.run import as_task, flow, leave_artifact
+from lateshard.indexing.core.progress import Silent
 from lateshard.indexing.evaluation import evaluate as engine
 from lateshard.indexing.evaluation.options import EvalOptions
-from lateshard.indexing.progress import Silent
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 

@@ -7,8 +7,8 @@ from typing import Any, Literal
 
 from lateshard.flows.placement import Placement
 from lateshard.flows.shown import is_abridged
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.settings import BuildOptions, SourceOptions
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.request import Gate, Request
 

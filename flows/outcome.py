@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from contextvars import ContextVar
 from typing import TYPE_CHECKING, Any
 
-from lateshard.indexing.errors import LateshardError
+from lateshard.indexing.core.errors import LateshardError
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
 from lateshard.indexing.storage.records import Record
@@ -36,8 +36,10 @@ class Outcome:
 
     def run(self, job: "Job", *arguments: Any) -> Any:
         """`job.run`, for a job that was made with `log`."""
+        from lateshard.indexing.upkeep.after_write import run_and_tidy
+
         try:
-            self.report = job.run(*arguments)
+            self.report = run_and_tidy(job, *arguments)
         except BaseException as error:
             if not isinstance(error, Exception):
                 self.version = self.version or _landed(job)

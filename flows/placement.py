@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from lateshard.indexing.values import Value
+from lateshard.indexing.core.values import Value
 
 
 class Placement(Value):

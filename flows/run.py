@@ -18,8 +18,8 @@ from lateshard.flows.outcome import Outcome, shared_outcome
 from lateshard.flows.placement import Placement
 from lateshard.flows.shown import shown
 from lateshard.flows.stopping import Cancellable, CancelledError, interruptible, stop_if_cancelled
-from lateshard.indexing.errors import ConflictError
-from lateshard.indexing.progress import Display, Silent
+from lateshard.indexing.core.errors import ConflictError
+from lateshard.indexing.core.progress import Display, Silent
 from lateshard.workers.cluster import connect
 from lateshard.workers.pool import Pool
 

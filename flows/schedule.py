@@ -29,10 +29,10 @@ from xxhash import xxh32_hexdigest
 from lateshard.flows.scheduled_run import FLOWS
 from lateshard.flows.session import Server, prefect_session
 from lateshard.flows.shown import is_abridged, shown
-from lateshard.indexing.errors import ClusterError, InputError, LateshardError
+from lateshard.indexing.core.errors import ClusterError, InputError, LateshardError
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.values import Value
 from lateshard.workers.child import Child
 
 SCHEDULER_TAG = "auto-scheduled"  # A run that somebody started by hand lacks it, and is never skipped.

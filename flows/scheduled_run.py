@@ -14,7 +14,7 @@ from lateshard.flows import documents, upkeep
 from lateshard.flows.outcome import shared_outcome
 from lateshard.flows.session import prefect_session
 from lateshard.flows.stopping import CancelledError
-from lateshard.indexing.errors import ConflictError
+from lateshard.indexing.core.errors import ConflictError
 from lateshard.workers.child import tied_to_parent
 
 logger = logging.getLogger("lateshard")

@@ -15,7 +15,7 @@ from typing import Any
 
 from lateshard.flows.shown import public
 from lateshard.flows.stopping import CancelledError
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.indexing.storage.folders import cache_root
 from lateshard.workers.child import Child, environment
 from lateshard.workers.work_folder import WorkFolder

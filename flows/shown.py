@@ -14,7 +14,7 @@ _REST = re.compile(r"\.\.\. and [\d,]+ more \([0-9a-f]{16}\)")
 
 def public(url: str) -> str:
     """A URL without its credentials."""
-    from lateshard.indexing.corpus.files import without_secrets  # It imports Arrow.
+    from lateshard.indexing.sources.files import without_secrets  # It imports Arrow.
 
     return without_secrets(url)
 

@@ -9,8 +9,8 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from uuid import UUID
 
-from lateshard.indexing.errors import LateshardError
-from lateshard.indexing.progress import Advance, Progress
+from lateshard.indexing.core.errors import LateshardError
+from lateshard.indexing.core.progress import Advance, Progress
 
 SECONDS_BETWEEN_CHECKS = 5.0
 

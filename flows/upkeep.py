@@ -10,12 +10,12 @@ from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
 from lateshard.flows.run import as_task, flow, pool, recorded
 from lateshard.flows.shown import public
-from lateshard.indexing.maintenance import maintain as maintenance
-from lateshard.indexing.maintenance.maintain import MaintenanceReport
-from lateshard.indexing.runner import Item, Result, Runner, Worker
+from lateshard.indexing.core.runner import Item, Result, Runner, Worker
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import HEARTBEAT, begin
+from lateshard.indexing.upkeep import maintain as maintenance
+from lateshard.indexing.upkeep.maintain import MaintenanceReport
 from lateshard.indexing.writing.visibility import Visibility
 
 

@@ -3,7 +3,7 @@
 from importlib import import_module
 from typing import TYPE_CHECKING, Any
 
-from lateshard.indexing import (
+from lateshard.indexing.core import (
     forking,  # noqa: F401  A program may use torch, and fork, before any model is loaded.
     telemetry,
 )
@@ -14,8 +14,7 @@ if TYPE_CHECKING:
     from lateshard.api.evaluating import evaluate
     from lateshard.api.index import Index
     from lateshard.api.opening import create, open, rerank, restore
-    from lateshard.indexing.corpus.document import Document
-    from lateshard.indexing.errors import (
+    from lateshard.indexing.core.errors import (
         CheckError,
         ClusterError,
         ConflictError,
@@ -27,6 +26,7 @@ if TYPE_CHECKING:
         StoreError,
     )
     from lateshard.indexing.search.hit import Hit, Hits
+    from lateshard.indexing.sources.document import Document
     from lateshard.indexing.writing.report import Report
 
 # Every other module is imported through this one, in drivers, workers and replicas alike.
@@ -65,8 +65,8 @@ _HOMES = {
     "api.evaluating": ["evaluate"],
     "api.index": ["Index"],
     "api.opening": ["create", "open", "rerank", "restore"],
-    "indexing.corpus.document": ["Document"],
-    "indexing.errors": [name for name in __all__ if name.endswith("Error")],
+    "indexing.sources.document": ["Document"],
+    "indexing.core.errors": [name for name in __all__ if name.endswith("Error")],
     "indexing.search.hit": ["Hit", "Hits"],
     "indexing.writing.report": ["Report"],
 }

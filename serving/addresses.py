@@ -12,7 +12,7 @@ from contextlib import contextmanager, suppress
 from functools import lru_cache
 from pathlib import Path
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 
 LONGEST_FOLDER = 60
 """A socket's path holds about 103 characters."""

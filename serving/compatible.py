@@ -6,7 +6,7 @@ from typing import Annotated, Any
 import numpy as np
 from fastapi import FastAPI, Query, Request, Response
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.options import layered
 from lateshard.serving import limits, shapes

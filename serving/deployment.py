@@ -13,7 +13,7 @@ from ray import serve
 from ray.exceptions import RayError
 from ray.serve.context import _get_global_client
 
-from lateshard.indexing.errors import ClusterError, LateshardError
+from lateshard.indexing.core.errors import ClusterError, LateshardError
 from lateshard.serving.addresses import is_loopback
 from lateshard.serving.application import bind, cpus_of
 from lateshard.serving.board import Board

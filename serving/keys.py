@@ -6,7 +6,7 @@ import os
 import secrets
 from dataclasses import dataclass, field
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 
 API_KEY = "LATESHARD_API_KEY"
 WRITE_KEY = "LATESHARD_WRITE_KEY"

@@ -7,7 +7,7 @@ from queue import SimpleQueue
 from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
-from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.query import Query, encode
 from lateshard.serving.limits import BusyError
 

@@ -6,7 +6,7 @@ import signal
 from collections.abc import Callable
 from contextlib import ExitStack, suppress
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.storage.log import Log
 from lateshard.serving.addresses import bind, is_loopback, lend, url_of
 from lateshard.serving.keys import API_KEY, WRITE_KEY, Keys

@@ -1,6 +1,6 @@
 """What a request may ask of a server, beyond the limits of a search itself. docs/serving.md lists them."""
 
-from lateshard.indexing.errors import InputError, LateshardError
+from lateshard.indexing.core.errors import InputError, LateshardError
 
 MAX_HEAD_BYTES = 128 << 10
 MAX_BODY_BYTES = 4 << 20

@@ -9,7 +9,7 @@ from ray.experimental import internal_kv
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
-from lateshard.indexing.errors import ClusterError, LateshardError
+from lateshard.indexing.core.errors import ClusterError, LateshardError
 from lateshard.serving.partition import Version
 
 LOAD_SECONDS = 3600

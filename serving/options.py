@@ -4,8 +4,8 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.values import Value
 
 
 class ServeOptions(Value):

@@ -9,8 +9,10 @@ from typing import Any, NamedTuple
 import numpy as np
 from xxhash import xxh3_64_intdigest
 
-from lateshard.indexing.ragged import offsets_of
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.ragged import offsets_of
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.sparse.bm25 import Statistics
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
@@ -18,7 +20,6 @@ from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Candidates, Ranked, Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.sparse.bm25 import Statistics
 from lateshard.indexing.storage import pages
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
@@ -111,7 +112,7 @@ class Partition:
         share = self._share(version)
         snapshot = share.snapshot
         chunks = _renumber(np.array(ranked.chunks), share.first_chunks, snapshot.catalog.chunk_base)
-        models = self._workers[version.name].models(snapshot.manifest.settings)
+        models = Models.on(self._workers[version.name], snapshot.manifest.settings)
         return Search(snapshot, *question).hits(ranked._replace(chunks=chunks), models, decode)
 
     def document_size(self, version: Version, id: str) -> int | None:

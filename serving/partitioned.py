@@ -7,7 +7,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
-from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions

@@ -10,8 +10,8 @@ from ray import serve
 from ray.serve.handle import DeploymentHandle
 from starlette.types import ASGIApp
 
-from lateshard.indexing.encoders.onnx_backend import MOST_THREADS
-from lateshard.indexing.errors import LateshardError
+from lateshard.indexing.core.errors import LateshardError
+from lateshard.indexing.models.onnx_backend import MOST_THREADS
 from lateshard.serving.addresses import borrow
 from lateshard.serving.board import Board
 from lateshard.serving.keys import Keys

@@ -10,7 +10,7 @@ from fastapi import Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
 
-from lateshard.indexing import errors
+from lateshard.indexing.core import errors
 from lateshard.serving.limits import BusyError
 
 logger = logging.getLogger("lateshard.serving")

@@ -13,8 +13,8 @@ from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp
 
-from lateshard.indexing.corpus.document import Document
-from lateshard.indexing.errors import ClusterError, NotFoundError
+from lateshard.indexing.core.errors import ClusterError, NotFoundError
+from lateshard.indexing.sources.document import Document
 from lateshard.indexing.storage.summary import summarize
 from lateshard.indexing.writing.report import Report
 from lateshard.serving import compatible, shapes

@@ -6,8 +6,9 @@ import time
 from collections.abc import Sequence
 from typing import Any
 
-from lateshard.indexing.errors import LateshardError
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import LateshardError
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
@@ -106,7 +107,7 @@ class ServedIndex:
     def _swap(self, contents: Contents, old: View | None) -> None:
         started = time.perf_counter()
         catalog = Catalog(self._log.store, contents.manifest, old.catalog if old else None)
-        models = self._worker.models(contents.manifest.settings)
+        models = Models.on(self._worker, contents.manifest.settings)
         if old is None or models is not old.models:
             models.warm()
         if self._partitions:

@@ -10,8 +10,8 @@ from typing import Any
 
 from fastapi import Response
 
-from lateshard.indexing.errors import DamagedError, NotFoundError
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import DamagedError, NotFoundError
+from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.query import plan_query

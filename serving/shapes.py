@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal, Self
 
 from pydantic import BaseModel, BeforeValidator, FailFast, Field, StrictInt, model_validator
 
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.search.options import (
     MAX_K,
@@ -13,7 +14,6 @@ from lateshard.indexing.search.options import (
     as_terms,
 )
 from lateshard.indexing.search.query import MAX_QUERY_VECTORS
-from lateshard.indexing.values import Value
 from lateshard.serving import limits
 
 # The engine checks this limit. Pydantic would refuse a lone surrogate in any string that it had to measure.

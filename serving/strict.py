@@ -11,8 +11,8 @@ from pydantic.fields import FieldInfo
 from starlette.datastructures import QueryParams
 from starlette.exceptions import HTTPException
 
-from lateshard.indexing.corpus.jsontext import parse_json
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.sources.jsontext import parse_json
 from lateshard.serving.replies import error_reply
 
 

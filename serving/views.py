@@ -6,9 +6,8 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
-from lateshard.indexing.corpus.document import decode_text
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.maxsim.similarities import Comparer
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.maxsim.similarities import Comparer
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import Mode, SearchOptions
@@ -16,6 +15,7 @@ from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources.document import decode_text
 
 T = TypeVar("T")
 

@@ -121,7 +121,7 @@ def inference_free_splade(folder):
     from sentence_transformers.base.modules import Router
     from sentence_transformers.sparse_encoder.modules import SparseStaticEmbedding
 
-    from lateshard.indexing.encoders.quiet import quiet
+    from lateshard.indexing.models.quiet import quiet
 
     with tempfile.TemporaryDirectory() as scratch, quiet():
         documents = SparseEncoder(str(splade(scratch)), device="cpu", local_files_only=True)
@@ -161,7 +161,7 @@ def _write(path, value):
 
 
 def _save(model, folder):
-    from lateshard.indexing.encoders.quiet import quiet
+    from lateshard.indexing.models.quiet import quiet
 
     with quiet():
         model.save_pretrained(folder)

@@ -5,9 +5,10 @@ import random
 
 import lateshard
 from lateshard.api import building
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.after_write import run_and_tidy
 from lateshard.indexing.writing.job import Job
 from tests.checkpoints import COMMON_WORDS
 
@@ -34,7 +35,7 @@ def job(operation, index, *sources, store=None, **settings):
 
 
 def run(operation, index, *sources, **settings):
-    return job(operation, index, *sources, **settings).run(InProcess())
+    return run_and_tidy(job(operation, index, *sources, **settings), InProcess())
 
 
 def built(folder, records, **settings):

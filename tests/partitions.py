@@ -3,11 +3,11 @@
 import pickle
 
 import lateshard
-from lateshard.indexing.corpus.document import decode_metadata
-from lateshard.indexing.encoders.models import Models
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources.document import decode_metadata
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.serving.partition import Partition

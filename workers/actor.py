@@ -17,8 +17,8 @@ from importlib.metadata import version
 
 from ray import cloudpickle
 
-from lateshard.indexing.errors import ClusterError, LateshardError
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import ClusterError, LateshardError
+from lateshard.indexing.core.runner import Worker
 from lateshard.workers.gpus import hide_gpus_unless_given
 
 # Read on import by torch, faiss and Arrow; MKL; NumPy; numba; and tokenizers.

@@ -8,7 +8,7 @@ from collections.abc import Mapping
 
 import ray
 
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.sizing import Capacity, Room, Size, choose_size
 
 logger = logging.getLogger("lateshard.workers")

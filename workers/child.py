@@ -21,7 +21,7 @@ from contextlib import contextmanager, suppress
 from pathlib import Path
 from typing import IO, Self, cast
 
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.work_folder import WorkFolder
 
 START_SECONDS = 300  # generous, for a busy laptop: a child that fails is noticed at once

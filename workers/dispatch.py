@@ -15,8 +15,8 @@ import ray
 from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
 
-from lateshard.indexing.errors import ClusterError
-from lateshard.indexing.progress import Advance
+from lateshard.indexing.core.errors import ClusterError
+from lateshard.indexing.core.progress import Advance
 from lateshard.workers.actor import Report
 from lateshard.workers.cluster import require_cluster
 from lateshard.workers.crew import ATTEMPTS, DEATHS, Crew, Handle, wait_for

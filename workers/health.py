@@ -14,7 +14,7 @@ from urllib.parse import urlsplit
 
 import ray
 
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.child import Child
 from lateshard.workers.processes import find_raylet, is_alive
 

@@ -6,9 +6,9 @@ from collections.abc import Callable, Iterator, Sequence
 from contextlib import ExitStack, contextmanager
 from typing import TYPE_CHECKING, Self
 
-from lateshard.indexing.errors import ClusterError, InputError
-from lateshard.indexing.progress import Progress, Silent
-from lateshard.indexing.runner import Item, Result, Worker
+from lateshard.indexing.core.errors import ClusterError, InputError
+from lateshard.indexing.core.progress import Progress, Silent
+from lateshard.indexing.core.runner import Item, Result, Worker
 from lateshard.workers.cluster import connect, require_cluster
 
 if TYPE_CHECKING:

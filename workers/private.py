@@ -10,8 +10,8 @@ import tempfile
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 
-from lateshard.indexing import telemetry
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core import telemetry
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.child import Child
 from lateshard.workers.work_folder import WorkFolder
 

@@ -7,7 +7,7 @@ import re
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 
 WORKER_BYTES = 2 << 30  # a model of about 1.5 GB, and the piece in hand
 GPU_WORKER_BYTES = 4 << 30  # the same, and CUDA's libraries

@@ -7,7 +7,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 
 PROBE_BYTES = 4 << 20  # more than a new database, or the logs of a start
 

@@ -11,23 +11,23 @@ import numpy as np
 import torch
 from sentence_transformers import CrossEncoder, SentenceTransformer
 
-from lateshard.indexing.corpus.chunking import Passage, title_start
-from lateshard.indexing.corpus.document import encodable
-from lateshard.indexing.devices import best_device
-from lateshard.indexing.encoders.finite import require_finite
-from lateshard.indexing.encoders.quiet import quiet
-from lateshard.indexing.encoders.revisions import explained
-from lateshard.indexing.encoders.uninitialised import restore_constants
-from lateshard.indexing.errors import ModelError
+from lateshard.indexing.chunking.chunker import Passage, title_start
+from lateshard.indexing.core.devices import best_device
+from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.core.progress import Progress
 from lateshard.indexing.evaluation.metrics import Ranking
 from lateshard.indexing.evaluation.queries import Topic
 from lateshard.indexing.evaluation.searching import DEEPER, Answer, K
 from lateshard.indexing.evaluation.sparsity import live_chunks
-from lateshard.indexing.progress import Progress
+from lateshard.indexing.models.finite import require_finite
+from lateshard.indexing.models.quiet import quiet
+from lateshard.indexing.models.revisions import explained
+from lateshard.indexing.models.uninitialised import restore_constants
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query
 from lateshard.indexing.search.search import Search
 from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.sources.document import encodable
 from lateshard.indexing.storage.summary import summarize
 
 RERANKED = 100

@@ -7,9 +7,8 @@ from typing import TYPE_CHECKING, TypeVar
 
 import numpy as np
 
-from lateshard.indexing.corpus.fields import Field
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.progress import Progress
 from lateshard.indexing.evaluation.judged import Judged, load_judged
 from lateshard.indexing.evaluation.metrics import AGREEMENT, BEST_FOUND, agreement, best_found, measure
 from lateshard.indexing.evaluation.options import EvalOptions
@@ -19,10 +18,11 @@ from lateshard.indexing.evaluation.results import Evaluation, Result
 from lateshard.indexing.evaluation.searching import Answer, Encoded, Searcher, encode_topic, modes_of
 from lateshard.indexing.evaluation.selves import with_selves
 from lateshard.indexing.evaluation.sparsity import sparsity
-from lateshard.indexing.progress import Progress
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.options import Mode
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources.fields import Field
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.summary import live_documents, summarize
 

@@ -1,10 +1,10 @@
 """The one figure by which a new version is compared with the last, before it is published."""
 
-from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.evaluation.judged import Judged, load_judged
 from lateshard.indexing.evaluation.metrics import NDCG, measure
 from lateshard.indexing.evaluation.searching import Searcher, encode_topic, modes_of
 from lateshard.indexing.evaluation.selves import with_selves
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.snapshot import Snapshot
 
 __all__ = ["Judged", "load_judged", "ndcg"]

@@ -7,7 +7,7 @@ from itertools import islice
 
 import numpy as np
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation.judgments import Grades, read_judgments
 from lateshard.indexing.evaluation.queries import Location, Topic, read_queries
 from lateshard.indexing.shards.catalog import ABSENT, Catalog

@@ -6,12 +6,12 @@ from collections.abc import Iterator
 from functools import partial
 from typing import Any
 
-from lateshard.indexing.corpus.fields import ID_NAMES, Field, MissingField, as_id
-from lateshard.indexing.corpus.files import Row, SourceFile, open_text, read_lines, utf8
-from lateshard.indexing.corpus.ids import with_plain_ids
-from lateshard.indexing.corpus.rows import read_rows
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation.queries import Location, table_file
+from lateshard.indexing.sources.fields import ID_NAMES, Field, MissingField, as_id
+from lateshard.indexing.sources.files import Row, SourceFile, open_text, read_lines, utf8
+from lateshard.indexing.sources.ids import with_plain_ids
+from lateshard.indexing.sources.rows import read_rows
 
 Grades = dict[str, int]
 """One query's judgments, by document id. A grade of 1 or more is relevant."""

@@ -5,7 +5,7 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from lateshard.indexing.values import Value
+from lateshard.indexing.core.values import Value
 
 BASELINE_KINDS = ("dense", "cross-encoder")
 

@@ -7,12 +7,12 @@ from urllib.parse import quote
 
 import numpy as np
 
-from lateshard.indexing.corpus.files import locate, without_secrets
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation.metrics import Ranking
 from lateshard.indexing.evaluation.options import EvalOptions
 from lateshard.indexing.evaluation.results import Evaluation
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources.files import locate, without_secrets
 
 
 def check_outputs(options: EvalOptions) -> None:

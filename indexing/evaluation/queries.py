@@ -7,12 +7,12 @@ from collections.abc import Iterator
 from dataclasses import dataclass, field
 from typing import Any
 
-from lateshard.indexing.corpus.columns import filled
-from lateshard.indexing.corpus.delimited import Cells
-from lateshard.indexing.corpus.fields import Field, as_id, as_text
-from lateshard.indexing.corpus.files import Row, SourceFile, open_text, utf8
-from lateshard.indexing.corpus.rows import is_utf8, read_rows
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.sources.columns import filled
+from lateshard.indexing.sources.delimited import Cells
+from lateshard.indexing.sources.fields import Field, as_id, as_text
+from lateshard.indexing.sources.files import Row, SourceFile, open_text, utf8
+from lateshard.indexing.sources.rows import is_utf8, read_rows
 
 Location = str | os.PathLike[str]
 

@@ -6,10 +6,10 @@ from time import perf_counter
 
 import numpy as np
 
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation.metrics import Ranking
 from lateshard.indexing.evaluation.queries import Topic
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.options import Mode, SearchOptions
 from lateshard.indexing.search.query import Query, encode, plan_query
 from lateshard.indexing.search.search import Search, rank

@@ -4,11 +4,11 @@ import re
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 
-from lateshard.indexing.corpus.document import Document
 from lateshard.indexing.evaluation.judgments import Grades
 from lateshard.indexing.evaluation.queries import Topic
+from lateshard.indexing.modes.sparse.analysis import fold
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.sparse.analysis import fold
+from lateshard.indexing.sources.document import Document
 
 LEAST_EXCERPT = 60
 """A query of this many letters and digits does not stand in the document of its own id by chance."""

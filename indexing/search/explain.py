@@ -7,15 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lateshard.indexing.corpus.chunking import Passage
+from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.search.hit import Contribution, HeatMap, Hit
 from lateshard.indexing.search.options import Mode, SearchOptions
 from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.snapshot import Snapshot
 
 if TYPE_CHECKING:
-    from lateshard.indexing.encoders.models import Models
-    from lateshard.indexing.maxsim.similarities import Comparer
+    from lateshard.indexing.models.loaded import Models
+    from lateshard.indexing.modes.maxsim.similarities import Comparer
 
 Span = tuple[str, str | None, int, int]
 """A token, whether it lies in the "text" or the "title", and where in the passage."""
@@ -38,7 +38,7 @@ def explanation_sizes(
     terms = sum(min(len(scorer.terms), SHARED_TERMS) for mode, scorer in scorers.items() if mode != "maxsim")
     sizes = np.full(len(chunks), CONTRIBUTION_BYTES * (rows + terms) if options.explain else 0)
     if options.heat_map and rows:
-        from lateshard.indexing.maxsim.similarities import vector_count
+        from lateshard.indexing.modes.maxsim.similarities import vector_count
 
         columns = np.array([vector_count(snapshot.maxsim, chunk) for chunk in chunks.tolist()], np.int64)
         sizes += CELL_BYTES * (rows + 1) * columns
@@ -86,7 +86,7 @@ class Explainer:
 
     @cached_property
     def _comparer(self) -> "Comparer":
-        from lateshard.indexing.maxsim.similarities import Comparer
+        from lateshard.indexing.modes.maxsim.similarities import Comparer
 
         return Comparer(self._snapshot.maxsim, np.asarray(self._query.vectors))
 

@@ -11,10 +11,10 @@ from typing import Any
 
 import numpy as np
 
-from lateshard.indexing.corpus.document import decode_metadata, decode_text, encode_text
-from lateshard.indexing.native import address_table, kernel, pointer, prefetch
+from lateshard.indexing.core.native import address_table, kernel, pointer, prefetch
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.shards.reader import Shard
+from lateshard.indexing.sources.document import decode_metadata, decode_text, encode_text
 
 _STRINGS = ("id", "title", "metadata")
 _ARRAYS = (*_STRINGS, *(f"{name}_offsets" for name in _STRINGS), "text", "byte_spans", "spans", "owners")

@@ -6,7 +6,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
-from lateshard.indexing.values import Value
+from lateshard.indexing.core.values import Value
 
 MAX_K = 10_000
 MAX_QUERY_CHARACTERS = 16_384
@@ -79,7 +79,7 @@ def layered(*layers: Mapping[str, Any]) -> dict[str, Any]:
 def _as_object(filter: Any) -> Any:
     if not isinstance(filter, str):
         return filter
-    from lateshard.indexing.search.filter_syntax import parse_filter
+    from lateshard.indexing.filters.syntax import parse_filter
 
     parse_filter(filter)  # It refuses a repeated key, which `loads` would drop.
     return json.loads(filter)

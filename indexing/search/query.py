@@ -8,13 +8,13 @@ from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.own import as_matrix, as_token_ids
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.modes.maxsim.own import as_matrix, as_token_ids
 from lateshard.indexing.search.options import MAX_QUERY_CHARACTERS, MODES, Mode, SearchOptions
 from lateshard.indexing.storage.manifest import Manifest
 
 if TYPE_CHECKING:
-    from lateshard.indexing.encoders.models import Models
+    from lateshard.indexing.models.loaded import Models
 
 MAX_QUERY_VECTORS = 1024
 _MISSING = {

@@ -5,15 +5,15 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.own import ceiling_of
-from lateshard.indexing.ragged import offsets_of
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.ragged import offsets_of
+from lateshard.indexing.modes.maxsim.own import ceiling_of
 from lateshard.indexing.search.hit import Hit, normalized
 from lateshard.indexing.search.query import check_text, listed
 
 if TYPE_CHECKING:
-    from lateshard.indexing.encoders.models import Models
+    from lateshard.indexing.models.loaded import Models
 
 
 def rerank_texts(

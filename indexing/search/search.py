@@ -9,18 +9,18 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.corpus.document import decode_metadata
+from lateshard.indexing.modes.scorer import Scored, Scorer
 from lateshard.indexing.search.fusion import fuse
 from lateshard.indexing.search.hit import Hits, all_normalized
 from lateshard.indexing.search.options import MAX_K, Mode, SearchOptions
 from lateshard.indexing.search.query import Query
-from lateshard.indexing.search.scorer import Scored, Scorer
 from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.sources.document import decode_metadata
 
 if TYPE_CHECKING:
-    from lateshard.indexing.encoders.models import Models
+    from lateshard.indexing.models.loaded import Models
+    from lateshard.indexing.modes.sparse.bm25 import Statistics
     from lateshard.indexing.search.hit_reader import Decoder
-    from lateshard.indexing.sparse.bm25 import Statistics
 
 HYBRID_DEPTH = 50
 """How many documents or chunks each mode puts forward. They set the modes' scales, and give the first hits."""
@@ -126,7 +126,7 @@ class Search:
         if mode == "splade" and query.sparse is not None:
             return snapshot.splade.scorer(*query.sparse)
         if mode == "maxsim" and query.vectors is not None:
-            from lateshard.indexing.maxsim.scorer import MaxSimScorer
+            from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
 
             return MaxSimScorer(snapshot.maxsim, query.vectors, query.token_ids)
         if mode == "bm25" and query.text is not None:
@@ -143,7 +143,7 @@ class Search:
         snapshot, options = self.snapshot, self.options
         allowed = snapshot.live
         if options.filter is not None:
-            from lateshard.indexing.search.filter_syntax import parse_filter
+            from lateshard.indexing.filters.syntax import parse_filter
 
             matching = snapshot.chunk_mask(snapshot.filters.mask(parse_filter(options.filter), self._fields))
             allowed = matching if allowed is None else matching & allowed

@@ -7,17 +7,17 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.ragged import spread
+from lateshard.indexing.core.ragged import spread
 from lateshard.indexing.shards import former_fields
 from lateshard.indexing.shards.catalog import Catalog
 
 if TYPE_CHECKING:
-    from lateshard.indexing.maxsim.family import Family
-    from lateshard.indexing.search.filters import FilterIndex
+    from lateshard.indexing.filters.masks import FilterIndex
+    from lateshard.indexing.modes.maxsim.family import Family
+    from lateshard.indexing.modes.sparse.analysis import Analyzer
+    from lateshard.indexing.modes.sparse.bm25 import Bm25Index
+    from lateshard.indexing.modes.sparse.splade import SpladeIndex
     from lateshard.indexing.search.hit_reader import HitReader
-    from lateshard.indexing.sparse.analysis import Analyzer
-    from lateshard.indexing.sparse.bm25 import Bm25Index
-    from lateshard.indexing.sparse.splade import SpladeIndex
 
 
 ChunkFields = tuple[str, str, int, int, str, dict]
@@ -81,8 +81,8 @@ class Snapshot:
 
     @cached_property
     def maxsim(self) -> "list[Family]":
-        from lateshard.indexing.maxsim.family import Family
-        from lateshard.indexing.maxsim.layout import Shard
+        from lateshard.indexing.modes.maxsim.family import Family
+        from lateshard.indexing.modes.maxsim.layout import Shard
 
         catalog, members = self.catalog, defaultdict(list)
         for part in ("maxsim", "centroids"):
@@ -96,27 +96,27 @@ class Snapshot:
 
     @cached_property
     def splade(self) -> "SpladeIndex":
-        from lateshard.indexing.sparse.splade import SpladeIndex
-        from lateshard.indexing.sparse.weights import SPLADE_STEP
+        from lateshard.indexing.modes.sparse.splade import SpladeIndex
+        from lateshard.indexing.modes.sparse.weights import SPLADE_STEP
 
         step = self.manifest.settings.sparse_step or SPLADE_STEP
         return SpladeIndex(self.catalog.parts("splade"), self.catalog.chunk_base, step)
 
     @cached_property
     def analyzer(self) -> "Analyzer":
-        from lateshard.indexing.sparse.analysis import analyzer_for
+        from lateshard.indexing.modes.sparse.analysis import analyzer_for
 
         return analyzer_for(self.manifest.settings.language)
 
     @cached_property
     def bm25(self) -> "Bm25Index":
-        from lateshard.indexing.sparse.bm25 import Bm25Index
+        from lateshard.indexing.modes.sparse.bm25 import Bm25Index
 
         return Bm25Index(self.catalog.parts("bm25"), self.catalog.chunk_base, self.live, self.analyzer)
 
     @cached_property
     def filters(self) -> "FilterIndex":
-        from lateshard.indexing.search.filters import FilterIndex
+        from lateshard.indexing.filters.masks import FilterIndex
 
         catalog = self.catalog
         catalog.parts("filters")  # Fetched together, and not one by one below.

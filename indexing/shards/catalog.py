@@ -9,11 +9,11 @@ from functools import cached_property
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.document import Document, encode_text, id_keys
-from lateshard.indexing.maxsim.codebook import Codebook
-from lateshard.indexing.ragged import offsets_of
+from lateshard.indexing.core.ragged import offsets_of
+from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.shards.reader import Arrays, Shard, open_codebook
 from lateshard.indexing.shards.rows import SCHEMA
+from lateshard.indexing.sources.document import Document, encode_text, id_keys
 from lateshard.indexing.storage.arrays import unpack
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.manifest import FileRef, Manifest

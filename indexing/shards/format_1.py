@@ -6,12 +6,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.maxsim import codes
-from lateshard.indexing.maxsim.centroids import NO_TOKEN, Centroids
-from lateshard.indexing.maxsim.codebook import Codebook
-from lateshard.indexing.maxsim.codes import Added, Codes
-from lateshard.indexing.ragged import Arrays, Ragged
-from lateshard.indexing.search.filter_keys import ORDERED_BYTES, Kind, date_bytes, meanings
+from lateshard.indexing.core.ragged import Arrays, Ragged
+from lateshard.indexing.filters.keys import ORDERED_BYTES, Kind, date_bytes, meanings
+from lateshard.indexing.modes.maxsim import codes
+from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN, Centroids
+from lateshard.indexing.modes.maxsim.codebook import Codebook
+from lateshard.indexing.modes.maxsim.codes import Added, Codes
 from lateshard.indexing.storage.manifest import CodebookRef, ShardRef
 
 _OUTLYING = 0.75
@@ -50,7 +50,7 @@ def maxsim(arrays: Arrays, shard: ShardRef, codebook: Codebook, bits: int) -> tu
 
     Each such vector becomes a centroid, with no residual. Its token id was not kept, so every search scores it.
     """
-    from lateshard.indexing.maxsim.integers import to_rows
+    from lateshard.indexing.modes.maxsim.integers import to_rows
 
     # There are norms only for a whole shard of a user's vectors. If they differ, any chunk may be long.
     usual, greatest = shard.norms or (0, 0)

@@ -5,7 +5,7 @@ from contextlib import suppress
 
 import numpy as np
 
-from lateshard.indexing.errors import DamagedError
+from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack, unpack
 from lateshard.indexing.storage.manifest import Manifest

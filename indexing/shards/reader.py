@@ -6,15 +6,15 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.corpus.document import Document, decode_metadata, decode_text, from_table
-from lateshard.indexing.maxsim import codes
-from lateshard.indexing.maxsim.codebook import Codebook
-from lateshard.indexing.maxsim.codes import Added, Codes
-from lateshard.indexing.ragged import Arrays, Ragged, spread
-from lateshard.indexing.search.filter_keys import filter_arrays
+from lateshard.indexing.core.ragged import Arrays, Ragged, spread
+from lateshard.indexing.filters.keys import filter_arrays
+from lateshard.indexing.modes.maxsim import codes
+from lateshard.indexing.modes.maxsim.codebook import Codebook
+from lateshard.indexing.modes.maxsim.codes import Added, Codes
+from lateshard.indexing.modes.sparse.postings import rows_of
 from lateshard.indexing.shards import format_1
 from lateshard.indexing.shards.rows import SCHEMA, Rows
-from lateshard.indexing.sparse.postings import rows_of
+from lateshard.indexing.sources.document import Document, decode_metadata, decode_text, from_table
 from lateshard.indexing.storage.arrays import unbundle, unpack
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef

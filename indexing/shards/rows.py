@@ -8,9 +8,9 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
-from lateshard.indexing.corpus import document
-from lateshard.indexing.maxsim.codes import Codes
-from lateshard.indexing.ragged import Ragged
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.sources import document
 
 SCHEMA = document.SCHEMA.append(pa.field("origin", pa.uint8())).append(pa.field("stamp", pa.uint64()))
 """A stamp stands for one writing of one document. Compaction and retraining keep it, and so can be told from

@@ -7,12 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.corpus.document import decode_metadata
-from lateshard.indexing.maxsim import codes
-from lateshard.indexing.ragged import Arrays, offsets_of
-from lateshard.indexing.search.filter_keys import filter_arrays
+from lateshard.indexing.core.ragged import Arrays, offsets_of
+from lateshard.indexing.filters.keys import filter_arrays
+from lateshard.indexing.modes.maxsim import codes
+from lateshard.indexing.modes.sparse.postings import invert
 from lateshard.indexing.shards.rows import Rows, stamps
-from lateshard.indexing.sparse.postings import invert
+from lateshard.indexing.sources.document import decode_metadata
 from lateshard.indexing.storage.arrays import bundle, pack
 from lateshard.indexing.storage.manifest import ShardRef
 from lateshard.indexing.storage.store import Store

@@ -9,7 +9,7 @@ from pathlib import Path
 
 from filelock import FileLock
 
-from lateshard.indexing.errors import InputError, NotFoundError, StoreError
+from lateshard.indexing.core.errors import InputError, NotFoundError, StoreError
 from lateshard.indexing.storage.backends import NO_SPACE
 from lateshard.indexing.storage.folders import cache_root
 from lateshard.indexing.storage.locks import Lock

@@ -7,7 +7,7 @@ import time
 import uuid
 from collections.abc import Callable, Iterator
 
-from lateshard.indexing.errors import ConflictError, DamagedError, StoreError
+from lateshard.indexing.core.errors import ConflictError, DamagedError, StoreError
 from lateshard.indexing.storage import hints, pages
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FORMAT, Manifest

@@ -5,7 +5,7 @@ import os
 import shutil
 from collections.abc import Iterator
 
-from lateshard.indexing.errors import StoreError
+from lateshard.indexing.core.errors import StoreError
 from lateshard.indexing.storage.backends import NO_SPACE, Entry, temporary_name
 
 READ_ONLY = 0o444

@@ -6,7 +6,8 @@ import time
 from collections.abc import Callable, Sequence
 from typing import Any
 
-from lateshard.indexing.errors import DamagedError, NotFoundError
+from lateshard.indexing.core.errors import DamagedError, NotFoundError
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage import pages
 from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.manifest import Manifest
@@ -24,7 +25,6 @@ from lateshard.indexing.storage.records import (
 )
 from lateshard.indexing.storage.sealed import TooNewError, unseal
 from lateshard.indexing.storage.store import Store, missing
-from lateshard.indexing.values import Value
 
 logger = logging.getLogger("lateshard.storage")
 

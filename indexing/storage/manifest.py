@@ -5,8 +5,8 @@ from typing import Any
 
 from pydantic import Field, field_serializer, model_validator
 
-from lateshard.indexing.settings import IndexSettings
-from lateshard.indexing.values import Value
+from lateshard.indexing.core.settings import IndexSettings
+from lateshard.indexing.core.values import Value
 
 FORMAT = 2
 BUNDLE = "bundle"

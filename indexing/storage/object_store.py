@@ -9,7 +9,7 @@ from datetime import datetime
 from functools import partial
 from typing import Any
 
-from lateshard.indexing.errors import StoreError
+from lateshard.indexing.core.errors import StoreError
 from lateshard.indexing.storage.backends import PARALLEL_REQUESTS, Entry, describe, temporary_name
 from lateshard.indexing.storage.locks import Lock
 

@@ -5,10 +5,10 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.manifest import FileRef, Manifest, ShardRef
 from lateshard.indexing.storage.sealed import Sealed, seal, unseal
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.values import Value
 
 MEAN_PAGE = 32
 LONGEST_PAGE = 128

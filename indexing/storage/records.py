@@ -2,11 +2,11 @@
 
 import re
 
-from lateshard.indexing.errors import DamagedError, NotFoundError
+from lateshard.indexing.core.errors import DamagedError, NotFoundError
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.indexing.storage.sealed import unseal
 from lateshard.indexing.storage.store import REPAIR, Store, missing
-from lateshard.indexing.values import Value
 
 RECORDS = "commits"
 HINT = "lateshard.json"

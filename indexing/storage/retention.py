@@ -1,6 +1,6 @@
 """How long old versions and idle writes are kept."""
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 
 HOUR = 3600
 DAY = 24 * HOUR

@@ -4,10 +4,10 @@ import json
 import re
 from typing import TypeVar
 
-from lateshard.indexing.errors import DamagedError
+from lateshard.indexing.core.errors import DamagedError
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.manifest import FORMAT
 from lateshard.indexing.storage.store import REPAIR, checksum
-from lateshard.indexing.values import Value
 
 Sealed = TypeVar("Sealed", bound=Value)
 

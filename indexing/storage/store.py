@@ -11,7 +11,7 @@ from typing import Any, TypeVar
 
 import xxhash
 
-from lateshard.indexing.errors import DamagedError, InputError, LateshardError, NotFoundError, StoreError
+from lateshard.indexing.core.errors import DamagedError, InputError, LateshardError, NotFoundError, StoreError
 from lateshard.indexing.storage.backends import NO_SPACE, PARALLEL_REQUESTS, Entry, describe
 from lateshard.indexing.storage.local_disk import LocalBackend
 from lateshard.indexing.storage.manifest import FileRef

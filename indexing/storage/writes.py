@@ -9,7 +9,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lateshard.indexing.errors import ConflictError, DamagedError, InputError, NotFoundError, StoreError
+from lateshard.indexing.core.errors import ConflictError, DamagedError, InputError, NotFoundError, StoreError
 from lateshard.indexing.storage.backends import TEMPORARY
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import RECORDS, Record

@@ -7,21 +7,21 @@ from typing import TYPE_CHECKING, Any, TypeVar
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.chunking import Passage, title_start
-from lateshard.indexing.corpus.document import decode_text
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.maxsim.codes import Codes
-from lateshard.indexing.maxsim.pooling import pool
-from lateshard.indexing.ragged import Ragged, offsets_of
-from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.chunking.chunker import Passage, title_start
+from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.core.settings import IndexSettings
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.maxsim.pooling import pool
+from lateshard.indexing.modes.sparse.analysis import analyzer_for
+from lateshard.indexing.modes.sparse.weights import choose_step, quantise
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import Origin, Rows
-from lateshard.indexing.sparse.analysis import analyzer_for
-from lateshard.indexing.sparse.weights import choose_step, quantise
+from lateshard.indexing.sources.document import decode_text
 
 if TYPE_CHECKING:
-    from lateshard.indexing.encoders.maxsim import TokenBatch
-    from lateshard.indexing.maxsim.compressor import Compressor
+    from lateshard.indexing.models.maxsim import TokenBatch
+    from lateshard.indexing.modes.maxsim.compressor import Compressor
 
 FRESH = -1
 PerChunk = TypeVar("PerChunk", Ragged, Codes)

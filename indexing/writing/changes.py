@@ -5,7 +5,7 @@ from itertools import chain
 
 import numpy as np
 
-from lateshard.indexing.runner import InProcess, Runner, Worker
+from lateshard.indexing.core.runner import InProcess, Runner, Worker
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
 from lateshard.indexing.storage.manifest import Manifest, ShardRef

@@ -4,11 +4,12 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lateshard.indexing.errors import CheckError
-from lateshard.indexing.maxsim import codes
-from lateshard.indexing.maxsim.codebook import Codebook
-from lateshard.indexing.ragged import Ragged
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import CheckError
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.maxsim import codes
+from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.store import Store
@@ -38,7 +39,7 @@ def score_agreement(codebook: Codebook, sample: Ragged, bits: int) -> float | No
 
     None where the sample is too small or too uniform to tell.
     """
-    from lateshard.indexing.maxsim.compressor import Compressor
+    from lateshard.indexing.modes.maxsim.compressor import Compressor
 
     sample = some_of(sample, 20_000)
     if len(sample) < _QUERIES + _LEAST_CHUNKS:
@@ -121,7 +122,7 @@ def judge(worker: Worker, item: "tuple[Store, Manifest | None, Manifest, Judged]
     ids = list({id for grades in judged.grades.values() for id in grades})
 
     def figure(catalog: Catalog) -> float:
-        return ndcg(Snapshot(catalog), worker.models(catalog.manifest.settings), judged)
+        return ndcg(Snapshot(catalog), Models.on(worker, catalog.manifest.settings), judged)
 
     def can_judge(catalog: Catalog) -> bool:
         return bool((catalog.locate(ids) != ABSENT).any())

@@ -6,8 +6,8 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lateshard.indexing.ragged import Ragged
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.indexing.writing import codebooks
 from lateshard.indexing.writing.checks import score_agreement
@@ -17,7 +17,7 @@ from lateshard.indexing.writing.planning import Context
 from lateshard.indexing.writing.receipts import Ticket, Work
 
 if TYPE_CHECKING:
-    from lateshard.indexing.maxsim.training import Part, Plan
+    from lateshard.indexing.modes.maxsim.training import Part, Plan
 
 
 class Trained(Work):
@@ -52,7 +52,7 @@ class Training:
 def keep_or_plan(_worker: Worker, job: Training) -> "Trained | Plan":
     if earlier := job.ticket.find(Trained):
         return earlier
-    from lateshard.indexing.maxsim import training
+    from lateshard.indexing.modes.maxsim import training
 
     if chosen := codebooks.keep(job.context.catalog(), job.some, job.incoming):
         return job.finished(chosen)
@@ -62,7 +62,7 @@ def keep_or_plan(_worker: Worker, job: Training) -> "Trained | Plan":
 
 
 def train_part(_worker: Worker, item: "tuple[Training, Plan, int, int]") -> "Part | None":
-    from lateshard.indexing.maxsim import training
+    from lateshard.indexing.modes.maxsim import training
 
     job, plan, part, parts = item
     vectors, token_ids = [], []
@@ -76,7 +76,7 @@ def train_part(_worker: Worker, item: "tuple[Training, Plan, int, int]") -> "Par
 
 
 def assemble(_worker: Worker, item: "tuple[Training, Plan, Sequence[Part | None]]") -> Trained:
-    from lateshard.indexing.maxsim import training
+    from lateshard.indexing.modes.maxsim import training
 
     job, plan, parts = item
     codebook = training.assemble(plan, [part for part in parts if part])

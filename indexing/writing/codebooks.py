@@ -5,18 +5,18 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lateshard.indexing.maxsim import codes
-from lateshard.indexing.maxsim.codebook import Codebook
-from lateshard.indexing.ragged import Ragged
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.values import Value
+from lateshard.indexing.modes.maxsim import codes
+from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack
 from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.values import Value
 from lateshard.indexing.writing.changes import with_shards
 
 if TYPE_CHECKING:
-    from lateshard.indexing.maxsim.compressor import Compressor
+    from lateshard.indexing.modes.maxsim.compressor import Compressor
 
 SAMPLE_VECTORS = 1 << 21
 """A codebook is trained on about this many vectors at most."""
@@ -59,7 +59,7 @@ def keep(base: Catalog, sample: Callable[[], Ragged], incoming: float) -> Chosen
         return current
     if incoming >= 2 * current.ref.trained_on:
         return None
-    from lateshard.indexing.maxsim.compressor import Compressor
+    from lateshard.indexing.modes.maxsim.compressor import Compressor
 
     codebook, bits = base.codebook(current.name), base.manifest.settings.bits
     stored = Compressor(codebook, bits).compress_rows(some_of(sample(), MEASURED_VECTORS))
@@ -68,7 +68,7 @@ def keep(base: Catalog, sample: Callable[[], Ragged], incoming: float) -> Chosen
 
 def choose(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chosen:
     """Keep the newest, or else train one here."""
-    from lateshard.indexing.maxsim import training
+    from lateshard.indexing.modes.maxsim import training
 
     if chosen := keep(base, lambda: sample, incoming):
         return chosen
@@ -80,7 +80,7 @@ def choose(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chos
 
 def compressor_for(catalog: Catalog, name: str, bits: int) -> "Compressor":
     """It also has the centroids that the newest shards have added, so that a new word needs only one."""
-    from lateshard.indexing.maxsim.compressor import Compressor
+    from lateshard.indexing.modes.maxsim.compressor import Compressor
 
     shards, room = [], REUSED_CENTROIDS
     for shard in reversed(catalog.manifest.shards):

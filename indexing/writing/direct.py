@@ -8,15 +8,15 @@ from typing import Any
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.document import Document
-from lateshard.indexing.corpus.fields import as_ids
-from lateshard.indexing.corpus.staging import cut
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maintenance.after_write import tidy
-from lateshard.indexing.runner import Worker
-from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.core.settings import IndexSettings
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.writer import SHARD_VECTORS
+from lateshard.indexing.sources.document import Document
+from lateshard.indexing.sources.fields import as_ids
+from lateshard.indexing.sources.staging import cut
 from lateshard.indexing.storage.commit import attempts, begin, commit, too_busy
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
@@ -42,6 +42,12 @@ def create(log: Log, settings: Callable[[], IndexSettings]) -> Manifest:
         return Manifest(settings=settings())
 
     return commit(log, begin(log), "create", resolve)
+
+
+def tidy(log: Log, version: int) -> int:
+    from lateshard.indexing.upkeep import after_write
+
+    return after_write.tidy(log, version)
 
 
 def delete(log: Log, open: Opener, ids: Iterable[str | int]) -> Report:
@@ -106,7 +112,7 @@ def _prepare(
         new = write_own(write, base, documents.filter(needed & has_own), own)
         report = report.but(chunks_encoded=len(own))
     if (needed & ~has_own).any():
-        encoder = Encoder(worker.models(base.manifest.settings))
+        encoder = Encoder(Models.on(worker, base.manifest.settings))
         written, encoded = _write_text(write, base, encoder, documents.filter(needed & ~has_own))
         new = changes.add(base.at(new), written)
         warnings = unknown_warning(encoder.models.settings, encoder.tokens, encoder.unknown)

@@ -2,9 +2,10 @@
 
 import contextlib
 
-from lateshard.indexing.errors import DamagedError
-from lateshard.indexing.ragged import Ragged
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import DamagedError
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.storage.arrays import pack, unpack, unpack_table
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.writes import Write
@@ -82,7 +83,7 @@ def _earlier_sample(ticket: Ticket) -> Sample | None:
 
 
 def _sample(worker: Worker, meter: _Meter, context: Context, given: Piece, budget: float) -> Sample:
-    write, encoder = context.write, Encoder(worker.models(context.settings), meter.advance)
+    write, encoder = context.write, Encoder(Models.on(worker, context.settings), meter.advance)
     documents = unpack_table(write.store.get(given.file))
     leading = piece.leading(documents, budget)
     batches = chunk(encoder.models, leading, context.catalog())
@@ -121,7 +122,7 @@ def _write(
     sample: FileRef | None,
 ) -> Written:
     write, base, settings = context.write, context.catalog(), context.settings
-    encoder = Encoder(worker.models(settings), meter.advance)
+    encoder = Encoder(Models.on(worker, settings), meter.advance)
     batches = chunk(encoder.models, unpack_table(write.store.get(given.file)), base)
     sampled = load_sample(write, sample) if sample else None
     fresh = sum(len(batch.fresh) for batch in batches)

@@ -7,16 +7,15 @@ from typing import TYPE_CHECKING, Any
 
 import pyarrow as pa
 
-from lateshard.indexing.corpus import staging
-from lateshard.indexing.corpus.fields import require_named
-from lateshard.indexing.corpus.preview import check_fields
-from lateshard.indexing.corpus.regrouping import spills_by_bucket
-from lateshard.indexing.corpus.sources import find_splits, side_files_in
-from lateshard.indexing.errors import CheckError, InputError
-from lateshard.indexing.maintenance.after_write import tidy
-from lateshard.indexing.runner import Runner, Worker
-from lateshard.indexing.settings import BuildOptions, IndexSettings, SourceOptions
+from lateshard.indexing.core.errors import CheckError, InputError
+from lateshard.indexing.core.runner import Runner, Worker
+from lateshard.indexing.core.settings import BuildOptions, IndexSettings, SourceOptions
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources import staging
+from lateshard.indexing.sources.fields import require_named
+from lateshard.indexing.sources.preview import check_fields
+from lateshard.indexing.sources.regrouping import spills_by_bucket
+from lateshard.indexing.sources.splits import find_splits, side_files_in
 from lateshard.indexing.storage.commit import attempts, begin, too_busy
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
@@ -88,9 +87,6 @@ class Job:
             self.discard()
             raise
         self._workspace.finish()
-        if self.published:
-            version = tidy(self.log, self.published, runner, merge=not self.request.replaces_all)
-            self.report = self.report.but(version=version)
         return self.report
 
     def discard(self) -> None:
@@ -264,6 +260,6 @@ def _load_judged(gate: Gate) -> "Judged | None":
 
 def _resolve(_worker: Worker, item: tuple[BuildOptions, IndexSettings | None]) -> IndexSettings:
     """On a worker, which has to load the models anyway, so that the driver never does."""
-    from lateshard.indexing.encoders.resolve import resolve_settings
+    from lateshard.indexing.modes.resolve import resolve_settings
 
     return resolve_settings(*item)

@@ -6,18 +6,18 @@ from typing import TYPE_CHECKING
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.corpus.document import decode_text
-from lateshard.indexing.corpus.staging import estimate_tokens
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.codes import Codes
-from lateshard.indexing.maxsim.pooling import pool
-from lateshard.indexing.ragged import Ragged, offsets_of
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.maxsim.pooling import pool
+from lateshard.indexing.modes.sparse.analysis import analyzer_for
+from lateshard.indexing.modes.sparse.weights import choose_step, quantise
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import Rows
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS, write_shard
-from lateshard.indexing.sparse.analysis import analyzer_for
-from lateshard.indexing.sparse.weights import choose_step, quantise
+from lateshard.indexing.sources.document import decode_text
+from lateshard.indexing.sources.staging import estimate_tokens
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing import codebooks
@@ -25,7 +25,7 @@ from lateshard.indexing.writing.batch import spans_of
 from lateshard.indexing.writing.records import Own
 
 if TYPE_CHECKING:
-    from lateshard.indexing.maxsim.compressor import Compressor
+    from lateshard.indexing.modes.maxsim.compressor import Compressor
 
 _VECTORS_AT_ONCE = 30_000
 

@@ -7,12 +7,12 @@ from typing import NamedTuple
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.chunking import LONG_TITLE, Passage
-from lateshard.indexing.corpus.staging import cut, estimate_tokens
-from lateshard.indexing.ragged import Ragged
+from lateshard.indexing.chunking.chunker import LONG_TITLE, Passage
+from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import Rows
 from lateshard.indexing.shards.writer import write_shard
+from lateshard.indexing.sources.staging import cut, estimate_tokens
 from lateshard.indexing.storage.manifest import ShardRef
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing.batch import FRESH, Batch, Encoder

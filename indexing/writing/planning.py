@@ -9,15 +9,15 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_128
 
-from lateshard.indexing.corpus import staging
-from lateshard.indexing.corpus.reader import MAX_EXAMPLES
-from lateshard.indexing.corpus.sources import Split
-from lateshard.indexing.corpus.spill import Spill
-from lateshard.indexing.runner import Worker
-from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.core.settings import IndexSettings
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import Origin, with_origin
 from lateshard.indexing.shards.writer import SHARD_VECTORS
+from lateshard.indexing.sources import staging
+from lateshard.indexing.sources.reader import MAX_EXAMPLES
+from lateshard.indexing.sources.spill import Spill
+from lateshard.indexing.sources.splits import Split
 from lateshard.indexing.storage.arrays import pack_table
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef, Manifest

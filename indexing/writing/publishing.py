@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.errors import ConflictError
-from lateshard.indexing.runner import Runner
+from lateshard.indexing.core.errors import ConflictError
+from lateshard.indexing.core.runner import Runner
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest

@@ -6,7 +6,8 @@ from itertools import repeat
 
 import numpy as np
 
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.store import Store
@@ -23,11 +24,11 @@ def rare_words_found(worker: Worker, item: tuple[Store, Manifest]) -> float | No
 
     None where there is no such word.
     """
-    from lateshard.indexing.maxsim.scorer import MaxSimScorer
+    from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
     from lateshard.indexing.search.snapshot import Snapshot
 
     snapshot = Snapshot(Catalog(*item))
-    encoder, holders = worker.models(snapshot.manifest.settings).maxsim, defaultdict(set)
+    encoder, holders = Models.on(worker, snapshot.manifest.settings).maxsim, defaultdict(set)
     chunks = np.arange(min(len(snapshot.owners), _CHUNKS_READ))
     for chunk, hit in enumerate(snapshot.hits.read(chunks, repeat(0), repeat(0))):
         for word in _WORD.findall(hit.text.lower()):

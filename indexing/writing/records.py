@@ -8,14 +8,14 @@ import numpy as np
 import pyarrow as pa
 from xxhash import xxh3_64
 
-from lateshard.indexing.corpus.document import Document, parse_records, to_table
-from lateshard.indexing.corpus.fields import text_names
-from lateshard.indexing.corpus.reader import MAX_EXAMPLES
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.centroids import NO_TOKEN
-from lateshard.indexing.maxsim.own import as_ids, as_matrix, as_token_ids
-from lateshard.indexing.settings import SourceOptions
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.settings import SourceOptions
+from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN
+from lateshard.indexing.modes.maxsim.own import as_ids, as_matrix, as_token_ids
 from lateshard.indexing.shards.rows import Origin, with_origin
+from lateshard.indexing.sources.document import Document, parse_records, to_table
+from lateshard.indexing.sources.fields import text_names
+from lateshard.indexing.sources.reader import MAX_EXAMPLES
 from lateshard.indexing.writing.ambiguity import ambiguous_values
 from lateshard.indexing.writing.report import Report
 

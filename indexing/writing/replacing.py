@@ -3,11 +3,11 @@
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.corpus.spill import bucket_range
-from lateshard.indexing.errors import ConflictError
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import ConflictError
+from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import Origin
+from lateshard.indexing.sources.spill import bucket_range
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing import changes, history

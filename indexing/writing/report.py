@@ -2,7 +2,7 @@
 
 from pydantic import Field
 
-from lateshard.indexing.values import Value
+from lateshard.indexing.core.values import Value
 
 _MEANINGS = {
     "skipped_ids": "Skipped rows with no text, such as: {}",

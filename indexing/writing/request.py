@@ -5,8 +5,8 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
-from lateshard.indexing.settings import BuildOptions
-from lateshard.indexing.values import Value
+from lateshard.indexing.core.settings import BuildOptions
+from lateshard.indexing.core.values import Value
 
 
 class Gate(Value):

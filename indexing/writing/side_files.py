@@ -3,15 +3,15 @@
 from contextlib import suppress
 from itertools import islice
 
-from lateshard.indexing.corpus.document import EncodedRow, table_of_rows
-from lateshard.indexing.corpus.fields import DocumentFields
-from lateshard.indexing.corpus.files import SourceFile
-from lateshard.indexing.corpus.listing import side_name
-from lateshard.indexing.corpus.reader import LeftOut, Part, read_part
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.settings import SourceOptions
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import Origin, with_origin
+from lateshard.indexing.sources.document import EncodedRow, table_of_rows
+from lateshard.indexing.sources.fields import DocumentFields
+from lateshard.indexing.sources.files import SourceFile
+from lateshard.indexing.sources.listing import side_name
+from lateshard.indexing.sources.reader import LeftOut, Part, read_part
 from lateshard.indexing.writing.comparison import compare
 
 _ROWS = 1000

@@ -3,7 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lateshard.indexing.runner import Runner
+from lateshard.indexing.core.runner import Runner
 from lateshard.indexing.writing import codebooks
 from lateshard.indexing.writing.clustering import Trained, Training, assemble, keep_or_plan, train_part
 from lateshard.indexing.writing.codebooks import Chosen

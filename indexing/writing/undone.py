@@ -4,8 +4,8 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.errors import CheckError
-from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.core.errors import CheckError
+from lateshard.indexing.core.settings import IndexSettings
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.arrays import pack, unpack
 from lateshard.indexing.storage.manifest import FileRef, Manifest

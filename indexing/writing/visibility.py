@@ -3,9 +3,9 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 
-from lateshard.indexing.corpus.files import locate, without_secrets
-from lateshard.indexing.corpus.sources import Split
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
+from lateshard.indexing.sources.files import locate, without_secrets
+from lateshard.indexing.sources.splits import Split
 from lateshard.indexing.storage.writes import HEARTBEAT, Write
 
 _REMEDY = "Put it on object storage, or on a disk that every node mounts at the same path."

@@ -2,7 +2,7 @@
 
 from typing import Any, Protocol, runtime_checkable
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.options import SearchOptions
 

@@ -11,21 +11,21 @@ from lateshard.flows.outcome import Outcome, shared_outcome
 from lateshard.flows.placement import Placement
 from lateshard.flows.session import prefect_session
 from lateshard.flows.stopping import interruptible
-from lateshard.indexing.progress import Display, Silent
-from lateshard.indexing.runner import InProcess, Worker
-from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.core.progress import Display, Silent
+from lateshard.indexing.core.runner import InProcess, Worker
+from lateshard.indexing.core.settings import BuildOptions
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.retention import periods
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.values import Value
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
 from lateshard.workers.cluster import connect
 
 if TYPE_CHECKING:
     from lateshard.api.index import Index
-    from lateshard.indexing.maintenance.maintain import MaintenanceReport
+    from lateshard.indexing.upkeep.maintain import MaintenanceReport
     from lateshard.indexing.writing.job import Job
 
 logger = logging.getLogger("lateshard")

@@ -10,14 +10,20 @@ from urllib.parse import quote
 
 import httpx
 
-from lateshard.indexing import errors
-from lateshard.indexing.errors import ClusterError, ConflictError, InputError, LateshardError, NotFoundError
+from lateshard.indexing.core import errors
+from lateshard.indexing.core.errors import (
+    ClusterError,
+    ConflictError,
+    InputError,
+    LateshardError,
+    NotFoundError,
+)
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.writing.report import Report
 
 if TYPE_CHECKING:
-    from lateshard.indexing.corpus.document import Document
+    from lateshard.indexing.sources.document import Document
 
 logger = logging.getLogger("lateshard")
 
@@ -129,7 +135,7 @@ class RemoteIndex:
         raise ConflictError("The index keeps changing between these queries. Send fewer, or call `search`.")
 
     def get(self, id: str) -> "Document | None":
-        from lateshard.indexing.corpus.document import Document
+        from lateshard.indexing.sources.document import Document
 
         if not _can_exist(str(id)):
             return None
@@ -141,8 +147,8 @@ class RemoteIndex:
 
     def upsert(self, documents: Iterable["Mapping[str, Any] | Document"]) -> Report:
         """Add documents, or replace those with the same ids, as one new version."""
-        from lateshard.indexing.corpus.document import Document
-        from lateshard.indexing.corpus.jsontext import canonical_json
+        from lateshard.indexing.sources.document import Document
+        from lateshard.indexing.sources.jsontext import canonical_json
 
         if isinstance(documents, Mapping | Document | str):
             raise InputError("Give a list of documents, such as [{'id': 'a', 'text': '...'}].")
@@ -152,7 +158,7 @@ class RemoteIndex:
 
     def delete(self, ids: Iterable[str]) -> Report:
         """Delete documents, as one new version. An id that the index lacks is no error."""
-        from lateshard.indexing.corpus.fields import as_ids
+        from lateshard.indexing.sources.fields import as_ids
 
         return self._write("documents/delete", json.dumps({"ids": as_ids(ids)}).encode())
 
@@ -230,7 +236,7 @@ def _segment(text: str) -> str:
 
 def _can_exist(id: str) -> bool:
     """No index holds an id that an address cannot carry."""
-    from lateshard.indexing.corpus.document import MAX_ID_BYTES
+    from lateshard.indexing.sources.document import MAX_ID_BYTES
 
     try:
         return 0 < len(id.encode()) <= MAX_ID_BYTES
@@ -240,8 +246,8 @@ def _can_exist(id: str) -> bool:
 
 def _unusual_search(request: dict[str, Any]) -> bytes:
     """JSON for a request with dates, sets or NumPy's values. NaN would become null, which is another filter."""
-    from lateshard.indexing.corpus.jsontext import canonical_json
-    from lateshard.indexing.search.filter_syntax import parse_filter
+    from lateshard.indexing.filters.syntax import parse_filter
+    from lateshard.indexing.sources.jsontext import canonical_json
 
     if request.get("filter") is not None:
         parse_filter(request["filter"])

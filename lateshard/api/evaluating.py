@@ -3,9 +3,9 @@
 import os
 from typing import Any
 
+from lateshard.indexing.core.progress import Display, Silent
 from lateshard.indexing.evaluation import evaluate as engine
 from lateshard.indexing.evaluation.options import EvalOptions
-from lateshard.indexing.progress import Display, Silent
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 

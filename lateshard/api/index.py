@@ -8,15 +8,16 @@ from typing import TYPE_CHECKING, Any, TypeVar
 
 import numpy as np
 
-from lateshard.indexing.corpus.document import Document
-from lateshard.indexing.errors import DamagedError, InputError, NotFoundError
-from lateshard.indexing.runner import Worker
+from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.options import MAX_K, SearchOptions
 from lateshard.indexing.search.query import encode, listed, plan_query
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.sources.document import Document
 from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.log import Log, VersionInfo
 from lateshard.indexing.storage.manifest import Manifest
@@ -26,10 +27,10 @@ from lateshard.indexing.storage.summary import live_documents, summarize
 from lateshard.indexing.writing.report import Report
 
 if TYPE_CHECKING:
-    from lateshard.indexing.maintenance.backup import BackupReport
-    from lateshard.indexing.maintenance.compaction import CompactionReport
-    from lateshard.indexing.maintenance.gc import GcReport
-    from lateshard.indexing.maintenance.verify import VerifyReport
+    from lateshard.indexing.upkeep.backup import BackupReport
+    from lateshard.indexing.upkeep.compaction import CompactionReport
+    from lateshard.indexing.upkeep.gc import GcReport
+    from lateshard.indexing.upkeep.verify import VerifyReport
 
 logger = logging.getLogger("lateshard")
 
@@ -167,13 +168,13 @@ class Index:
 
     def compact(self) -> "CompactionReport":
         """Merge small shards and drop deleted rows. Nothing is encoded, and no score changes."""
-        from lateshard.indexing.maintenance.compaction import compact
+        from lateshard.indexing.upkeep.compaction import compact
 
         return self._write(lambda: compact(self._log))
 
     def rollback(self, version: int) -> int:
         """Publish an earlier version's contents as a new version, and give its number."""
-        from lateshard.indexing.maintenance.rollback import rollback
+        from lateshard.indexing.upkeep.rollback import rollback
 
         return self._write(lambda: rollback(self._log, version).version)
 
@@ -181,19 +182,19 @@ class Index:
         self, retain_days: float | None = None, grace_hours: float | None = None, dry_run: bool = False
     ) -> "GcReport":
         """Delete versions replaced over `retain_days` ago, and the files of writes idle for `grace_hours`."""
-        from lateshard.indexing.maintenance.gc import collect
+        from lateshard.indexing.upkeep.gc import collect
 
         return self._write(lambda: collect(self._log, *periods(retain_days, grace_hours), dry_run))
 
     def backup(self, to: str | os.PathLike[str]) -> "BackupReport":
         """Copy the index to a new folder or URL, or bring an earlier backup up to date."""
-        from lateshard.indexing.maintenance.backup import back_up
+        from lateshard.indexing.upkeep.backup import back_up
 
         return back_up(self._log, Store(to))
 
     def verify(self) -> "VerifyReport":
         """Check every file of every retained version."""
-        from lateshard.indexing.maintenance.verify import verify
+        from lateshard.indexing.upkeep.verify import verify
 
         return verify(self._log, all_versions=True)
 
@@ -204,7 +205,7 @@ class Index:
         return self._snapshot.catalog.at(manifest)
 
     def _models(self, snapshot: Snapshot) -> Any:
-        return self._worker.models(snapshot.manifest.settings)
+        return Models.on(self._worker, snapshot.manifest.settings)
 
     def _prepare(self, snapshot: Snapshot, options: SearchOptions, *given: Any) -> Search:
         query = plan_query(snapshot.manifest, options, *given)

@@ -6,16 +6,16 @@ from functools import lru_cache
 from typing import TYPE_CHECKING, Any
 
 from lateshard.api.index import Index
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.resolve import resolve_settings
+from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.resolve import resolve_settings
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.search.rerank import rerank_texts
-from lateshard.indexing.settings import DEFAULT_MODEL, BuildOptions
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 
 if TYPE_CHECKING:
-    from lateshard.indexing.maintenance.restore import RestoreReport
+    from lateshard.indexing.upkeep.restore import RestoreReport
 
 Location = str | os.PathLike[str]
 
@@ -39,7 +39,7 @@ def create(index: Location, model: Location | None = DEFAULT_MODEL, **settings: 
 
 def restore(index: Location, backup: Location, *, damaged_only: bool = False) -> "RestoreReport":
     """Repair an index from a backup, and unless `damaged_only` publish the backup's contents as a new version."""
-    from lateshard.indexing.maintenance import restore
+    from lateshard.indexing.upkeep import restore
 
     return restore.restore(Log(Store(index)), Store(backup), damaged_only)
 

@@ -11,7 +11,7 @@ from typer.core import TyperCommand, TyperOption
 
 from lateshard.cli import evaluating, reading, scheduling, serving, upkeep, writing
 from lateshard.cli.output import printable
-from lateshard.indexing.errors import LateshardError
+from lateshard.indexing.core.errors import LateshardError
 
 
 class _Command(TyperCommand):

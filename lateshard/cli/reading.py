@@ -8,7 +8,7 @@ from typer import Argument, Context, Option
 import lateshard
 from lateshard.cli import flags
 from lateshard.cli.output import print_fields, print_json, say, waiting
-from lateshard.indexing.errors import InputError, NotFoundError
+from lateshard.indexing.core.errors import InputError, NotFoundError
 
 
 def search(

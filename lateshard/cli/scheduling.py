@@ -10,7 +10,7 @@ from typer import Argument, Context, Option
 
 from lateshard.cli import flags, writing
 from lateshard.cli.output import printable
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 
 
 class Operation(StrEnum):

@@ -8,7 +8,7 @@ from typer import Argument, Option
 import lateshard
 from lateshard.cli import flags
 from lateshard.cli.output import print_fields, print_json, say
-from lateshard.indexing.errors import DamagedError
+from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.storage.retention import periods
 
 if TYPE_CHECKING:
@@ -46,14 +46,14 @@ def rollback(
     index: flags.Index, version: Annotated[int, Argument(metavar="VERSION")], as_json: flags.Json = False
 ) -> None:
     """Publish a retained version's contents as a new version."""
-    from lateshard.indexing.maintenance import rollback
+    from lateshard.indexing.upkeep import rollback
 
     print_fields({"version": rollback.rollback(_log(index), version).version, "restored": version}, as_json)
 
 
 def verify(index: flags.Index, as_json: flags.Json = False) -> None:
     """Check every file of every retained version, and name the damaged ones."""
-    from lateshard.indexing.maintenance import verify
+    from lateshard.indexing.upkeep import verify
 
     report = verify.verify(_log(index), all_versions=True)
     print_fields(report.model_dump(exclude=None if as_json else {"problems"}), as_json)
@@ -74,14 +74,14 @@ def gc(
     as_json: flags.Json = False,
 ) -> None:
     """Delete old versions, and the files of abandoned writes."""
-    from lateshard.indexing.maintenance.gc import collect
+    from lateshard.indexing.upkeep.gc import collect
 
     print_fields(collect(_log(index), *periods(retain_days, grace_hours), dry_run).model_dump(), as_json)
 
 
 def backup(index: flags.Index, copy: Backup, as_json: flags.Json = False) -> None:
     """Copy an index while it is in use, or bring an earlier backup up to date."""
-    from lateshard.indexing.maintenance.backup import back_up
+    from lateshard.indexing.upkeep.backup import back_up
 
     print_fields(back_up(_log(index), _log(copy).store).model_dump(), as_json)
 
@@ -95,7 +95,7 @@ def restore(
     as_json: flags.Json = False,
 ) -> None:
     """Repair an index from a backup, and publish the backup's contents as a new version."""
-    from lateshard.indexing.maintenance import restore
+    from lateshard.indexing.upkeep import restore
 
     report = restore.restore(_log(index), _log(copy).store, damaged_only)
     fields = report.model_dump()

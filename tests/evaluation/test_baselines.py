@@ -2,8 +2,8 @@ import numpy as np
 import pytest
 
 from lateshard.api.evaluating import evaluate
-from lateshard.indexing.corpus.document import encodable
-from lateshard.indexing.errors import ModelError
+from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.sources.document import encodable
 from tests import checkpoints
 from tests.evaluation.test_evaluate import ndcg
 

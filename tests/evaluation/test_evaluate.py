@@ -10,11 +10,11 @@ from typer.testing import CliRunner
 import lateshard
 from lateshard.api.evaluating import evaluate
 from lateshard.cli.main import app
-from lateshard.indexing.encoders.maxsim import MaxSimEncoder
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation import gate, metrics
-from lateshard.indexing.maxsim import scorer
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.models.maxsim import MaxSimEncoder
+from lateshard.indexing.modes.maxsim import scorer
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log

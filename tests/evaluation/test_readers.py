@@ -5,7 +5,7 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
 
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation.judged import load_judged
 from lateshard.indexing.evaluation.judgments import read_judgments
 from lateshard.indexing.evaluation.queries import read_queries

@@ -5,8 +5,8 @@ import pytest
 
 import lateshard
 from lateshard.api.evaluating import evaluate
-from lateshard.indexing.encoders.models import Models
 from lateshard.indexing.evaluation import gate
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log

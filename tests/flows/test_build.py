@@ -12,9 +12,9 @@ from pathlib import Path
 import pytest
 
 import lateshard
-from lateshard.indexing.maintenance.verify import verify
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.verify import verify
 from tests import indexes
 from tests.flows.runs import answers, artifact_of, command, flow_runs, succeeded, tasks_of, version_of
 from tests.workers.processes import wait_until

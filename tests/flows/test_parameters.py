@@ -9,7 +9,7 @@ import lateshard
 from lateshard.flows import documents, inputs, schedule
 from lateshard.flows.session import Server
 from lateshard.flows.shown import shown
-from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.writing.request import Gate
 from tests import indexes
 from tests.flows.runs import flow_runs, long_paths

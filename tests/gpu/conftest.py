@@ -36,7 +36,7 @@ def folders(tmp_path_factory):
 
 @pytest.fixture(scope="package")
 def settings(folders):
-    from lateshard.indexing.encoders.resolve import resolve_settings
-    from lateshard.indexing.settings import BuildOptions
+    from lateshard.indexing.core.settings import BuildOptions
+    from lateshard.indexing.modes.resolve import resolve_settings
 
     return resolve_settings(BuildOptions(model=folders["maxsim"], splade_model=folders["splade"]), None)

@@ -2,10 +2,10 @@ import numpy as np
 import pytest
 import torch
 
-from lateshard.indexing.errors import ModelError
-from lateshard.indexing.maxsim import assigning_on_gpu, clustering, codes, compressor, training
-from lateshard.indexing.maxsim.centroids import NO_TOKEN
-from lateshard.indexing.ragged import Ragged
+from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.modes.maxsim import assigning_on_gpu, clustering, codes, compressor, training
+from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN
 
 
 def place(patch, device, as_gpu):

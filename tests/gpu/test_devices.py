@@ -5,10 +5,10 @@ import pytest
 import torch
 
 import lateshard
-from lateshard.indexing import devices
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.errors import ModelError
-from lateshard.indexing.maxsim import clustering
+from lateshard.indexing.core import devices
+from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.maxsim import clustering
 
 CUDA_13 = "sm_75 sm_80 sm_86 sm_90 sm_100 sm_120 compute_120"
 

@@ -5,11 +5,11 @@ import numpy as np
 import pytest
 import torch
 
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.encoders import graphs
-from lateshard.indexing.encoders.fused import FusedLayer, fuse
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.torch_backend import TorchBackend
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.models import graphs
+from lateshard.indexing.models.fused import FusedLayer, fuse
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.models.torch_backend import TorchBackend
 from tests import indexes
 
 

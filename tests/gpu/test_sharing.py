@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lateshard.indexing.encoders import turns
+from lateshard.indexing.models import turns
 from lateshard.workers.sizing import Capacity, Room, Size, choose_size
 
 GB = 1 << 30

@@ -12,7 +12,7 @@ from pathlib import Path
 import pytest
 import yaml
 
-from lateshard.indexing import telemetry
+from lateshard.indexing.core import telemetry
 from lateshard.workers.private import FORK_SWITCH
 from lateshard.workers.sizing import Capacity, Room, choose_size
 

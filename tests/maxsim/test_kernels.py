@@ -6,16 +6,16 @@ import sys
 import numpy as np
 import pytest
 
-from lateshard.indexing.maxsim import codes, lists, training
-from lateshard.indexing.maxsim.codes import Codes
-from lateshard.indexing.maxsim.compressor import Compressor
-from lateshard.indexing.maxsim.family import Family
-from lateshard.indexing.maxsim.fixed_point import ROW_ZERO, blend_weight, residual_levels
-from lateshard.indexing.maxsim.integers import to_integers, to_rows
-from lateshard.indexing.maxsim.layout import Shard
-from lateshard.indexing.maxsim.scorer import MaxSimScorer
-from lateshard.indexing.ragged import Ragged, offsets_of
-from lateshard.indexing.search.topk import drain, new_heap, offer
+from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.core.topk import drain, new_heap, offer
+from lateshard.indexing.modes.maxsim import codes, lists, training
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.maxsim.compressor import Compressor
+from lateshard.indexing.modes.maxsim.family import Family
+from lateshard.indexing.modes.maxsim.fixed_point import ROW_ZERO, blend_weight, residual_levels
+from lateshard.indexing.modes.maxsim.integers import to_integers, to_rows
+from lateshard.indexing.modes.maxsim.layout import Shard
+from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
 from tests.maxsim.collections import collection, maxsim, unit
 
 

@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 
 import lateshard
-from lateshard.indexing.maxsim import pruning, rescoring, routing
+from lateshard.indexing.modes.maxsim import pruning, rescoring, routing
 from lateshard.indexing.writing import codebooks, own_vectors
 from tests.maxsim.collections import Collection, collection, indexed, unit
 from tests.partitions import search_across

@@ -3,9 +3,9 @@ import pytest
 from scipy.cluster.hierarchy import fcluster, linkage
 
 import lateshard
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maxsim.pooling import pool
-from lateshard.indexing.ragged import Ragged, offsets_of
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.modes.maxsim.pooling import pool
 from tests.indexes import built, corpus, run, sentence, write_jsonl
 from tests.maxsim.collections import collection, unit
 

@@ -11,12 +11,12 @@ import numpy as np
 import pyarrow as pa
 import pytest
 
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.ragged import offsets_of
-from lateshard.indexing.search.filter_keys import number_bytes
-from lateshard.indexing.search.filters import FilterIndex, filter_arrays, parse_filter
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.ragged import offsets_of
+from lateshard.indexing.filters.keys import number_bytes
+from lateshard.indexing.filters.masks import FilterIndex, filter_arrays, parse_filter
 from lateshard.indexing.storage.arrays import pack, unpack
-from tests.corpus.reading import stage, write
+from tests.sources.reading import stage, write
 
 NUMBERS = [
     0,

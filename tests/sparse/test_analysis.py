@@ -5,8 +5,8 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.sparse.analysis import Analyzer
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.modes.sparse.analysis import Analyzer
 
 ENGLISH = Analyzer("english")
 PARTS = [

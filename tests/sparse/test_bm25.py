@@ -5,9 +5,9 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
-from lateshard.indexing.sparse.analysis import Analyzer, term_hash
-from lateshard.indexing.sparse.bm25 import Bm25Index
-from lateshard.indexing.sparse.postings import invert, rows_of
+from lateshard.indexing.modes.sparse.analysis import Analyzer, term_hash
+from lateshard.indexing.modes.sparse.bm25 import Bm25Index
+from lateshard.indexing.modes.sparse.postings import invert, rows_of
 from lateshard.indexing.storage.arrays import pack, unpack
 
 ENGLISH = Analyzer("english")

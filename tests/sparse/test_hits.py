@@ -6,7 +6,7 @@ import shutil
 import pytest
 
 import lateshard
-from lateshard.indexing.errors import InputError
+from lateshard.indexing.core.errors import InputError
 
 TEXTS = ["plain", "", "東京 🙂 é", "nul \0 and \xff", "lone \ud83d\ude00 \udc80", "long " * 3000]
 

@@ -6,10 +6,10 @@ import sys
 import pytest
 
 import lateshard
-from lateshard.indexing.corpus.chunking import LONG_TITLE, Passage, shorten_title
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.encoders.resolve import resolve_settings
-from lateshard.indexing.settings import BuildOptions
+from lateshard.indexing.chunking.chunker import LONG_TITLE, Passage, shorten_title
+from lateshard.indexing.core.settings import BuildOptions
+from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.resolve import resolve_settings
 from tests import indexes
 
 CAPPED = """

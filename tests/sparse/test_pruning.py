@@ -5,12 +5,12 @@ from functools import cache
 import numpy as np
 import pytest
 
-from lateshard.indexing.ragged import Ragged, offsets_of
-from lateshard.indexing.sparse.postings import quantise
-from lateshard.indexing.sparse.pruning import likely_best
-from lateshard.indexing.sparse.strongest import candidates
-from lateshard.indexing.sparse.table import all_slots
-from lateshard.indexing.sparse.weights import merge_repeats
+from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.modes.sparse.postings import quantise
+from lateshard.indexing.modes.sparse.pruning import likely_best
+from lateshard.indexing.modes.sparse.strongest import candidates
+from lateshard.indexing.modes.sparse.table import all_slots
+from lateshard.indexing.modes.sparse.weights import merge_repeats
 from tests.sparse.vectors import (
     STEP,
     best_of,
@@ -28,7 +28,7 @@ CHUNKS = 70_000
 @pytest.fixture(autouse=True)
 def pruned_however_small(monkeypatch):
     """These indexes are so small that exact search would be quicker."""
-    monkeypatch.setattr("lateshard.indexing.sparse.scorer.LEAST_WORK", -1e9)
+    monkeypatch.setattr("lateshard.indexing.modes.sparse.scorer.LEAST_WORK", -1e9)
 
 
 def topical_rows(rng, count, longest, vocabulary):

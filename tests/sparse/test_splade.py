@@ -3,9 +3,9 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.sparse.postings import choose_step, invert, quantise, rows_of
-from lateshard.indexing.sparse.splade import SpladeIndex
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.modes.sparse.postings import choose_step, invert, quantise, rows_of
+from lateshard.indexing.modes.sparse.splade import SpladeIndex
 from lateshard.indexing.storage.arrays import pack, unpack
 from tests.sparse.vectors import (
     STEP,

@@ -5,10 +5,10 @@ from itertools import pairwise
 import numpy as np
 from scipy import sparse
 
-from lateshard.indexing.ragged import Ragged, offsets_of
-from lateshard.indexing.sparse.postings import choose_step, invert
-from lateshard.indexing.sparse.splade import SpladeIndex
-from lateshard.indexing.sparse.weights import merge_repeats
+from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.modes.sparse.postings import choose_step, invert
+from lateshard.indexing.modes.sparse.splade import SpladeIndex
+from lateshard.indexing.modes.sparse.weights import merge_repeats
 from lateshard.indexing.storage.arrays import pack, unpack
 
 STEP = choose_step(None)

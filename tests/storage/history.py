@@ -4,15 +4,15 @@ import time
 
 import numpy as np
 
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.search.filter_keys import filter_arrays
-from lateshard.indexing.settings import IndexSettings
+from lateshard.indexing.core.settings import IndexSettings
+from lateshard.indexing.filters.keys import filter_arrays
 from lateshard.indexing.storage.arrays import bundle, pack, unpack
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
 from lateshard.indexing.storage.pages import LONGEST_PAGE
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
 
 EMPTY = Manifest(settings=IndexSettings(model=None, chunk_tokens=180, overlap=20))
 

@@ -14,15 +14,15 @@ from typer.testing import CliRunner
 
 import lateshard
 from lateshard.cli.main import app
-from lateshard.indexing.errors import DamagedError, InputError, NotFoundError, StoreError
-from lateshard.indexing.maintenance.backup import back_up
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.restore import restore
-from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError, StoreError
 from lateshard.indexing.storage import hints
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import HINT, record_key
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.backup import back_up
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.restore import restore
+from lateshard.indexing.upkeep.verify import verify
 from tests.faults import FaultyStore, every_fault
 from tests.fixtures.make_format import INDEXES
 from tests.storage.history import add, add_pages, contents, keys, reopen, replace, sweep

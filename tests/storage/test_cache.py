@@ -4,7 +4,7 @@ from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 
-from lateshard.indexing.errors import DamagedError, InputError, StoreError
+from lateshard.indexing.core.errors import DamagedError, InputError, StoreError
 from lateshard.indexing.storage import cache
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.store import Store

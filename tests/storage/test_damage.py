@@ -4,11 +4,11 @@ import re
 
 import pytest
 
-from lateshard.indexing.errors import DamagedError
-from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import HINT, record_key
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.verify import verify
 from tests.storage.history import add, add_pages, contents, reopen, replace
 
 FILES = {

@@ -10,14 +10,14 @@ from pathlib import Path
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from lateshard.indexing.errors import NotFoundError, StoreError
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.rollback import rollback
-from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.core.errors import NotFoundError, StoreError
 from lateshard.indexing.storage import cache
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.rollback import rollback
+from lateshard.indexing.upkeep.verify import verify
 from tests.faults import FaultyStore, FullStore
 from tests.storage.history import add, contents, keys, reopen, replace
 

@@ -3,16 +3,16 @@ import time
 
 import pytest
 
-from lateshard.indexing.errors import DamagedError, InputError
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.rollback import rollback
-from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.core.errors import DamagedError, InputError
 from lateshard.indexing.storage.backends import TEMPORARY
 from lateshard.indexing.storage.commit import begin, commit, is_revoked, unrevoked_writes
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import CodebookRef
 from lateshard.indexing.storage.retention import DAY
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.rollback import rollback
+from lateshard.indexing.upkeep.verify import verify
 from tests.storage.history import add, add_pages, appending, contents, keys, reopen, replace, shard, sweep
 
 

@@ -7,16 +7,16 @@ from pathlib import Path
 
 import pytest
 
-from lateshard.indexing.errors import InputError, NotFoundError, StoreError
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.rollback import rollback
-from lateshard.indexing.maintenance.verify import verify
-from lateshard.indexing.settings import ModelPin
+from lateshard.indexing.core.errors import InputError, NotFoundError, StoreError
+from lateshard.indexing.core.settings import ModelPin
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.records import HINT
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.rollback import rollback
+from lateshard.indexing.upkeep.verify import verify
 from tests.faults import FaultyStore
 from tests.storage.history import EMPTY, add, appending, contents, keys, reopen, replace, shard, sweep
 

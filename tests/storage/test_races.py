@@ -5,14 +5,14 @@ import uuid
 
 import pytest
 
-from lateshard.indexing.errors import ConflictError, NotFoundError, StoreError
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.rollback import rollback
-from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.core.errors import ConflictError, NotFoundError, StoreError
 from lateshard.indexing.storage.commit import begin, commit, is_revoked, unrevoked_writes
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import HINT, RECORDS
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.rollback import rollback
+from lateshard.indexing.upkeep.verify import verify
 from tests.faults import FaultyStore, every_fault
 from tests.storage.history import add, appending, contents, reopen, replace, shard, sweep
 

@@ -5,15 +5,15 @@ import time
 
 import pytest
 
-from lateshard.indexing.errors import DamagedError
-from lateshard.indexing.maintenance import gc
-from lateshard.indexing.maintenance.after_write import tidy
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.verify import verify
+from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.retention import DAY
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep import gc
+from lateshard.indexing.upkeep.after_write import tidy
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.verify import verify
 from tests.faults import FaultyStore
 from tests.fixtures.make_format import INDEXES
 from tests.storage.history import add, appending, contents, keys, reopen, replace, shard

@@ -9,7 +9,7 @@ from pathlib import Path
 
 import pytest
 
-from lateshard.indexing.errors import StoreError
+from lateshard.indexing.core.errors import StoreError
 from lateshard.indexing.storage import hints, s3
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.records import HINT, Hint

@@ -11,7 +11,7 @@ from concurrent.futures import ThreadPoolExecutor
 import numpy as np
 import pytest
 
-from lateshard.indexing.errors import DamagedError, InputError, NotFoundError, StoreError
+from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError, StoreError
 from lateshard.indexing.storage.store import Store
 from tests.faults import FaultyStore
 from tests.s3 import SECRET, environment

@@ -6,11 +6,11 @@ import shutil
 
 import pytest
 
-from lateshard.indexing.errors import StoreError
-from lateshard.indexing.maintenance.gc import collect
+from lateshard.indexing.core.errors import StoreError
 from lateshard.indexing.storage.commit import begin
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
 from tests.faults import FaultyStore
 from tests.s3 import error_reply
 from tests.storage.history import add, keys, reopen, replace

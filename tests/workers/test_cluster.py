@@ -8,7 +8,7 @@ from pathlib import Path
 
 import pytest
 
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.child import Child, environment
 from lateshard.workers.cluster import connect
 from lateshard.workers.pool import Pool
@@ -82,7 +82,7 @@ def test_two_drivers_at_once_one_interrupted_and_one_killed(tmp_path):
 
 LOSER = """
 import sys, time
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.pool import Pool
 
 def hang(worker, item):

@@ -9,7 +9,7 @@ import pytest
 STARTER = """
 import resource, sys
 from lateshard.flows.session import prefect_session
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.cluster import connect
 
 resource.setrlimit(resource.RLIMIT_FSIZE, (int(sys.argv[2]), resource.RLIM_INFINITY))

@@ -9,7 +9,7 @@ from ray._common.usage import usage_lib
 from ray._private import ray_constants, services
 from ray._private.node import Node
 
-from lateshard.indexing import telemetry
+from lateshard.indexing.core import telemetry
 from lateshard.workers import cluster, head, private
 
 

@@ -7,7 +7,7 @@ from contextlib import contextmanager
 import pytest
 import ray
 
-from lateshard.indexing.errors import ClusterError, InputError, StoreError
+from lateshard.indexing.core.errors import ClusterError, InputError, StoreError
 from lateshard.workers import crew, dispatch
 from lateshard.workers.pool import Pool
 

@@ -1,7 +1,7 @@
 import io
 
-from lateshard.indexing.progress import Display
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.progress import Display
+from lateshard.indexing.core.runner import InProcess
 
 
 class Terminal(io.StringIO):

@@ -8,7 +8,7 @@ from contextlib import closing
 import pytest
 
 from lateshard.flows.session import prefect_session
-from lateshard.indexing.errors import ClusterError
+from lateshard.indexing.core.errors import ClusterError
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
 
 DRIVER = """

@@ -1,6 +1,6 @@
 import pytest
 
-from lateshard.indexing.errors import ClusterError, InputError
+from lateshard.indexing.core.errors import ClusterError, InputError
 from lateshard.workers.pool import Pool
 from lateshard.workers.sizing import Capacity, Room, Size, choose_size
 

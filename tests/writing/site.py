@@ -3,13 +3,14 @@
 import numpy as np
 
 import lateshard
-from lateshard.indexing.corpus.document import from_table
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.verify import verify
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources.document import from_table
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.after_write import run_and_tidy
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.verify import verify
 from lateshard.indexing.writing.job import Job
 from lateshard.indexing.writing.request import Request
 from tests import indexes
@@ -64,7 +65,7 @@ class Site:
         return indexes.job(operation, self.url, self.source, store=store, **settings)
 
     def run(self, operation, documents=None, step=None, **settings):
-        return self.job(operation, documents, **settings).run(InProcess(), *filter(None, [step]))
+        return run_and_tidy(self.job(operation, documents, **settings), InProcess(), *filter(None, [step]))
 
     def build(self, documents, model="none", **settings):
         self.run("build", documents, model=model, **settings)

@@ -9,11 +9,11 @@ import pyarrow.parquet as pq
 import pytest
 from fsspec.implementations.memory import MemoryFileSystem
 
-from lateshard.indexing.errors import CheckError, InputError
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.errors import CheckError, InputError
+from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.writing.job import Job
 from tests import indexes
-from tests.corpus import reading
+from tests.sources import reading
 from tests.writing.site import counts, records, texts, without
 
 BASE = texts(50, words=60)
@@ -274,7 +274,7 @@ def test_a_wrong_column_is_named_before_any_worker_is_needed(site, table, wrong,
 
 
 def test_a_field_that_comes_late_is_found_and_one_that_never_comes_is_named(site, monkeypatch):
-    monkeypatch.setattr("lateshard.indexing.corpus.preview._ROWS", 5)
+    monkeypatch.setattr("lateshard.indexing.sources.preview._ROWS", 5)
     rows = [*records(texts(9)), {"id": "z", "text": "cat", "name": "Cats"}]
     assert site.run("build", rows, model="none", title_field="name").added == 10
     with pytest.raises(InputError, match="looked for wrong"):

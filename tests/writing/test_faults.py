@@ -6,13 +6,13 @@ import uuid
 import pytest
 
 from lateshard.api.index import Index
-from lateshard.indexing.errors import StoreError
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.maintenance.maintain import maintain
-from lateshard.indexing.maintenance.merge_policy import FAN_IN
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.errors import StoreError
+from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.gc import collect
+from lateshard.indexing.upkeep.maintain import maintain
+from lateshard.indexing.upkeep.merge_policy import FAN_IN
 from tests.faults import FaultyStore, every_fault
 from tests.writing.site import Site, own_documents, records, texts, without
 

@@ -4,8 +4,8 @@ import numpy as np
 import pytest
 
 import lateshard
-from lateshard.indexing.maxsim import codes, compressor, pruning
-from lateshard.indexing.search import filter_keys
+from lateshard.indexing.filters import keys as filter_keys
+from lateshard.indexing.modes.maxsim import codes, compressor, pruning
 from lateshard.indexing.shards import writer
 from tests.maxsim.collections import collection
 from tests.maxsim.test_lost_hits import WIDTH, WORDS, assert_words_found, records, with_rare_words

@@ -4,8 +4,8 @@ from itertools import product
 
 import pytest
 
-from lateshard.indexing.errors import CheckError, InputError, LateshardError
-from lateshard.indexing.maxsim import scorer
+from lateshard.indexing.core.errors import CheckError, InputError, LateshardError
+from lateshard.indexing.modes.maxsim import scorer
 from lateshard.indexing.writing import checks
 from tests.indexes import write_jsonl
 from tests.writing.site import counts, records, texts, without

@@ -4,9 +4,9 @@ import random
 
 import pytest
 
-from lateshard.indexing.errors import NotFoundError
-from lateshard.indexing.maintenance.maintain import maintain
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.errors import NotFoundError
+from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.upkeep.maintain import maintain
 from tests.indexes import WORDS, sentence
 from tests.writing.site import Site, counts, scores
 

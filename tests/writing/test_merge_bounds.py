@@ -6,10 +6,10 @@ import sys
 import pytest
 
 import lateshard
-from lateshard.indexing.maintenance import merge_policy, merging
-from lateshard.indexing.maintenance.compaction import compact
-from lateshard.indexing.maintenance.merge_policy import FAN_IN
 from lateshard.indexing.storage.log import Log
+from lateshard.indexing.upkeep import merge_policy, merging
+from lateshard.indexing.upkeep.compaction import compact
+from lateshard.indexing.upkeep.merge_policy import FAN_IN
 from tests.faults import FaultyStore
 from tests.writing.site import scores
 

@@ -8,9 +8,9 @@ from pathlib import Path
 import pytest
 
 import lateshard
-from lateshard.indexing.corpus import staging
-from lateshard.indexing.errors import InputError, LateshardError, StoreError
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.errors import InputError, LateshardError, StoreError
+from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.sources import staging
 from lateshard.indexing.writing import changes, codebooks, encoding, piece, planning
 from tests import indexes
 from tests.indexes import sentence
@@ -69,7 +69,7 @@ def test_a_sync_with_nothing_to_do_loads_no_model(site, model):
     shutil.rmtree(site.source.parent / "model")
     script = """
 import sys
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.writing.job import Job, Log, Request
 from lateshard.indexing.storage.store import Store
 request = Request(operation="sync", index=sys.argv[1], sources=sys.argv[2:])

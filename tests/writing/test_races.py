@@ -7,13 +7,13 @@ import time
 import pytest
 
 from lateshard.api.index import Index
-from lateshard.indexing.corpus import staging
-from lateshard.indexing.errors import ConflictError, NotFoundError
-from lateshard.indexing.maintenance.compaction import compact
-from lateshard.indexing.maintenance.gc import collect
-from lateshard.indexing.runner import InProcess
+from lateshard.indexing.core.errors import ConflictError, NotFoundError
+from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.sources import staging
 from lateshard.indexing.storage import writes
 from lateshard.indexing.storage.log import Log
+from lateshard.indexing.upkeep.compaction import compact
+from lateshard.indexing.upkeep.gc import collect
 from lateshard.indexing.writing import replacing
 from tests import checkpoints
 from tests.faults import FaultyStore

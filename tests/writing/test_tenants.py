@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import lateshard
-from lateshard.indexing.errors import InputError, StoreError
+from lateshard.indexing.core.errors import InputError, StoreError
 from lateshard.indexing.storage.log import Log
 from tests.writing.site import records, texts
 

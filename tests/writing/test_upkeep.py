@@ -6,20 +6,20 @@ import numpy as np
 import pytest
 
 import lateshard
-from lateshard.indexing.corpus import staging
-from lateshard.indexing.corpus.chunking import Passage
-from lateshard.indexing.encoders.models import Models
-from lateshard.indexing.errors import InputError
-from lateshard.indexing.maintenance import merge_policy
-from lateshard.indexing.maintenance.maintain import maintain, reason_to_retrain
-from lateshard.indexing.maintenance.merge_policy import FAN_IN
-from lateshard.indexing.runner import InProcess
-from lateshard.indexing.settings import IndexSettings, ModelPin
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.core.settings import IndexSettings, ModelPin
+from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.shards import writer
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources import staging
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import CodebookRef, FileRef, Manifest, ShardRef
 from lateshard.indexing.storage.retention import DAY
+from lateshard.indexing.upkeep import merge_policy
+from lateshard.indexing.upkeep.maintain import maintain, reason_to_retrain
+from lateshard.indexing.upkeep.merge_policy import FAN_IN
 from lateshard.indexing.writing.batch import Encoder
 from tests.indexes import sentence
 from tests.writing.site import Site, own_documents, recall, records, scores, texts

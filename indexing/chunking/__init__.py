@@ -1,0 +1,1 @@
+"""Cutting documents into chunks that fit the models."""

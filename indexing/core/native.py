@@ -1,0 +1,84 @@
+"""What every numba kernel shares: how it is compiled, and how one call reaches many shards.
+
+A kernel takes a table of addresses with a row for each shard, so the cost of calling it does not grow with
+the number of shards. Whoever builds a table must keep its arrays alive.
+"""
+
+import contextlib
+from collections.abc import Callable, Sequence
+from functools import cache
+from pathlib import Path
+from typing import Any
+from zlib import crc32
+
+import numba
+import numpy as np
+from llvmlite import ir
+from numba.core import cgutils, types
+from numba.extending import intrinsic
+
+
+@cache
+def _edition(package: str) -> str:
+    """Changes with any file that a package's kernels may call into. numba watches only a kernel's own."""
+    here = Path(__file__).parent
+    files = {
+        here / "native.py",
+        here / "registers.py",
+        here / "topk.py",
+        *here.parent.glob(f"{package}/*.py"),
+    }
+    return f"{crc32(b''.join(file.read_bytes() for file in sorted(files))):08x}"
+
+
+def kernel(function: Callable[..., Any]) -> Any:
+    """Compile on first use, without the GIL, and keep the machine code on disk."""
+    package = "/".join(function.__module__.split(".")[2:-1])
+    function.__qualname__ += f"_{_edition(package)}"  # numba names its cache files after this.
+    compiled = numba.njit(nogil=True, error_model="numpy")(function)
+    # Where neither the install nor the user's cache folder can be written, each process compiles.
+    with contextlib.suppress(RuntimeError):
+        compiled.enable_caching()
+    return compiled
+
+
+def address_table(rows: Sequence[Sequence[np.ndarray | int]], width: int) -> np.ndarray:
+    """An int64 table [rows, width]. A contiguous array becomes its address, and a number stays as it is."""
+    cells = [[cell.ctypes.data if isinstance(cell, np.ndarray) else cell for cell in row] for row in rows]
+    return np.array(cells, np.int64).reshape(len(rows), width)
+
+
+@intrinsic
+def pointer(_typing: Any, address: Any, dtype: Any) -> Any:
+    """Inside a kernel, `pointer(address, np.uint16)[i]` reads or writes element i, with no index checks."""
+    result = types.CPointer(dtype.instance_type)
+
+    def generate(context: Any, builder: Any, _signature: Any, arguments: Any) -> Any:
+        return builder.inttoptr(arguments[0], context.get_value_type(result))
+
+    return result(types.int64, dtype), generate
+
+
+@numba.njit(inline="always")
+def view(address: int, length: int, dtype: Any) -> np.ndarray:
+    """Inside a kernel, the array at an address."""
+    return numba.carray(pointer(address, dtype), length)
+
+
+@intrinsic
+def prefetch(_typing: Any, address: Any) -> Any:
+    """Ask for a cache line that will be read soon. Any address is safe."""
+
+    def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
+        word = ir.IntType(32)
+        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
+        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), word(0), word(3), word(1)])
+
+    return types.void(types.int64), generate
+
+
+@intrinsic
+def keep(_typing: Any, array: Any) -> Any:
+    """Keep an array alive up to this point. numba frees one after its last use, blind to its address."""
+    return types.void(array), lambda *_: None

@@ -1,0 +1,106 @@
+"""An index's models, loaded when first needed."""
+
+import threading
+from collections.abc import Sequence
+from functools import lru_cache
+from pathlib import Path
+from typing import Any
+
+from lateshard.indexing.chunking.chunker import Chunker, Counter, Span, WordCounter
+from lateshard.indexing.core.devices import best_device
+from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.core.settings import IndexSettings, ModelPin
+from lateshard.indexing.models.checkpoint import Checkpoint
+from lateshard.indexing.models.config import Kind
+from lateshard.indexing.models.maxsim import MaxSimEncoder
+from lateshard.indexing.models.once import once
+from lateshard.indexing.models.precision import Precision, chosen_precision
+from lateshard.indexing.models.revisions import check_unchanged
+from lateshard.indexing.models.runtime import Runtime
+from lateshard.indexing.models.splade import SpladeEncoder
+from lateshard.indexing.storage.folders import cache_root
+
+SHARED_MODELS = 4
+"""How many recently used models a process keeps for the next `Models` that needs them."""
+
+_SHARING = threading.Lock()
+
+
+class Models:
+    """Cheap to make, and safe to use from several threads."""
+
+    def __init__(
+        self,
+        settings: IndexSettings,
+        *,
+        threads: int | None = None,
+        device: str | None = None,
+        precision: Precision | None = None,
+        trust_remote_code: bool = False,
+    ) -> None:
+        self.settings = settings
+        self._threads = threads
+        self._device = device
+        self._precision = precision or chosen_precision()
+        self._trust_remote_code = trust_remote_code
+
+    @staticmethod
+    def on(worker: Worker, settings: IndexSettings) -> "Models":
+        """They stay loaded for as long as the worker is asked for the same settings."""
+        models = worker.loaded
+        if models is None or (models.settings is not settings and models.settings != settings):
+            models = Models(settings, threads=worker.threads, trust_remote_code=worker.trust_remote_code)
+            worker.loaded = models
+        return models
+
+    @once
+    def maxsim(self) -> MaxSimEncoder | None:
+        pin = self.settings.model
+        return self._shared(pin, "maxsim") if pin else None
+
+    @once
+    def splade(self) -> SpladeEncoder | None:
+        pin = self.settings.splade
+        return self._shared(pin, "splade") if pin else None
+
+    def chunk(self, title: str, text: str) -> list[Span]:
+        """The spans of a document's chunks, in code points. A chunk that is all title is (0, 0)."""
+        return self._chunker.chunk_many([title], [text])[0]
+
+    def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
+        return self._chunker.chunk_many(titles, texts)
+
+    def warm(self) -> None:
+        """Do now all that a first query would wait for."""
+        for encoder in (self.maxsim, self.splade):
+            if encoder is not None:
+                encoder.encode_query("warm")
+
+    @once
+    def _chunker(self) -> Chunker:
+        encoders = [encoder for encoder in (self.maxsim, self.splade) if encoder is not None]
+        counters: list[Counter] = [encoder.checkpoint.document_tokenizer for encoder in encoders]
+        return Chunker(counters or [WordCounter()], self.settings.chunk_tokens, self.settings.overlap)
+
+    def _shared(self, pin: ModelPin, kind: Kind) -> Any:
+        check_unchanged(pin)
+        device = str(self._device or best_device())
+        with _SHARING:
+            checkpoint = _checkpoint(pin.model_dump_json(), kind, self._trust_remote_code, cache_root())
+            return _encoder(checkpoint, device, self._threads, self._precision, self.settings.chunk_tokens)
+
+
+@lru_cache(maxsize=SHARED_MODELS)
+def _checkpoint(pin: str, kind: Kind, trust_remote_code: bool, _cache: Path) -> Checkpoint:
+    return Checkpoint(ModelPin.model_validate_json(pin), kind, trust_remote_code=trust_remote_code)
+
+
+@lru_cache(maxsize=SHARED_MODELS)
+def _encoder(
+    checkpoint: Checkpoint, device: str, threads: int | None, precision: Precision, chunk_tokens: int
+) -> MaxSimEncoder | SpladeEncoder:
+    encoder = MaxSimEncoder if checkpoint.kind == "maxsim" else SpladeEncoder
+    return encoder(_runtime(checkpoint, device, threads, precision), chunk_tokens)
+
+
+_runtime = lru_cache(maxsize=SHARED_MODELS)(Runtime)

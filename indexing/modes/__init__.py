@@ -1,0 +1,1 @@
+"""The ways of searching. Each implements `mode.Mode`."""

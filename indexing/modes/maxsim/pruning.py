@@ -1,0 +1,73 @@
+"""How hard a search looks. One rule serves every index: go on while what has been seen says that hits may be left.
+
+Centroids put the chunks in order twice, first from inverted lists and then by rough scores. Each order is followed
+until it is unlikely to hold another hit. So where centroids say little, as under a filter that keeps only another
+subject, the search looks further, and in the end scores every chunk.
+"""
+
+import numpy as np
+
+from lateshard.indexing.modes.maxsim.candidates import from_lists, rank_roughly, rare_holders
+from lateshard.indexing.modes.maxsim.family import Family
+from lateshard.indexing.modes.maxsim.query import Query
+from lateshard.indexing.modes.maxsim.rescoring import rescore
+from lateshard.indexing.modes.scorer import Scored, best_first
+
+MISSED = 0.01
+"""Rescoring stops when it expects to miss this share of the hits."""
+MARGIN = 4
+"""The lists were read far enough if they gave this many times the candidates that it took to reach every hit."""
+WIDENING = 4
+"""If they were not, the next round does this many times as much."""
+LEAST_COUNT = 10
+"""A search for fewer hits has too little to judge by."""
+RARE = 8
+"""A query's token with this many postings or fewer has all its chunks scored, whatever their centroids say."""
+
+# How much the first round does.
+CENTROIDS = 20
+"""Centroids scored, as a multiple of the square root of their number."""
+LISTS = 0.22
+"""Inverted lists read for each query vector, as a multiple of the same."""
+CANDIDATES = 32
+"""Chunks taken from those lists, as a multiple of the cube root of the number of allowed chunks."""
+SCANNED = 2
+"""Rough scores for this many times the candidates cost less than choosing those from the lists."""
+
+
+def likely_best(
+    family: Family, query: Query, token_ids: np.ndarray | None, count: int, allowed: np.ndarray
+) -> Scored:
+    """The best `count` of the allowed chunks, with their exact scores. Those must all be `family.routed`."""
+    book, shards, router = family.book, family.shard_table, family.router
+    population, wanted = int(np.count_nonzero(allowed)), max(count, LEAST_COUNT)
+    # Scoring a vector costs about as much as scoring a centroid.
+    if population <= 3 * wanted + len(router) / family.mean_length:
+        chunks = np.flatnonzero(allowed)
+        return best_first(chunks, family.score(query, chunks), count)
+
+    lists, holders = family.lists.table(), np.zeros(0, np.int64)
+    if token_ids is not None:
+        holders = rare_holders(book, lists, *router.by_token, token_ids, RARE)
+        holders = holders[allowed[holders]]
+    known, table = (holders, family.score(query, holders)), None
+
+    effort = (wanted / LEAST_COUNT) ** 0.75
+    while True:
+        most = int(CANDIDATES * effort * population ** (1 / 3))
+        scanning = population <= SCANNED * most
+        if table is None or len(table.scored) < len(router):
+            centroids = len(router) if scanning else CENTROIDS * effort * len(router) ** 0.5
+            table = router.table(query, token_ids, int(centroids))
+        # A filter leaves fewer chunks on each list.
+        depth = int(LISTS * (effort * len(router) * family.chunks / population) ** 0.5) + 1
+        candidates = (
+            np.flatnonzero(allowed) if scanning else from_lists(book, lists, table, allowed, depth, most)
+        )
+        if scanning or len(candidates) > MARGIN * wanted:
+            places, steps = rank_roughly(book, shards, table, candidates)
+            ranked = candidates[places], steps * query.step, places
+            known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
+            if scanning or MARGIN * last < len(candidates):
+                return best_first(known[0], known[1], count)
+        effort *= WIDENING

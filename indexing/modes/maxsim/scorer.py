@@ -1,0 +1,78 @@
+"""MaxSim search over a snapshot's shards, whichever codebooks they use."""
+
+import sys
+from collections.abc import Iterator, Sequence
+from functools import cached_property
+
+import numpy as np
+
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.modes.maxsim.family import Family
+from lateshard.indexing.modes.maxsim.own import ceiling_of
+from lateshard.indexing.modes.maxsim.pruning import likely_best
+from lateshard.indexing.modes.maxsim.query import Query, prepare
+from lateshard.indexing.modes.scorer import Scored, best_first
+
+
+class MaxSimScorer:
+    """A `Scorer`. `vectors` is float32 [query vectors, dimensions], and `token_ids` has one for each."""
+
+    def __init__(
+        self, families: Sequence[Family], vectors: np.ndarray, token_ids: np.ndarray | None = None
+    ) -> None:
+        for family in families:
+            if vectors.shape[1] != family.codebook.dimensions:
+                raise InputError(
+                    f"The query's vectors have {vectors.shape[1]} dimensions, and the index's have "
+                    f"{family.codebook.dimensions}. Encode both with the same model."
+                )
+        self._vectors = vectors
+        self._token_ids = token_ids
+        self._ranked: tuple[np.ndarray | None, Scored] | None = None
+        self._queries = [
+            (family, prepare(vectors, family.codebook, family.router.radius)) for family in families
+        ]
+
+    @cached_property
+    def ceiling(self) -> float:
+        return ceiling_of(self._vectors)
+
+    def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
+        if not exact:
+            return self._top(count, allowed, exact)
+        # A search that finds too few separate hits asks again, and one pass over the index serves each time.
+        if self._ranked is None or self._ranked[0] is not allowed:
+            self._ranked = allowed, self._top(sys.maxsize, allowed, exact)
+        chunks, scores = self._ranked[1]
+        return chunks[:count], scores[:count]
+
+    def _top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
+        found = [
+            part
+            for family, query in self._queries
+            for part in self._found(family, query, count, allowed, exact)
+        ]
+        if len(found) == 1:
+            return found[0]
+        chunks = np.concatenate([np.zeros(0, np.int64), *(chunks for chunks, _ in found)])
+        scores = np.concatenate([np.zeros(0, np.float32), *(scores for _, scores in found)])
+        return best_first(chunks, scores, count)
+
+    def _found(
+        self, family: Family, query: Query, count: int, allowed: np.ndarray | None, exact: bool
+    ) -> Iterator[Scored]:
+        chunks = np.flatnonzero(family.holds) if exact else family.long
+        if len(chunks):
+            chunks = chunks if allowed is None else chunks[allowed[chunks]]
+            yield best_first(chunks, family.score(query, chunks), count)
+        if not exact:
+            routed = family.routed if allowed is None else family.routed & allowed
+            yield likely_best(family, query, self._token_ids, count, routed)
+
+    def score(self, chunks: np.ndarray) -> np.ndarray:
+        """Zero for a chunk that has no vectors."""
+        scores = np.zeros(len(chunks), np.float32)
+        for family, query in self._queries:
+            held = family.holds[chunks]
+            scores[held] = family.score(query, chunks[held])
+        return scores

@@ -1,0 +1,176 @@
+"""BM25 over the live chunks of a snapshot, however they are spread over shards."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from lateshard.indexing.core.native import address_table, kernel, pointer
+from lateshard.indexing.core.registers import lowest_bit
+from lateshard.indexing.modes.sparse import table as t
+from lateshard.indexing.modes.sparse.analysis import ABRIDGED, Analyzer, term_hash
+from lateshard.indexing.modes.sparse.lanes import in_column
+from lateshard.indexing.modes.sparse.postings import GROUP, Arrays
+from lateshard.indexing.modes.sparse.rescore import count_slots
+from lateshard.indexing.modes.sparse.scorer import NO_SLOTS, SparseScorer
+
+
+@dataclass(frozen=True)
+class Statistics:
+    """What BM25 knows of the live chunks for one query. Partitions add theirs up, with `sum` too."""
+
+    chunks: int
+    total_length: int
+    frequencies: tuple[int, ...]
+    """How many chunks have each of the query's distinct terms."""
+
+    def __add__(self, other: "Statistics") -> "Statistics":
+        frequencies = tuple(a + b for a, b in zip(self.frequencies, other.frequencies, strict=True))
+        return Statistics(self.chunks + other.chunks, self.total_length + other.total_length, frequencies)
+
+    def __radd__(self, zero: int) -> "Statistics":
+        return self if zero == 0 else NotImplemented
+
+
+class Bm25Index:
+    """`live` shapes the statistics only. To keep deleted chunks out of the hits, pass it to `top` too."""
+
+    def __init__(
+        self,
+        shards: Sequence[Arrays | None],
+        chunk_base: np.ndarray,
+        live: np.ndarray | None,
+        analyzer: Analyzer,
+    ) -> None:
+        self._windows = t.Windows(shards, chunk_base)
+        self._analyzer = analyzer
+        table = self._windows.table
+        self._chunks, self._total_length = int(table[:, t.FILLED].sum()), int(table[:, t.TOTAL_LENGTH].sum())
+        # For each window that has deleted chunks, how many of them have each term.
+        self._gone: list[np.ndarray | int] = [0] * len(table)
+        if live is not None:
+            self._leave_out(~live)
+        self._abridged: tuple[np.ndarray, np.ndarray] | None = None
+        self._gone_addresses = address_table([self._gone], len(table))[0]
+
+    def _leave_out(self, deleted: np.ndarray) -> None:
+        table = self._windows.table
+        for number, window in enumerate(self._windows.arrays):
+            chunks = np.flatnonzero(deleted[table[number, t.FIRST] :][: table[number, t.SIZE]])
+            if len(chunks):
+                self._chunks -= int(np.count_nonzero(window["lengths"][chunks]))
+                self._total_length -= int(window["lengths"][chunks].sum())
+                self._gone[number] = count_slots(table, number, chunks)
+
+    def statistics(self, query: str) -> Statistics:
+        terms, _ = _distinct(self._analyzer.query_terms(query))
+        frequencies, _ = _frequencies(self._windows.table, self._gone_addresses, terms)
+        return Statistics(self._chunks, self._total_length, tuple(frequencies.tolist()))
+
+    def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
+        windows, asked = self._windows, self._analyzer.query_terms(query)
+        if statistics is None:
+            chunks, total_length = self._chunks, self._total_length
+            terms, weights, ceiling, slots = _weigh_here(asked, chunks, windows.table, self._gone_addresses)
+        else:
+            chunks, total_length = statistics.chunks, statistics.total_length
+            (terms, weights), slots = _distinct(asked), NO_SLOTS
+            ceiling = _weigh(weights, np.array(statistics.frequencies, np.int64).reshape(terms.shape), chunks)
+        average_length = total_length / chunks if chunks else 1.0
+        return SparseScorer(windows, terms, weights, ceiling or 1.0, average_length, slots)
+
+    def holders(self, term: str) -> np.ndarray | None:
+        """A bool for each chunk: whether it may hold the term. None if the postings cannot tell."""
+        required = self._analyzer.required(term)
+        if not required:
+            return None
+        if self._abridged is None:
+            self._abridged = self._find_abridged()
+        holders, (abridged, firsts) = self._having(required), self._abridged
+        holders[abridged] |= holders[firsts]
+        return holders
+
+    def _find_abridged(self) -> tuple[np.ndarray, np.ndarray]:
+        """The chunks that have only the start of their title, and for each the chunk that has all of it."""
+        chunks = np.flatnonzero(self._having([term_hash(ABRIDGED)]))
+        # They follow their document's first chunk in an unbroken run.
+        begins_run = np.diff(chunks, prepend=-2) > 1
+        return chunks, np.maximum.accumulate(np.where(begins_run, chunks - 1, 0))
+
+    def _having(self, terms: list[int]) -> np.ndarray:
+        holders = np.zeros(self._windows.chunks, np.bool_)
+        _mark_holders(self._windows.table, np.array(terms, np.uint64), holders)
+        return holders
+
+
+@kernel
+def _distinct(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """A query's terms, and how often it has each."""
+    distinct, repeats, count = np.sort(terms), np.zeros(len(terms)), 0
+    for term in distinct:
+        count += count == 0 or term != distinct[count - 1]
+        distinct[count - 1] = term
+        repeats[count - 1] += 1
+    return distinct[:count], repeats[:count]
+
+
+@kernel
+def _weigh(weights: np.ndarray, frequencies: np.ndarray, chunks: int) -> float:
+    """Multiply by the inverse document frequency in place, and give the sum. Unknown terms weigh nothing."""
+    total = 0.0
+    for at in range(len(weights)):
+        frequency = frequencies[at]
+        weights[at] *= np.log1p((chunks - frequency + 0.5) / (frequency + 0.5)) if frequency else 0.0
+        total += weights[at]
+    return total
+
+
+@kernel
+def _frequencies(table: np.ndarray, gone: np.ndarray, terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """How many live chunks have each term, and the slots of the first batch of windows."""
+    frequencies, batch = np.zeros(len(terms), np.int64), t.batch_size(terms)
+    slots = np.empty((0, 0), np.int64)
+    for first in range((len(table) - 1) // batch * batch, -1, -batch):
+        slots = t.all_slots(table[first : first + batch], terms)
+        for number in range(first, first + len(slots)):
+            window, deleted = t.window_at(table, number), pointer(gone[number], np.uint32)
+            for at in range(len(terms)):
+                slot = slots[number - first, at]
+                if slot >= 0:
+                    frequencies[at] += t.list_of(window, slot)[1] - (deleted[slot] if gone[number] else 0)
+    return frequencies, slots
+
+
+@kernel
+def _weigh_here(
+    query: np.ndarray, chunks: int, table: np.ndarray, gone: np.ndarray
+) -> tuple[np.ndarray, np.ndarray, float, np.ndarray]:
+    """The three steps above in one call, since a call from Python takes about as long as one of them."""
+    terms, weights = _distinct(query)
+    frequencies, slots = _frequencies(table, gone, terms)
+    return terms, weights, _weigh(weights, frequencies, chunks), slots
+
+
+@kernel
+def _mark_holders(table: np.ndarray, terms: np.ndarray, holders: np.ndarray) -> None:
+    """Mark the chunks that have all the terms."""
+    for number in range(len(table)):
+        window = t.window_at(table, number)
+        slots = t.all_slots(table[number : number + 1], terms)[0]
+        held = np.zeros(window[t.SIZE], np.int32)
+        for slot in slots:
+            if slot < 0:
+                break
+            start, count, _ = t.list_of(window, slot)
+            if start < 0:
+                for first in range(0, len(held), GROUP):
+                    bits = in_column(t.column_address(window, start), first)
+                    while bits:
+                        held[first + lowest_bit(bits)] += 1
+                        bits &= bits - 1
+            else:
+                for entry in range(start, start + count):
+                    held[pointer(window[t.CHUNKS], np.uint16)[entry]] += 1
+        marks = holders[window[t.FIRST] :]
+        for chunk in range(len(held)):
+            marks[chunk] = held[chunk] == len(terms)

@@ -1,0 +1,214 @@
+"""Which field of a row is its id, its text and its title, and what is left as metadata."""
+
+import numbers
+import re
+import reprlib
+from collections.abc import Callable, Collection, Iterable, Mapping
+from contextlib import suppress
+from dataclasses import dataclass
+from decimal import Decimal
+from typing import Any
+from uuid import UUID
+
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.settings import BuildOptions, SourceOptions
+from lateshard.indexing.sources.jsontext import parse_json
+
+ID_NAMES = ("id", "_id", "doc_id", "document_id", "pid", "passage_id", "docno", "uid", "uuid")
+TEXT_NAMES = (
+    "text",
+    "contents",
+    "content",
+    "body",
+    "page_content",
+    "passage",
+    "document",
+    "abstract",
+    "本文",
+)
+TITLE_NAMES = ("title", "headline", "heading", "タイトル", "題名")
+
+_SEPARATORS = re.compile(r"(?<=.)[\s_-]")
+_MAX_LAYOUTS = 1024
+_NAMES_SHOWN = 30
+
+_Layout = tuple[str, list[str], str | None, str | None]
+"""The names of a row's id, text, title and nested metadata."""
+
+
+class MissingField(InputError):
+    """A row or a header lacks a field that is needed."""
+
+
+@dataclass(frozen=True)
+class Field:
+    """A field to look for, by any of its `names`, best first."""
+
+    role: str
+    names: tuple[str, ...]
+    flag: str | None = None
+    """The command-line flag with which a user names the field."""
+
+    def find(self, present: Iterable[Any]) -> str | None:
+        """The field's name as it is written among `present`. Case, spaces and `_` or `-` may differ."""
+        written = [name for name in present if isinstance(name, str)]
+        folded = {fold(name): name for name in reversed(written)}
+        for name in self.names:
+            if name in written:
+                return name
+            if fold(name) in folded:
+                return folded[fold(name)]
+        return None
+
+    def require(self, present: Collection[Any]) -> str:
+        name = self.find(present)
+        if name is None:
+            raise self.missing(present)
+        return name
+
+    def missing(self, present: Iterable[Any]) -> MissingField:
+        found = ", ".join([reprlib.repr(name) for name in present][:_NAMES_SHOWN]) or "none"
+        remedy = f"Name the right one with {self.flag}" if self.flag else "Rename the right one"
+        return MissingField(
+            f"no {self.role} field (looked for {', '.join(self.names)}); the fields are {found}. {remedy}"
+        )
+
+
+def fold(name: str) -> str:
+    """The same for two names that differ only in case, spaces, `_` and `-`."""
+    return _SEPARATORS.sub("", name.strip()).casefold()
+
+
+class DocumentFields:
+    """Takes rows apart. Each row is judged by its own names, so it does not matter where a file is split."""
+
+    def __init__(self, options: SourceOptions) -> None:
+        self.id = _field("id", options.id_field or ID_NAMES)
+        self.text = _field("text", options.text_field or TEXT_NAMES)
+        """A row needs one of its names."""
+        self.title = _field("title", options.title_field or TITLE_NAMES)
+        self._texts = [_field("text", name) for name in text_names(options)] or [self.text]
+        self.seen: dict[str, None] = {}
+        """The first few names in the rows so far, and those of their text and title."""
+        self._layouts: dict[tuple[Any, ...], _Layout] = {}
+
+    def pick(
+        self,
+        row: dict[str, Any],
+        convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
+        *,
+        needs_text: bool = True,
+    ) -> tuple[str, str, str, dict[str, Any]]:
+        """The row's id, text, title and metadata. Uses the row up. `convert` types the extra fields."""
+        names = tuple(row)
+        id_name, text_names, title_name, nested_name = self._layouts.get(names) or self._layout(names)
+        if not text_names and needs_text:
+            raise self.text.missing(names)
+
+        id = as_id(row[id_name])
+        text = "\n\n".join(filter(None, [as_text(row[name], "text", id) for name in text_names]))
+        title = as_text(row[title_name], "title", id) if title_name else ""
+        for name in (id_name, *text_names, title_name):
+            if name:
+                row.pop(name, None)
+        metadata = convert(row) if convert else row
+        if nested_name and (nested_name := _NESTED.find(metadata)):
+            _merge_nested(metadata, nested_name)
+        return id, text, title, metadata
+
+    def taken(self, names: Collection[Any]) -> set[str | None]:
+        """Those of a row's names that are not metadata."""
+        return {field.find(names) for field in (self.id, *self._texts, self.title)}
+
+    def _layout(self, names: tuple[Any, ...]) -> _Layout:
+        id_name = self.id.require(names)
+        text_names = [*dict.fromkeys(filter(None, (field.find(names) for field in self._texts)))]
+        title_name = self.title.find(name for name in names if name not in text_names)
+        shown = names[: max(_NAMES_SHOWN - len(self.seen), 0)]
+        self.seen.update(dict.fromkeys(filter(None, [*shown, *text_names, title_name])))
+        if len(self._layouts) >= _MAX_LAYOUTS:
+            self._layouts.clear()
+        self._layouts[names] = id_name, text_names, title_name, _NESTED.find(names)
+        return self._layouts[names]
+
+
+_NESTED = Field("metadata", ("metadata",))
+
+
+def _field(role: str, names: str | tuple[str, ...]) -> Field:
+    return Field(role, (names,) if isinstance(names, str) else names, f"--{role}-field")
+
+
+def text_names(options: SourceOptions | BuildOptions) -> tuple[str, ...]:
+    return _field("text", options.text_field or ()).names
+
+
+def named_fields(options: BuildOptions) -> list[Field]:
+    """The text and title fields that a user has asked for."""
+    titles = [_field("title", options.title_field)] if options.title_field else []
+    return [_field("text", name) for name in text_names(options)] + titles
+
+
+def require_named(options: BuildOptions, seen: Iterable[str]) -> None:
+    """A row or a file may lack a title, or one of several texts. A name that none has can only be a mistake."""
+    if names := dict.fromkeys(seen):
+        for field in named_fields(options):
+            field.require(names)
+
+
+def as_ids(values: Any) -> list[str]:
+    """The distinct ids in a caller's list. A filter or a table would iterate too, as its names."""
+    if (
+        isinstance(values, str | bytes | Mapping)
+        or not isinstance(values, Iterable)
+        or hasattr(values, "columns")
+    ):
+        raise InputError(f"Give a list of ids, such as ['a', 'b'], and not {reprlib.repr(values)}.")
+    return list(dict.fromkeys(str(value) if isinstance(value, str) else as_id(value) for value in values))
+
+
+def as_id(value: Any) -> str:
+    if isinstance(value, str) and value.strip():
+        return str(value)
+    if isinstance(value, int | UUID | numbers.Integral) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, bytes):
+        return as_id(as_text(value, "id", value))
+    if value is None or isinstance(value, str) or (isinstance(value, float) and value != value):
+        raise InputError("the id is empty; give every row an id")
+    # pandas writes whole numbers as 7.0. From 2^53 on, a float no longer says which one was meant.
+    if isinstance(value, float) and value.is_integer() and abs(value) < 2**53:
+        return str(int(value))
+    if isinstance(value, Decimal) and value.is_finite():
+        return f"{value:f}"
+    raise InputError(f"the id {reprlib.repr(value)} is neither text nor an exact integer; write it as text")
+
+
+def as_text(value: Any, role: str, id: str | bytes) -> str:
+    if isinstance(value, str):
+        return value
+    if value is None or (isinstance(value, float) and value != value):
+        return ""
+    if isinstance(value, numbers.Number) and not isinstance(value, bool):
+        return str(value)
+    if isinstance(value, bytes):
+        with suppress(UnicodeDecodeError):
+            return value.decode()
+    raise InputError(f"the {role} of {id!r:.200} is {reprlib.repr(value)}, not text; write it as one string")
+
+
+def _merge_nested(metadata: dict[str, Any], name: str) -> None:
+    """Lift a `metadata` object's fields to the top. One that clashes with another field stays nested."""
+    nested = metadata[name]
+    if isinstance(nested, str) and nested.startswith("{"):  # How an object is kept in a table's cell.
+        with suppress(ValueError, RecursionError):
+            nested = parse_json(nested.encode())
+    if nested is not None and not isinstance(nested, dict | Mapping):
+        return
+    del metadata[name]
+    if not nested:
+        return
+    clashes = {key: value for key, value in nested.items() if key in metadata and metadata[key] != value}
+    metadata.update({key: value for key, value in nested.items() if key not in metadata})
+    if clashes:
+        metadata[name] = {name: metadata[name], **clashes} if name in metadata else clashes

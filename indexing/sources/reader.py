@@ -1,0 +1,148 @@
+"""The documents in a source file, with a count of the rows that give none."""
+
+from collections.abc import Callable, Iterable, Iterator
+from contextlib import suppress
+from dataclasses import dataclass, field
+from itertools import chain, islice
+from typing import Any
+
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.settings import SourceOptions
+from lateshard.indexing.sources.columns import Columns
+from lateshard.indexing.sources.delimited import Cells
+from lateshard.indexing.sources.document import EncodedRow, encode_row, is_blank
+from lateshard.indexing.sources.fields import DocumentFields, MissingField
+from lateshard.indexing.sources.files import Row, SourceFile
+from lateshard.indexing.sources.parquet_rows import without_nulls
+from lateshard.indexing.sources.rows import count_lines, read_rows
+
+MAX_EXAMPLES = 20
+
+
+@dataclass(frozen=True)
+class Part:
+    """A whole file, or a span of it: bytes of JSON Lines, or row groups of Parquet."""
+
+    file: SourceFile
+    size: int
+    """Estimated uncompressed bytes."""
+    span: range | None = None
+
+
+@dataclass(frozen=True)
+class BadRow:
+    part: Part
+    place: int | str
+    cause: str
+
+
+def describe(bad_rows: Iterable[BadRow]) -> Iterator[str]:
+    """The file, line and cause of rows in source order.
+
+    A line's number in a span takes reading the file up to there, so it is worked out only when shown.
+    """
+    counted: dict[SourceFile, tuple[int, int]] = {}
+    for row in bad_rows:
+        file, span, place = row.part.file, row.part.span, row.place
+        if isinstance(place, int) and span is not None:
+            offset, lines = counted.get(file, (0, 0))
+            lines += count_lines(file, range(offset, span.start))
+            counted[file] = span.start, lines
+            place += lines
+        yield f"{file.at(place)}: {row.cause}"
+
+
+@dataclass
+class LeftOut:
+    """The rows that gave no document: how many, and the first few."""
+
+    blank: int = 0
+    blank_ids: list[str] = field(default_factory=list)
+    bad: int = 0
+    bad_rows: list[BadRow] = field(default_factory=list)
+
+
+def read_part(
+    part: Part, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
+) -> Iterator[EncodedRow]:
+    """Unless `typed`, a table's cells stay text, which spares a pass over all of it."""
+    if part.file.format == "text":  # It has no fields for the options to name.
+        fields = DocumentFields(SourceOptions())
+    convert = _converter(part, fields, options) if typed else None
+    found_fields = False
+    first_missing = None
+    for place, row in _rows(part, fields, options.encoding):
+        try:
+            if isinstance(row, InputError):
+                raise row
+            id, text, title, metadata = fields.pick(row, convert)
+            found_fields = True
+            encoded = encode_row(id, text, title, metadata)
+        except InputError as error:
+            bad_row = BadRow(part, place, str(error))
+            if not options.skip_bad_rows:
+                raise InputError(*describe([bad_row])) from None
+            if isinstance(error, MissingField):
+                first_missing = first_missing or bad_row
+            left_out.bad += 1
+            if len(left_out.bad_rows) < MAX_EXAMPLES:
+                left_out.bad_rows.append(bad_row)
+            continue
+        if not is_blank(text, title):
+            yield encoded
+            continue
+        left_out.blank += 1
+        if len(left_out.blank_ids) < MAX_EXAMPLES:
+            left_out.blank_ids.append(id)
+    # A wrong field name is no bad row: skipping would lose the whole file.
+    if first_missing and not found_fields and (part.span is None or part.span.start == 0):
+        raise InputError(*describe([first_missing]))
+
+
+def _converter(
+    part: Part, fields: DocumentFields, options: SourceOptions
+) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
+    """How a row's other fields become metadata. A table that has any is read once more, to learn their types."""
+    if not part.file.is_table:
+        return without_nulls if part.file.format == "parquet" else None
+    rows = (row for _, row in _rows(part, fields, options.encoding) if isinstance(row, Cells))
+    first = next(rows, None)
+    if first is None:
+        return None
+    taken = fields.taken(first)
+    others = [name for name in first if name not in taken]
+    if not others:
+        return None
+    cells = ({name: row.get(name, "") for name in others} for row in chain([first], rows))
+    return Columns(cells, first.delimiter, options.skip_bad_rows).convert
+
+
+def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
+    """False for a file that reads well but is about something else, such as `package.json`."""
+    fields = DocumentFields(options)
+    with suppress(MissingField):
+        for _, row in islice(_rows(Part(file, 0), fields, options.encoding), 100):
+            if isinstance(row, dict) and fields.id.find(row) and fields.text.find(row):
+                return True
+            if not isinstance(row, dict | MissingField):
+                return True  # A broken row, under a header that names the fields.
+    return False
+
+
+def _rows(part: Part, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
+    named = fields.id.names[0] != "id" or fields.text.names[0] != "text"
+    headerless = None if named else _ms_marco
+    return read_rows(
+        part.file, (fields.id, fields.text), encoding=encoding, headerless=headerless, span=part.span
+    )
+
+
+def _ms_marco(cells: list[str]) -> tuple[str, ...] | None:
+    """The columns of MS MARCO's passages or documents, unless the cells could be a header's names."""
+    if len(cells) == 4 and "://" in cells[1]:
+        return "id", "url", "title", "text"
+    if len(cells) != 2:
+        return None
+    id, text = cells
+    is_data = any(map(str.isdigit, id)) or len(text.split()) > 3 or text.endswith((".", "?", "!", "。"))
+    return ("id", "text") if is_data else None

@@ -1,0 +1,125 @@
+"""Cuts sources into splits: descriptions of about equal shares of reading, for workers to take."""
+
+import math
+import os
+from collections.abc import Callable, Iterator, Sequence
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass
+from itertools import pairwise
+
+from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.settings import SourceOptions
+from lateshard.indexing.sources.files import DECOMPRESSORS, SourceFile, open_raw
+from lateshard.indexing.sources.listing import list_source, side_name
+from lateshard.indexing.sources.parquet_rows import row_group_sizes
+from lateshard.indexing.sources.reader import Part
+from lateshard.indexing.sources.rows import is_utf8
+from lateshard.indexing.storage.backends import PARALLEL_REQUESTS
+
+SPLIT_BYTES = 48 << 20
+SPLIT_FILES = 2000
+"""Small files cost a request each, whatever their size."""
+_USUAL_RATIO = 4.0
+
+
+@dataclass(frozen=True)
+class Split:
+    parts: tuple[Part, ...]
+
+    @property
+    def size(self) -> int:
+        """Estimated uncompressed bytes."""
+        return sum(part.size for part in self.parts)
+
+    @property
+    def paths(self) -> list[str]:
+        """Absolute paths or URLs."""
+        return [part.file.url for part in self.parts]
+
+
+def find_splits(
+    sources: Sequence[str | os.PathLike[str]],
+    options: SourceOptions,
+    exclude: str | None = None,
+    was_read: Callable[[SourceFile], bool] = lambda _: False,
+) -> list[Split]:
+    """Splits in source order: the sources as given, then their files by name, then position in the file.
+
+    `exclude` is the index's own folder, which may lie inside a source. A side file that the index `was_read`
+    from is read again, so that no other file's coming or going removes its documents.
+    """
+    lines_are_bytes = is_utf8(options.encoding)
+    listings = [list_source(source, options, exclude) for source in sources]
+    # Where one source has such a file among its documents, that is the one which was read.
+    taken = {None, *(side_name(file) for each in listings for file in each.documents)}
+
+    def is_spared(file: SourceFile) -> bool:
+        return side_name(file) not in taken and was_read(file)
+
+    files = _distinct([file for each in listings for file in each.files(is_spared)])
+    ratio = _compression_ratio(files)
+    large = [file for file in files if file.format == "parquet" and file.size * _USUAL_RATIO > SPLIT_BYTES]
+    with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
+        row_groups = dict(zip(large, pool.map(row_group_sizes, large), strict=True))
+    parts = [part for file in files for part in _parts(file, row_groups.get(file), ratio, lines_are_bytes)]
+    groups = _group([part.size for part in parts], SPLIT_FILES)
+    return [Split(tuple(parts[group.start : group.stop])) for group in groups]
+
+
+def side_files_in(splits: Sequence[Split]) -> tuple[str, ...]:
+    return tuple(sorted({name for split in splits for part in split.parts if (name := side_name(part.file))}))
+
+
+def _distinct(files: list[SourceFile]) -> list[SourceFile]:
+    """Each file once, where it was last named. Two text files may not have one id."""
+    last = {file.url: file for file in reversed(files)}
+    named: dict[str, SourceFile] = {}
+    for file in last.values():
+        if file.format == "text" and named.setdefault(file.name, file) is not file:
+            raise InputError(
+                f"{file.at('')} and {named[file.name].at('')} would both get the id {file.name!r}. "
+                "Give a folder that holds both, or one glob in quotes that matches both"
+            )
+    return list(reversed(last.values()))
+
+
+def _compression_ratio(files: list[SourceFile]) -> float:
+    """Measured on the start of the largest compressed file, since too low a guess makes buckets too big."""
+    largest = max((file for file in files if file.compression), key=lambda file: file.size, default=None)
+    if largest is None or not largest.compression or largest.size < 1 << 20:
+        return _USUAL_RATIO
+    with open_raw(largest) as raw:
+        stream = DECOMPRESSORS[largest.compression](raw)
+        unpacked = 0
+        while raw.tell() < 1 << 19 and (block := stream.read(1 << 16)):
+            unpacked += len(block)
+        return max(_USUAL_RATIO, unpacked / raw.tell())
+
+
+def _parts(file: SourceFile, sizes: list[int] | None, ratio: float, lines_are_bytes: bool) -> Iterator[Part]:
+    """`sizes` are those of a large Parquet file's row groups."""
+    if file.compression:
+        yield Part(file, int(file.size * ratio))
+    elif sizes is not None:
+        for groups in _group(sizes, len(sizes)):
+            yield Part(file, sum(sizes[groups.start : groups.stop]), groups)
+    elif file.format == "parquet":
+        yield Part(file, int(file.size * _USUAL_RATIO))
+    elif file.format == "jsonl" and file.size > SPLIT_BYTES and lines_are_bytes and not file.is_http:
+        count = math.ceil(file.size / SPLIT_BYTES)
+        for start, stop in pairwise(file.size * number // count for number in range(count + 1)):
+            yield Part(file, stop - start, range(start, stop))
+    else:
+        yield Part(file, file.size)
+
+
+def _group(sizes: list[int], most: int) -> Iterator[range]:
+    """Runs of neighbours that fit one split."""
+    start = total = 0
+    for at, size in enumerate(sizes):
+        if at > start and (total + size > SPLIT_BYTES or at - start == most):
+            yield range(start, at)
+            start, total = at, 0
+        total += size
+    if sizes:
+        yield range(start, len(sizes))

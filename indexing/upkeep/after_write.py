@@ -1,0 +1,51 @@
+"""The upkeep that follows each write."""
+
+import contextlib
+import logging
+from collections.abc import Iterator
+
+from lateshard.indexing.core.errors import ConflictError
+from lateshard.indexing.core.runner import Runner
+from lateshard.indexing.storage.log import Log
+from lateshard.indexing.upkeep.compaction import compact
+from lateshard.indexing.upkeep.gc import collect_if_due
+from lateshard.indexing.upkeep.merge_policy import plan_due
+from lateshard.indexing.writing.job import Job, Step, directly
+from lateshard.indexing.writing.report import Report
+
+logger = logging.getLogger("lateshard.maintenance")
+
+
+def run_and_tidy(job: Job, runner: Runner, step: Step = directly) -> Report:
+    """A job, and then the upkeep that has come due."""
+    report = job.run(runner, step)
+    if not job.published:
+        return report
+    return report.but(version=tidy(job.log, job.published, runner, merge=not job.request.replaces_all))
+
+
+def tidy(log: Log, written: int, runner: Runner | None = None, *, merge: bool = True) -> int:
+    """Follows a write, which has been published as version `written`, and so must not fail.
+
+    Gives the newest version that holds that write's documents and nobody's later ones.
+    When nothing is due, it does not touch the store.
+    """
+    version = written
+    with _optional(written, "its shards were not merged"):
+        if merge and plan_due(log.last_seen()[1]):
+            report = compact(log, runner, plan_due)
+            if report.has_changed and report.version == written + 1:
+                version = report.version
+    with _optional(written, "old versions were not collected"):
+        collect_if_due(log)
+    return version
+
+
+@contextlib.contextmanager
+def _optional(written: int, consequence: str) -> Iterator[None]:
+    try:
+        yield
+    except Exception as error:
+        level = logging.INFO if isinstance(error, ConflictError) else logging.WARNING
+        cause = str(error) or type(error).__name__
+        logger.log(level, "Version %d was published, but %s. %s", written, consequence, cause)
