@@ -14,11 +14,11 @@ import numpy as np
 import lateshard
 from benchmarks.common import CACHE, judgments, print_table, quality, records
 from lateshard.api import building
+from lateshard.indexing.core.precision import VARIABLE
 from lateshard.indexing.core.progress import Display
 from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.evaluation.metrics import NDCG, Ranking, measure
 from lateshard.indexing.evaluation.uncertainty import interval
-from lateshard.indexing.models.precision import VARIABLE
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.job import Job

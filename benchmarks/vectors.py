@@ -13,11 +13,11 @@ import torch
 
 from benchmarks.common import CACHE, records
 from lateshard.indexing.chunking.chunker import Passage, Span
+from lateshard.indexing.core.precision import Precision
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.models.maxsim import MaxSimEncoder
-from lateshard.indexing.models.precision import Precision
 from lateshard.indexing.modes.resolve import resolve_settings
 
 PRECISIONS: dict[str, Precision] = {"fp32": "fp32", "int8": "auto"}

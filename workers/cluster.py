@@ -14,7 +14,7 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.indexing.models.precision import runtime_env
+from lateshard.indexing.core.precision import runtime_env
 from lateshard.workers.child import environment
 from lateshard.workers.private import PrivateRay, private_credentials
 

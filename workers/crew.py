@@ -13,7 +13,7 @@ from ray import cloudpickle
 from ray.exceptions import OutOfMemoryError, RayActorError, RayTaskError
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.indexing.models.precision import runtime_env
+from lateshard.indexing.core.precision import runtime_env
 from lateshard.workers.actor import Actor, installed_version
 from lateshard.workers.cluster import require_cluster
 from lateshard.workers.sizing import Size

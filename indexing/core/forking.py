@@ -11,6 +11,7 @@ from typing import Any, Generic, TypeVar
 from weakref import WeakSet
 
 from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.core.private_numba import compiler_lock
 
 T = TypeVar("T")
 
@@ -68,7 +69,7 @@ def torch_threads(wanted: int) -> int:
 
 
 def _wait_for_compiler() -> None:
-    _held.compiler = getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+    _held.compiler = compiler_lock()
     if _held.compiler:
         _held.compiler.acquire()
 

@@ -14,20 +14,19 @@ from zlib import crc32
 import numba
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic
+
+from lateshard.indexing.core import private_numba
+
+_CALLED_BY_ANY_KERNEL = ("native.py", "private_numba.py", "registers.py", "topk.py")
 
 
 @cache
 def _edition(package: str) -> str:
     """Changes with any file that a package's kernels may call into. numba watches only a kernel's own."""
     here = Path(__file__).parent
-    files = {
-        here / "native.py",
-        here / "registers.py",
-        here / "topk.py",
-        *here.parent.glob(f"{package}/*.py"),
-    }
+    files = {*(here / name for name in _CALLED_BY_ANY_KERNEL), *here.parent.glob(f"{package}/*.py")}
     return f"{crc32(b''.join(file.read_bytes() for file in sorted(files))):08x}"
 
 
@@ -70,10 +69,10 @@ def prefetch(_typing: Any, address: Any) -> Any:
     """Ask for a cache line that will be read soon. Any address is safe."""
 
     def generate(_context: Any, builder: Any, _signature: Any, arguments: Any) -> None:
-        word = ir.IntType(32)
-        shape = ir.FunctionType(ir.VoidType(), [cgutils.voidptr_t, word, word, word])
-        function = cgutils.get_or_insert_function(builder.module, shape, "llvm.prefetch.p0")
-        builder.call(function, [builder.inttoptr(arguments[0], cgutils.voidptr_t), word(0), word(3), word(1)])
+        word, place = ir.IntType(32), ir.IntType(8).as_pointer()
+        shape = ir.FunctionType(ir.VoidType(), [place, word, word, word])
+        function = private_numba.declared(builder, shape, "llvm.prefetch.p0")
+        builder.call(function, [builder.inttoptr(arguments[0], place), word(0), word(3), word(1)])
 
     return types.void(types.int64), generate
 

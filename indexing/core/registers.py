@@ -6,8 +6,10 @@ from functools import wraps
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 from numba.extending import intrinsic, models, register_model
+
+from lateshard.indexing.core import private_numba
 
 I8, I16, I32, I64 = (ir.IntType(bits) for bits in (8, 16, 32, 64))
 F32 = ir.FloatType()
@@ -30,9 +32,9 @@ class Code:
     """An LLVM builder, with the few idioms that the operations share."""
 
     def __init__(self, context: Any, builder: ir.IRBuilder) -> None:
-        self.context = context
+        self._context = context
         self.builder = builder
-        features = context.codegen().magic_tuple()[2].split(",")
+        features = private_numba.target_features(context).split(",")
         self.avx2, self.avx512 = "+avx2" in features, "+avx512bw" in features
 
     def __getattr__(self, name: str) -> Any:
@@ -40,7 +42,16 @@ class Code:
 
     def named(self, name: str, result: ir.Type, *arguments: Any) -> Any:
         shape = ir.FunctionType(result, [argument.type for argument in arguments])
-        return self.call(cgutils.get_or_insert_function(self.module, shape, name), arguments)
+        return self.call(private_numba.declared(self.builder, shape, name), arguments)
+
+    def counting_loop(self, count: Any) -> Any:
+        return private_numba.counting_loop(self.builder, count)
+
+    def variable(self, initial: Any) -> Any:
+        return private_numba.variable(self.builder, initial)
+
+    def call_python(self, function: Callable[..., Any], signature: Any, *arguments: Any) -> Any:
+        return private_numba.call_python(self._context, self.builder, function, signature, arguments)
 
     def read(self, address: Any, shape: ir.Type, offset: int = 0) -> Any:
         place = self.gep(self.inttoptr(address, I8.as_pointer()), [I32(offset)])
@@ -92,7 +103,7 @@ def storer(register: Register) -> Any:
 
 @operation(INTEGER, INTEGER)
 def lowest_bit(code: Code, value: Any) -> Any:
-    return code.cttz(value, cgutils.true_bit)
+    return code.cttz(value, ir.IntType(1)(1))
 
 
 @operation(INTEGER, INTEGER)

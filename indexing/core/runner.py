@@ -3,6 +3,7 @@
 from collections.abc import Callable, Sequence
 from typing import Any, Protocol, TypeVar
 
+from lateshard.indexing.core.precision import chosen_precision
 from lateshard.indexing.core.progress import Progress, Silent
 
 Item = TypeVar("Item")
@@ -21,6 +22,7 @@ class Worker:
     ) -> None:
         self.advance = advance
         self.threads = threads
+        self.precision = chosen_precision()
         self.trust_remote_code = trust_remote_code
         self.loaded: Any = None
         """The models that it used last, which `Models.on` keeps here for its next item."""

@@ -11,9 +11,9 @@ import numpy as np
 
 from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.models.gpu_turns import turn
 from lateshard.indexing.models.memory import is_out_of_memory
 from lateshard.indexing.models.tokenizer import Tokenizer
-from lateshard.indexing.models.turns import turn
 
 T = TypeVar("T")
 log = logging.getLogger("lateshard.encoders")
@@ -32,7 +32,7 @@ Window = tuple[int, list[np.ndarray]]
 """The first passage's number, and each one's ids."""
 
 
-class Batch(NamedTuple):
+class PaddedBatch(NamedTuple):
     """`rows` says which inputs these are. `ids` and `mask` are int64 [rows, longest input]."""
 
     rows: np.ndarray
@@ -69,7 +69,7 @@ def _within(budget: int, inputs: Sequence[np.ndarray], waiting: np.ndarray) -> n
     return waiting[: np.clip(budget // max(1, len(inputs[waiting[0]])), 1, MOST_ROWS)]
 
 
-class Batcher:
+class PassageBatcher:
     """Runs a function over batches of similar lengths, under a budget of tokens with padding."""
 
     def __init__(self, tokenizer: Tokenizer, device: str) -> None:
@@ -78,20 +78,20 @@ class Batcher:
         self._on_cpu = device == "cpu"
         self.budget = CPU_BATCH_TOKENS if self._on_cpu else GPU_BATCH_TOKENS
 
-    def run(self, passages: Sequence[Passage], limit: int, encode: Callable[[Batch], T]) -> Iterator[T]:
+    def run(self, passages: Sequence[Passage], limit: int, encode: Callable[[PaddedBatch], T]) -> Iterator[T]:
         windows = self._windows(passages, limit)
         ready = list(islice(windows, 1))  # A turn on the GPU is not for tokenising.
         with nullcontext() if self._on_cpu or len(passages) < LEAST_TURN else turn(self._device):
             yield from self._batches(chain(ready, windows), encode)
 
-    def _batches(self, windows: Iterator[Window], encode: Callable[[Batch], T]) -> Iterator[T]:
+    def _batches(self, windows: Iterator[Window], encode: Callable[[PaddedBatch], T]) -> Iterator[T]:
         for first, inputs in windows:
             waiting = _longest_first(inputs)
             while len(waiting):
                 rows = _within(self.budget, inputs, waiting)
                 ids, mask = pad([inputs[row] for row in rows], self._tokenizer.framing.pad)
                 try:
-                    result = encode(Batch(first + rows, ids, mask))
+                    result = encode(PaddedBatch(first + rows, ids, mask))
                 except (MemoryError, RuntimeError) as error:
                     self._shrink(error, ids)
                     continue
@@ -117,9 +117,9 @@ class Batcher:
         if self._on_cpu or len(firsts) < 2:
             yield from map(tokenise, firsts)
             return
-        with ThreadPoolExecutor(1) as pool:  # The next window is tokenised while the GPU encodes this one.
-            coming = pool.submit(tokenise, 0)
+        with ThreadPoolExecutor(1) as helper:  # The next window is tokenised while the GPU encodes this one.
+            coming = helper.submit(tokenise, 0)
             for first in firsts[1:]:
-                ready, coming = coming, pool.submit(tokenise, first)
+                ready, coming = coming, helper.submit(tokenise, first)
                 yield ready.result()
             yield coming.result()

@@ -22,14 +22,14 @@ from filelock import FileLock
 from lateshard.indexing.core.errors import ModelError, StoreError
 from lateshard.indexing.core.forking import setting_up
 from lateshard.indexing.core.settings import ModelPin
-from lateshard.indexing.models.config import Framing, Kind, Role
+from lateshard.indexing.models.config import Framing, ModelKind, Role
 from lateshard.indexing.models.once import once
 from lateshard.indexing.models.tokenizer import Tokenizer
 from lateshard.indexing.models.vocabularies import FastVocabulary, PythonVocabulary
 from lateshard.indexing.storage.folders import cache_root
 
 if TYPE_CHECKING:
-    from lateshard.indexing.models.networks import Loaded
+    from lateshard.indexing.models.networks import LoadedCheckpoint
 
 LAYOUT = 2
 """Raise it when the derived files change, so that old ones are left alone."""
@@ -39,7 +39,7 @@ LIBRARIES = ("sentence-transformers", "transformers", "tokenizers", "torch")
 
 
 class Checkpoint:
-    def __init__(self, pin: ModelPin, kind: Kind, *, trust_remote_code: bool = False) -> None:
+    def __init__(self, pin: ModelPin, kind: ModelKind, *, trust_remote_code: bool = False) -> None:
         self.pin = pin
         self.kind = kind
         self._trust_remote_code = trust_remote_code
@@ -65,7 +65,7 @@ class Checkpoint:
         return np.load(self._description / "query_weights.npy")
 
     @once
-    def loaded(self) -> "Loaded":
+    def loaded(self) -> "LoadedCheckpoint":
         described = self._folder / "description" / "config.json"
         if described.exists():
             # Offline, a file that has since left the hub's cache looks like one that the model never had.
@@ -118,7 +118,7 @@ class Checkpoint:
         vocabulary = FastVocabulary(file) if file.exists() else PythonVocabulary(self.loaded.tokenizers[role])
         return Tokenizer(vocabulary, Framing(**self.pin.config[role]))
 
-    def _load(self, *, offline: bool) -> "Loaded":
+    def _load(self, *, offline: bool) -> "LoadedCheckpoint":
         from lateshard.indexing.models.networks import load
 
         return load(self.pin, self.kind, trust_remote_code=self._trust_remote_code, offline=offline)

@@ -4,7 +4,7 @@ from typing import Literal
 
 from lateshard.indexing.core.values import Value
 
-Kind = Literal["maxsim", "splade"]
+ModelKind = Literal["maxsim", "splade"]
 Role = Literal["query", "document"]
 ROLES: tuple[Role, ...] = ("query", "document")
 
@@ -23,7 +23,7 @@ class Framing(Value):
     max_tokens: int
 
 
-class Expansion(Value):
+class QueryExpansion(Value):
     """Short queries are filled up to `length` with `token`, which other tokens may not `attend` to."""
 
     length: int
@@ -36,12 +36,12 @@ class MaxSimConfig(Value):
     document: Framing
     document_length: int
     dim: int
-    expansion: Expansion | None
+    expansion: QueryExpansion | None
     skiplists: dict[Role, list[int]]
     """Tokens that get no vector."""
 
 
-class Pooling(Value):
+class TermPooling(Value):
     strategy: Literal["max", "sum"]
     activation: Literal["relu", "log1p_relu"]
 
@@ -50,6 +50,6 @@ class SpladeConfig(Value):
     query: Framing
     document: Framing
     document_length: int
-    pooling: dict[Role, Pooling]
+    pooling: dict[Role, TermPooling]
     """With no pooling for queries they are inference-free: each of their tokens has a fixed weight."""
     max_terms: int | None

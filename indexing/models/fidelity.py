@@ -8,11 +8,11 @@ import numpy as np
 
 from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.errors import ModelError
+from lateshard.indexing.models.backends import Backends, Compute
 from lateshard.indexing.models.checkpoint import Checkpoint
 from lateshard.indexing.models.config import Role
 from lateshard.indexing.models.maxsim import MaxSimEncoder
 from lateshard.indexing.models.revisions import explained
-from lateshard.indexing.models.runtime import Runtime
 from lateshard.indexing.models.splade import SpladeEncoder
 
 if TYPE_CHECKING:
@@ -24,7 +24,7 @@ TOLERANCE = 2e-4
 """Rounding in fp32, which differs with a batch's shape, comes to about a hundredth of this."""
 
 
-class _Uncompiled(Runtime):
+class _Uncompiled(Backends):
     """Torch alone. Each quicker form is compared with that when it is made."""
 
     def _compiled(self, name: str, make: Callable[[Path], None], load: Callable[[Path], T]) -> None:
@@ -32,10 +32,10 @@ class _Uncompiled(Runtime):
 
 
 def check_faithful(checkpoint: Checkpoint, examples: Mapping[Role, Sequence["Example"]]) -> None:
-    runtime = _Uncompiled(checkpoint, "cpu", None, "fp32")
+    backends = _Uncompiled(checkpoint, Compute("cpu", None, "fp32"))
     for role, expected in examples.items():
         with explained(checkpoint.pin.name):
-            difference = _difference(runtime, role, expected)
+            difference = _difference(backends, role, expected)
         if difference:
             raise ModelError(
                 f"Cannot use the model {checkpoint.pin.name!r}: lateshard does not encode a {role} as "
@@ -44,8 +44,8 @@ def check_faithful(checkpoint: Checkpoint, examples: Mapping[Role, Sequence["Exa
             )
 
 
-def _difference(runtime: Runtime, role: Role, expected: Sequence["Example"]) -> str | None:
-    checkpoint, texts = runtime.checkpoint, [example.text for example in expected]
+def _difference(backends: Backends, role: Role, expected: Sequence["Example"]) -> str | None:
+    checkpoint, texts = backends.checkpoint, [example.text for example in expected]
     tokenizer = checkpoint.query_tokenizer if role == "query" else checkpoint.document_tokenizer
     for example, ids in zip(expected, tokenizer.query_inputs(texts), strict=True):
         if ids.tolist() != example.ids:
@@ -55,9 +55,9 @@ def _difference(runtime: Runtime, role: Role, expected: Sequence["Example"]) -> 
                 "as when a checkpoint has a chat template."
             )
     if checkpoint.kind == "maxsim":
-        outputs = _token_vectors(runtime, role, texts)
+        outputs = _token_vectors(backends, role, texts)
     else:
-        outputs = _term_weights(runtime, role, texts, len(expected[0].output))
+        outputs = _term_weights(backends, role, texts, len(expected[0].output))
     for (text, _, wanted), output in zip(expected, outputs, strict=True):
         if output.shape != wanted.shape:
             return (
@@ -68,8 +68,8 @@ def _difference(runtime: Runtime, role: Role, expected: Sequence["Example"]) -> 
     return None
 
 
-def _token_vectors(runtime: Runtime, role: Role, texts: list[str]) -> list[np.ndarray]:
-    encoder = MaxSimEncoder(runtime, runtime.checkpoint.document_tokenizer.framing.max_tokens)
+def _token_vectors(backends: Backends, role: Role, texts: list[str]) -> list[np.ndarray]:
+    encoder = MaxSimEncoder(backends, backends.checkpoint.document_tokenizer.framing.max_tokens)
     if role == "query":
         return encoder.encode_queries(texts)
     found: dict[int, Any] = {}
@@ -78,8 +78,8 @@ def _token_vectors(runtime: Runtime, role: Role, texts: list[str]) -> list[np.nd
     return [found[row].numpy() for row in range(len(texts))]
 
 
-def _term_weights(runtime: Runtime, role: Role, texts: list[str], width: int) -> list[np.ndarray]:
-    encoder = SpladeEncoder(runtime, runtime.checkpoint.document_tokenizer.framing.max_tokens)
+def _term_weights(backends: Backends, role: Role, texts: list[str], width: int) -> list[np.ndarray]:
+    encoder = SpladeEncoder(backends, backends.checkpoint.document_tokenizer.framing.max_tokens)
     if role == "query":
         vectors = encoder.encode_queries(texts)
     else:

@@ -6,6 +6,9 @@ from typing import Any
 
 import torch
 
+from lateshard.indexing.models.private_torch import linear_then_gelu
+from lateshard.indexing.models.private_transformers import attention_of
+
 _BERT = (
     "attention.self.query",
     "attention.self.key",
@@ -63,7 +66,7 @@ def fuse(network: torch.nn.Module) -> torch.nn.Module:
     """Replace, in place, the layers of the architectures above. Any other stays as it is."""
     for model in list(network.modules()):
         known = known_layers(model)
-        if known and model.config._attn_implementation == "sdpa":
+        if known and attention_of(model) == "sdpa":
             layers = model.get_submodule(_MODELS[_name(model)][0])
             for number, parts in enumerate(known):
                 layers[number] = FusedLayer(model.config.num_attention_heads, *parts)
@@ -106,5 +109,5 @@ class FusedLayer(torch.nn.Module):
         attended = attended.transpose(1, 2).reshape(flat.shape)
         residual = flat if self._input_has_bias else flat + self.mix.bias
         flat = self.first_norm(residual.addmm_(attended, self.mix.weight.T))
-        inner = torch._addmm_activation(self.up.bias, flat, self.up.weight.T, use_gelu=True)
+        inner = linear_then_gelu(flat, self.up)
         return self.last_norm(flat.addmm_(inner, self.down.weight.T)).view(hidden.shape)

@@ -9,6 +9,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from lateshard.indexing.models import private_torch
 from lateshard.indexing.models.config import Framing
 from lateshard.indexing.models.torch_backend import TorchBackend, agrees
 
@@ -29,13 +30,13 @@ def capture(forward: Forward, device: str) -> Forward:
         torch.cuda.synchronize()
         forward()  # Libraries set themselves up for a new stream, which a graph cannot record.
         torch.cuda.current_stream().synchronize()
-        pool = torch.cuda.graph_pool_handle()
+        memory = torch.cuda.graph_pool_handle()
         try:
-            graph, output = _record(forward, pool)
+            graph, output = _record(forward, memory)
         except RuntimeError:
             # A failed capture leaves torch's allocator and random generator believing that it goes on.
             with suppress(RuntimeError):
-                torch._C._cuda_endAllocateToPool(torch.cuda.current_device(), pool)
+                private_torch.stop_allocating_to(memory)
             _record(lambda: torch.zeros(1, device=device), None)
             raise
 
@@ -47,9 +48,9 @@ def capture(forward: Forward, device: str) -> Forward:
     return replay
 
 
-def _record(forward: Forward, pool: object) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
+def _record(forward: Forward, memory: object) -> tuple[torch.cuda.CUDAGraph, torch.Tensor]:
     graph = torch.cuda.CUDAGraph()
-    graph.capture_begin(pool, capture_error_mode="thread_local")  # Other threads may go on using the GPU.
+    graph.capture_begin(memory, capture_error_mode="thread_local")  # Other threads may go on using the GPU.
     try:
         return graph, forward()
     finally:
@@ -64,7 +65,7 @@ class _Graph:
 
 
 class GraphedQueries:
-    """A graph for each bucket, captured when first needed. Threads may share it, and take turns."""
+    """A graph for each bucket, captured when first needed. Threads may share it, one at a time."""
 
     def __init__(
         self, backend: TorchBackend, framing: Framing, record: Callable[[Forward, str], Forward] = capture
@@ -72,7 +73,7 @@ class GraphedQueries:
         self._backend = backend
         self._framing = framing
         self._record = record
-        self._turn = threading.Lock()
+        self._lock = threading.Lock()
         self.graphs: dict[tuple[int, int], _Graph | None] = {}
         """None for a bucket that has to run eagerly."""
 
@@ -80,7 +81,7 @@ class GraphedQueries:
         rows = next((rows for rows in ROWS if rows >= len(ids)), None)
         width = next((width for width in WIDTHS if ids.shape[1] <= width <= self._framing.max_tokens), None)
         if rows and width:
-            with self._turn:
+            with self._lock:
                 if (rows, width) not in self.graphs:
                     self.graphs[rows, width] = self._checked(rows, width, ids, mask)
                 if graph := self.graphs[rows, width]:

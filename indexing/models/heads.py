@@ -2,7 +2,7 @@
 
 import torch
 
-from lateshard.indexing.models.config import Pooling
+from lateshard.indexing.models.config import TermPooling
 
 TERMS_PER_SLICE = 2048
 
@@ -29,17 +29,17 @@ class TermWeights(torch.nn.Module):
     vocabulary at a time: 256 texts of 512 tokens would otherwise need 16 GB for them.
     """
 
-    def __init__(self, masked_model: torch.nn.Module, pooling: Pooling) -> None:
+    def __init__(self, masked_model: torch.nn.Module, pooling: TermPooling) -> None:
         """Takes the last layer out of `masked_model`, whose "logits" are then that layer's input."""
         super().__init__()
         self.body = masked_model
         self.decoder = masked_model.get_output_embeddings()
         self.pooling = pooling
-        probe = torch.arange(8)[None]
-        expected = masked_model(input_ids=probe).logits
+        trial = torch.arange(8)[None]
+        expected = masked_model(input_ids=trial).logits
         path = next(path for path, module in masked_model.named_modules() if module is self.decoder)
         masked_model.set_submodule(path, torch.nn.Identity())
-        if not torch.allclose(self.decoder(masked_model(input_ids=probe).logits), expected, atol=1e-4):
+        if not torch.allclose(self.decoder(masked_model(input_ids=trial).logits), expected, atol=1e-4):
             raise ValueError("its masked-language head does not end in a plain linear layer")
 
     def forward(self, ids: torch.Tensor, mask: torch.Tensor) -> torch.Tensor:

@@ -1,33 +1,27 @@
 """An index's models, loaded when first needed."""
 
-import threading
 from collections.abc import Sequence
-from functools import lru_cache
-from pathlib import Path
 from typing import Any
 
 from lateshard.indexing.chunking.chunker import Chunker, Counter, Span, WordCounter
 from lateshard.indexing.core.devices import best_device
+from lateshard.indexing.core.precision import Precision, chosen_precision
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.core.settings import IndexSettings, ModelPin
-from lateshard.indexing.models.checkpoint import Checkpoint
-from lateshard.indexing.models.config import Kind
+from lateshard.indexing.models.backends import Compute
+from lateshard.indexing.models.config import ModelKind
 from lateshard.indexing.models.maxsim import MaxSimEncoder
 from lateshard.indexing.models.once import once
-from lateshard.indexing.models.precision import Precision, chosen_precision
 from lateshard.indexing.models.revisions import check_unchanged
-from lateshard.indexing.models.runtime import Runtime
+from lateshard.indexing.models.shared import shared_encoder
 from lateshard.indexing.models.splade import SpladeEncoder
-from lateshard.indexing.storage.folders import cache_root
-
-SHARED_MODELS = 4
-"""How many recently used models a process keeps for the next `Models` that needs them."""
-
-_SHARING = threading.Lock()
 
 
 class Models:
-    """Cheap to make, and safe to use from several threads."""
+    """Cheap to make, and safe to use from several threads.
+
+    What is left as None is chosen here: the device and threads by the machine, the precision by the environment.
+    """
 
     def __init__(
         self,
@@ -49,7 +43,12 @@ class Models:
         """They stay loaded for as long as the worker is asked for the same settings."""
         models = worker.loaded
         if models is None or (models.settings is not settings and models.settings != settings):
-            models = Models(settings, threads=worker.threads, trust_remote_code=worker.trust_remote_code)
+            models = Models(
+                settings,
+                threads=worker.threads,
+                precision=worker.precision,
+                trust_remote_code=worker.trust_remote_code,
+            )
             worker.loaded = models
         return models
 
@@ -82,25 +81,9 @@ class Models:
         counters: list[Counter] = [encoder.checkpoint.document_tokenizer for encoder in encoders]
         return Chunker(counters or [WordCounter()], self.settings.chunk_tokens, self.settings.overlap)
 
-    def _shared(self, pin: ModelPin, kind: Kind) -> Any:
+    def _shared(self, pin: ModelPin, kind: ModelKind) -> Any:
         check_unchanged(pin)
-        device = str(self._device or best_device())
-        with _SHARING:
-            checkpoint = _checkpoint(pin.model_dump_json(), kind, self._trust_remote_code, cache_root())
-            return _encoder(checkpoint, device, self._threads, self._precision, self.settings.chunk_tokens)
-
-
-@lru_cache(maxsize=SHARED_MODELS)
-def _checkpoint(pin: str, kind: Kind, trust_remote_code: bool, _cache: Path) -> Checkpoint:
-    return Checkpoint(ModelPin.model_validate_json(pin), kind, trust_remote_code=trust_remote_code)
-
-
-@lru_cache(maxsize=SHARED_MODELS)
-def _encoder(
-    checkpoint: Checkpoint, device: str, threads: int | None, precision: Precision, chunk_tokens: int
-) -> MaxSimEncoder | SpladeEncoder:
-    encoder = MaxSimEncoder if checkpoint.kind == "maxsim" else SpladeEncoder
-    return encoder(_runtime(checkpoint, device, threads, precision), chunk_tokens)
-
-
-_runtime = lru_cache(maxsize=SHARED_MODELS)(Runtime)
+        compute = Compute(str(self._device or best_device()), self._threads, self._precision)
+        return shared_encoder(
+            pin, kind, compute, self.settings.chunk_tokens, trust_remote_code=self._trust_remote_code
+        )

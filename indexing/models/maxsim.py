@@ -7,11 +7,11 @@ from typing import TYPE_CHECKING
 import numpy as np
 
 from lateshard.indexing.chunking.chunker import Passage
-from lateshard.indexing.models.batching import Batch, Batcher, pad, query_batches
+from lateshard.indexing.models.backends import Backends, DocumentBackend
+from lateshard.indexing.models.batching import PaddedBatch, PassageBatcher, pad, query_batches
 from lateshard.indexing.models.config import MaxSimConfig, Role
 from lateshard.indexing.models.finite import require_finite
 from lateshard.indexing.models.once import once
-from lateshard.indexing.models.runtime import DocumentBackend, Runtime
 from lateshard.indexing.models.tokenizer import TokenSpan
 
 if TYPE_CHECKING:
@@ -35,9 +35,9 @@ class TokenBatch:
 
 
 class MaxSimEncoder:
-    def __init__(self, runtime: Runtime, chunk_tokens: int) -> None:
-        self.checkpoint = runtime.checkpoint
-        self._runtime = runtime
+    def __init__(self, backends: Backends, chunk_tokens: int) -> None:
+        self.checkpoint = backends.checkpoint
+        self._backends = backends
         self._config = MaxSimConfig(**self.checkpoint.pin.config)
         self._chunk_tokens = chunk_tokens
         self.dim = self._config.dim
@@ -45,7 +45,7 @@ class MaxSimEncoder:
     @once
     def backend(self) -> DocumentBackend:
         """The forward pass for documents: ids and mask give [batch, tokens, dim]. It can be replaced."""
-        return self._runtime.documents
+        return self._backends.documents
 
     def encode_documents(self, passages: Sequence[Passage]) -> Iterator[TokenBatch]:
         """Each passage is in exactly one batch. They come in no particular order."""
@@ -68,7 +68,7 @@ class MaxSimEncoder:
         for rows in query_batches([ids for ids, _ in inputs]):
             ids, present = pad([inputs[row][0] for row in rows], self._config.query.pad)
             mask = np.arange(ids.shape[1]) < np.array([[inputs[row][1]] for row in rows])
-            output = self._runtime.queries(ids, mask.astype(np.int64))
+            output = self._backends.queries(ids, mask.astype(np.int64))
             require_finite(output, self.checkpoint.pin.name)
             kept = present.astype(bool) & self._kept(ids, "query")
             vectors.update({row: output[place, kept[place]] for place, row in enumerate(rows)})
@@ -83,8 +83,8 @@ class MaxSimEncoder:
         return self.checkpoint.query_tokenizer.names(self.query_token_ids(text))
 
     @once
-    def _batcher(self) -> Batcher:
-        return Batcher(self.checkpoint.document_tokenizer, self._runtime.device)
+    def _batcher(self) -> PassageBatcher:
+        return PassageBatcher(self.checkpoint.document_tokenizer, self._backends.device)
 
     def _kept(self, ids: np.ndarray, role: Role) -> np.ndarray:
         return np.isin(ids, self._config.skiplists[role], invert=True)
@@ -99,12 +99,12 @@ class MaxSimEncoder:
         attended = map(len, expanded if expansion.attend else inputs)
         return list(zip(expanded, attended, strict=True))
 
-    def _encode_batch(self, batch: Batch) -> TokenBatch:
+    def _encode_batch(self, batch: PaddedBatch) -> TokenBatch:
         from lateshard.indexing.models.torch_backend import to_device
 
         present = batch.mask.astype(bool)
         kept = present & self._kept(batch.ids, "document")
-        device = self._runtime.device
+        device = self._backends.device
         output = self.backend(batch.ids, batch.mask)
         # Positions that are found on the CPU spare a GPU the wait that a boolean index would cost.
         vectors = output.flatten(0, 1).index_select(0, to_device(np.flatnonzero(kept), device))

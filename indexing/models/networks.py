@@ -18,13 +18,13 @@ from lateshard.indexing.core.values import Value
 from lateshard.indexing.models.config import (
     PLAIN,
     ROLES,
-    Expansion,
     Framing,
-    Kind,
     MaxSimConfig,
-    Pooling,
+    ModelKind,
+    QueryExpansion,
     Role,
     SpladeConfig,
+    TermPooling,
 )
 from lateshard.indexing.models.heads import TermWeights, TokenVectors
 from lateshard.indexing.models.quiet import quiet
@@ -39,7 +39,7 @@ INFERENCE_FREE_TOKENS = 8192
 
 
 @dataclass
-class Loaded:
+class LoadedCheckpoint:
     """A checkpoint in memory, in fp32 on the CPU. Both roles may have the same tokenizer and network."""
 
     config: Value
@@ -49,13 +49,13 @@ class Loaded:
     """Each token's weight in an inference-free query."""
 
 
-def load(pin: ModelPin, kind: Kind, *, trust_remote_code: bool, offline: bool) -> Loaded:
+def load(pin: ModelPin, kind: ModelKind, *, trust_remote_code: bool, offline: bool) -> LoadedCheckpoint:
     with quiet(), explained(pin.name):
         return _read(_library_model(pin, kind, trust_remote_code, offline), pin.name, kind)
 
 
 def library_examples(
-    loaded: Loaded, pin: ModelPin, kind: Kind, *, trust_remote_code: bool
+    loaded: LoadedCheckpoint, pin: ModelPin, kind: ModelKind, *, trust_remote_code: bool
 ) -> dict[Role, list[Example]]:
     """What the library gives, from a second load. That also shows whether the first had all its weights."""
     with quiet(), explained(pin.name):
@@ -66,7 +66,7 @@ def library_examples(
         return found
 
 
-def _library_model(pin: ModelPin, kind: Kind, trust_remote_code: bool, offline: bool) -> Any:
+def _library_model(pin: ModelPin, kind: ModelKind, trust_remote_code: bool, offline: bool) -> Any:
     check_unchanged(pin)
     model = (MultiVectorEncoder if kind == "maxsim" else SparseEncoder)(
         source_of(pin),
@@ -84,11 +84,11 @@ def _library_model(pin: ModelPin, kind: Kind, trust_remote_code: bool, offline: 
     return model.eval().requires_grad_(False)
 
 
-def _read(model: Any, name: str, kind: Kind) -> Loaded:
+def _read(model: Any, name: str, kind: ModelKind) -> LoadedCheckpoint:
     return _read_maxsim(model, name) if kind == "maxsim" else _read_splade(model, name)
 
 
-def _check_trained(first: Loaded, second: Loaded, name: str, kind: Kind) -> None:
+def _check_trained(first: LoadedCheckpoint, second: LoadedCheckpoint, name: str, kind: ModelKind) -> None:
     """Whatever a checkpoint lacks is random or marked, and so differs between two loads of it."""
     for role, network in first.networks.items():
         again = second.networks[role].state_dict()
@@ -99,7 +99,7 @@ def _check_trained(first: Loaded, second: Loaded, name: str, kind: Kind) -> None
                 raise _wrong_kind(name, kind, reason)
 
 
-def _wrong_kind(name: str, kind: Kind, reason: str) -> ModelError:
+def _wrong_kind(name: str, kind: ModelKind, reason: str) -> ModelError:
     if kind == "splade":
         return ModelError(
             f"{name!r} is not a SPLADE model: {reason}. Name one that has a trained masked-language head."
@@ -108,7 +108,7 @@ def _wrong_kind(name: str, kind: Kind, reason: str) -> ModelError:
     return ModelError(f"{name!r} is not a ColBERT model: {reason}. Name a ColBERT checkpoint{plain}.")
 
 
-def _read_maxsim(model: Any, name: str) -> Loaded:
+def _read_maxsim(model: Any, name: str) -> LoadedCheckpoint:
     transformer, *rest = model
     known = isinstance(transformer, Transformer) and all(
         isinstance(module, Dense | Normalize | MultiVectorMask) for module in rest
@@ -117,7 +117,8 @@ def _read_maxsim(model: Any, name: str) -> Loaded:
         modules = ", ".join(type(module).__name__ for module in model)
         raise _wrong_kind(name, "maxsim", f"its modules are {modules}")
     masks = [module for module in rest if isinstance(module, MultiVectorMask)]
-    if any(mask.keep_only_token_ids for mask in masks):  # No probe could hold every token that it drops.
+    # No trial input could hold every token that such a mask drops.
+    if any(mask.keep_only_token_ids for mask in masks):
         raise _wrong_kind(name, "maxsim", "it keeps only the vectors of its keep_only_token_ids")
     layers = [transformer, *(module for module in rest if module not in masks and not name.startswith(PLAIN))]
     dim = model.get_embedding_dimension()
@@ -133,15 +134,15 @@ def _read_maxsim(model: Any, name: str) -> Loaded:
         skiplists={role: _skiplist(masks, tokenizer, role) for role in ROLES},
     )
     network = TokenVectors(layers, dim).eval()
-    return Loaded(config, dict.fromkeys(ROLES, tokenizer), dict.fromkeys(ROLES, network))
+    return LoadedCheckpoint(config, dict.fromkeys(ROLES, tokenizer), dict.fromkeys(ROLES, network))
 
 
-def _read_splade(model: Any, name: str) -> Loaded:
+def _read_splade(model: Any, name: str) -> LoadedCheckpoint:
     routes = {role: route(model, role) for role in ROLES}
     tokenizers = {role: modules[0].tokenizer for role, modules in routes.items()}
     framings: dict[Role, Framing] = {}
     networks: dict[Role, torch.nn.Module] = {}
-    pooling: dict[Role, Pooling] = {}
+    pooling: dict[Role, TermPooling] = {}
     built: dict[Any, TermWeights] = {}
     query_weights = None
     for role, (first, *rest) in routes.items():
@@ -154,7 +155,7 @@ def _read_splade(model: Any, name: str) -> Loaded:
         if not has_head or [type(module) for module in rest] != [SpladePooling]:
             raise _wrong_kind(name, "splade", "it is not a masked-language model followed by SPLADE pooling")
         framings[role] = _framing(first.tokenizer, lead, _positions(first))
-        pooling[role] = Pooling(strategy=rest[0].pooling_strategy, activation=rest[0].activation_function)
+        pooling[role] = TermPooling(strategy=rest[0].pooling_strategy, activation=rest[0].activation_function)
         if first not in built:
             built[first] = TermWeights(first.model, pooling[role]).eval()
         networks[role] = built[first]
@@ -165,7 +166,7 @@ def _read_splade(model: Any, name: str) -> Loaded:
         pooling=pooling,
         max_terms=model.max_active_dims,
     )
-    return Loaded(config, tokenizers, networks, query_weights)
+    return LoadedCheckpoint(config, tokenizers, networks, query_weights)
 
 
 def _positions(transformer: Any) -> int:
@@ -197,12 +198,12 @@ def _framing(tokenizer: Any, prompt: str, max_tokens: int, *, markers: bool = Tr
     )
 
 
-def _expansion(transformer: Any) -> Expansion | None:
+def _expansion(transformer: Any) -> QueryExpansion | None:
     expansion, tokenizer = transformer.query_expansion, transformer.tokenizer
     if expansion is None:
         return None
     token = tokenizer.convert_tokens_to_ids(expansion["token"] or tokenizer.mask_token or tokenizer.eos_token)
-    return Expansion(length=expansion["length"], token=token, attend=expansion["attend"])
+    return QueryExpansion(length=expansion["length"], token=token, attend=expansion["attend"])
 
 
 def _skiplist(masks: list[Any], tokenizer: Any, role: Role) -> list[int]:

@@ -9,8 +9,8 @@ import numpy as np
 
 from lateshard.indexing.core.forking import PerProcess
 from lateshard.indexing.models.checkpoint import record_failure
-from lateshard.indexing.models.probes import Probe
 from lateshard.indexing.models.quiet import quiet
+from lateshard.indexing.models.trial_inputs import TrialInput
 
 if TYPE_CHECKING:
     from lateshard.indexing.models.torch_backend import TorchBackend
@@ -42,14 +42,14 @@ class OnnxBackend:
         return self._session.get().run(None, {"ids": ids, "mask": mask})[0]
 
 
-def export(reference: "TorchBackend", probes: Sequence[Probe], folder: Path) -> None:
-    """Leave in a folder either a model that agrees with torch on every probe, or the reason why not."""
+def export(reference: "TorchBackend", trial_inputs: Sequence[TrialInput], folder: Path) -> None:
+    """Leave in a folder either a model that agrees with torch on every input, or the reason why not."""
     try:
-        _trace(reference, probes[0], folder / MODEL_FILE)
+        _trace(reference, trial_inputs[0], folder / MODEL_FILE)
         exported = OnnxBackend(folder / MODEL_FILE, reference.threads or 1)
-        for probe in probes:
-            if not np.allclose(exported(*probe), reference(*probe).numpy(), rtol=TOLERANCE, atol=TOLERANCE):
-                raise ValueError(f"the export differs from torch on an input of shape {probe[0].shape}")
+        for trial in trial_inputs:
+            if not np.allclose(exported(*trial), reference(*trial).numpy(), rtol=TOLERANCE, atol=TOLERANCE):
+                raise ValueError(f"the export differs from torch on an input of shape {trial[0].shape}")
     except (OSError, MemoryError):
         raise  # These are faults of the moment, not of the model, so they must not be recorded.
     except Exception as error:
@@ -57,14 +57,14 @@ def export(reference: "TorchBackend", probes: Sequence[Probe], folder: Path) -> 
         log.info("The model cannot be exported to ONNX, so torch will encode its queries: %s", error)
 
 
-def _trace(reference: "TorchBackend", probe: Probe, file: Path) -> None:
+def _trace(reference: "TorchBackend", trial: TrialInput, file: Path) -> None:
     import torch
 
     axes = {0: "batch", 1: "tokens"}
     with quiet(), torch.no_grad():
         torch.onnx.export(
             reference.network,
-            tuple(map(torch.from_numpy, probe)),
+            tuple(map(torch.from_numpy, trial)),
             str(file),
             input_names=["ids", "mask"],
             output_names=["output"],

@@ -7,7 +7,8 @@ import numpy as np
 from sentence_transformers.base.modules import Router
 
 from lateshard.indexing.models.config import Role
-from lateshard.indexing.models.probes import TEXT
+from lateshard.indexing.models.private_transformers import route_name
+from lateshard.indexing.models.trial_inputs import TEXT
 
 _TEXTS = (
     "cat",
@@ -49,7 +50,7 @@ def route(model: Any, role: Role) -> list[Any]:
     first, *rest = model
     if not isinstance(first, Router):
         return [first, *rest]
-    return [*first.sub_modules[first._resolve_route(task=role, modality="text")], *rest]
+    return [*first.sub_modules[route_name(first, role)], *rest]
 
 
 def prompt(model: Any, role: Role) -> str:

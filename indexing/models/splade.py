@@ -6,20 +6,20 @@ import numpy as np
 
 from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.ragged import Ragged, offsets_of
-from lateshard.indexing.models.batching import Batch, Batcher, pad, query_batches
+from lateshard.indexing.models.backends import Backends
+from lateshard.indexing.models.batching import PaddedBatch, PassageBatcher, pad, query_batches
 from lateshard.indexing.models.config import SpladeConfig
 from lateshard.indexing.models.finite import require_finite
 from lateshard.indexing.models.once import once
-from lateshard.indexing.models.runtime import Runtime
 
 SparseVector = tuple[np.ndarray, np.ndarray]
 """Terms, uint32 and ascending, and their positive float32 weights."""
 
 
 class SpladeEncoder:
-    def __init__(self, runtime: Runtime, chunk_tokens: int) -> None:
-        self.checkpoint = runtime.checkpoint
-        self._runtime = runtime
+    def __init__(self, backends: Backends, chunk_tokens: int) -> None:
+        self.checkpoint = backends.checkpoint
+        self._backends = backends
         self._config = SpladeConfig(**self.checkpoint.pin.config)
         self._chunk_tokens = chunk_tokens
 
@@ -51,7 +51,7 @@ class SpladeEncoder:
             return [self._strongest(terms, weights[terms]) for terms in map(np.unique, inputs)]
         vectors = {}
         for rows in query_batches(inputs):
-            output = self._runtime.queries(*pad([inputs[row] for row in rows], self._config.query.pad))
+            output = self._backends.queries(*pad([inputs[row] for row in rows], self._config.query.pad))
             for row, weights in zip(rows, output, strict=True):
                 vectors[row] = self._strongest(np.arange(len(weights)), weights)
         return [vectors[row] for row in range(len(inputs))]
@@ -64,8 +64,8 @@ class SpladeEncoder:
         return set(self.checkpoint.query_tokenizer.tokens(text.strip()))
 
     @once
-    def _batcher(self) -> Batcher:
-        return Batcher(self.checkpoint.document_tokenizer, self._runtime.device)
+    def _batcher(self) -> PassageBatcher:
+        return PassageBatcher(self.checkpoint.document_tokenizer, self._backends.device)
 
     def _strongest(self, terms: np.ndarray, weights: np.ndarray) -> SparseVector:
         require_finite(weights, self.checkpoint.pin.name)
@@ -74,8 +74,8 @@ class SpladeEncoder:
             kept = np.sort(kept[np.argsort(-weights[kept], kind="stable")[: self._config.max_terms]])
         return terms[kept].astype(np.uint32), weights[kept]
 
-    def _encode_batch(self, batch: Batch) -> tuple[Batch, Ragged]:
-        weights = self._runtime.documents(batch.ids, batch.mask)
+    def _encode_batch(self, batch: PaddedBatch) -> tuple[PaddedBatch, Ragged]:
+        weights = self._backends.documents(batch.ids, batch.mask)
         require_finite(weights, self.checkpoint.pin.name)
         if self._config.max_terms is not None:
             top = weights.topk(min(self._config.max_terms, weights.shape[1]))

@@ -10,7 +10,7 @@ from lateshard.indexing.core.settings import (
     SourceOptions,
 )
 from lateshard.indexing.models.checkpoint import Checkpoint
-from lateshard.indexing.models.config import Kind
+from lateshard.indexing.models.config import ModelKind
 from lateshard.indexing.models.revisions import identify, is_folder
 
 CHUNK_TOKENS_WITHOUT_MAXSIM = 256
@@ -66,7 +66,7 @@ def _splade(options: BuildOptions, current: ModelPin | None) -> ModelPin | None:
     return (current or _pin(DEFAULT_SPLADE_MODEL, "splade", None, options)) if options.splade else None
 
 
-def _pin(name: str, kind: Kind, current: ModelPin | None, options: BuildOptions) -> ModelPin | None:
+def _pin(name: str, kind: ModelKind, current: ModelPin | None, options: BuildOptions) -> ModelPin | None:
     if name.lower() == "none":
         return None
     # Naming a folder again takes its present files, but a hub name keeps its commit until given another.

@@ -2,7 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
-from lateshard.indexing.models import turns
+from lateshard.indexing.models import gpu_turns
 from lateshard.workers.sizing import Capacity, Room, Size, choose_size
 
 GB = 1 << 30
@@ -25,17 +25,17 @@ def test_workers_share_a_gpu_as_far_as_cpus_and_memory_allow(rooms, expected):
 
 def test_only_a_few_have_a_turn_on_one_gpu(tmp_path, monkeypatch):
     monkeypatch.setenv("LATESHARD_CACHE", str(tmp_path))
-    monkeypatch.setattr(turns, "PATIENCE_SECONDS", 0.05)
+    monkeypatch.setattr(gpu_turns, "PATIENCE_SECONDS", 0.05)
     with ExitStack() as held:
-        had = [held.enter_context(turns.turn("cuda")) for _ in range(turns.AT_ONCE + 1)]
-        assert had == [True] * turns.AT_ONCE + [False]
-        assert held.enter_context(turns.turn("cuda:1"))
-    with turns.turn("cuda") as again:
+        had = [held.enter_context(gpu_turns.turn("cuda")) for _ in range(gpu_turns.AT_ONCE + 1)]
+        assert had == [True] * gpu_turns.AT_ONCE + [False]
+        assert held.enter_context(gpu_turns.turn("cuda:1"))
+    with gpu_turns.turn("cuda") as again:
         assert again
 
 
 def test_a_cache_that_cannot_be_written_stops_no_work(tmp_path, monkeypatch):
     (tmp_path / "file").touch()
     monkeypatch.setenv("LATESHARD_CACHE", str(tmp_path / "file"))
-    with turns.turn("cuda") as had:
+    with gpu_turns.turn("cuda") as had:
         assert not had

@@ -50,7 +50,7 @@ def test_token_vectors(tmp_path, architecture):
     folder = save(checkpoints.pylate(tmp_path), architecture, transformers.AutoModel)
     assert max(test_maxsim.largest_differences(folder, queries=["light laptop?", "cat"])) < 1e-4
     models = models_for(model=folder)
-    assert isinstance(models.maxsim._runtime.queries, OnnxBackend)
+    assert isinstance(models.maxsim._backends.queries, OnnxBackend)
 
     longest = models.settings.model.config["document"]["max_tokens"]
     assert longest == (255 if architecture == "roberta" else 256)
@@ -69,4 +69,4 @@ def test_token_vectors(tmp_path, architecture):
 def test_term_weights(tmp_path, architecture):
     folder = save(tmp_path, architecture, transformers.AutoModelForMaskedLM)
     assert max(test_splade.largest_differences(folder)) < 1e-4
-    assert isinstance(test_splade.encoder_for(folder)._runtime.queries, OnnxBackend)
+    assert isinstance(test_splade.encoder_for(folder)._backends.queries, OnnxBackend)

@@ -10,8 +10,8 @@ import pytest
 import transformers
 
 from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.core import precision
 from lateshard.indexing.core.errors import InputError, ModelError
-from lateshard.indexing.models import precision
 from lateshard.indexing.models.checkpoint import FAILURE_FILE
 from lateshard.indexing.models.int8 import conversion
 from lateshard.indexing.models.int8.network import Int8Backend, can_run
@@ -132,7 +132,7 @@ def test_a_processor_without_avx2_uses_fp32_and_leaves_no_verdict(folder_of, fre
 
 def test_the_variable_forces_fp32(folder_of, monkeypatch):
     settings = resolve(model=folder_of("stanford"))
-    assert isinstance(Models(settings, device="cpu").maxsim._runtime.queries, Int8Backend)
+    assert isinstance(Models(settings, device="cpu").maxsim._backends.queries, Int8Backend)
     monkeypatch.setenv(precision.VARIABLE, "fp32")
     expected = token_vectors(models_for("fp32", model=folder_of("stanford")).maxsim)
     np.testing.assert_array_equal(token_vectors(Models(settings, threads=1, device="cpu").maxsim), expected)

@@ -94,5 +94,5 @@ def test_attention_stays_within_each_text():
 
 def test_pooling_takes_each_texts_positive_peaks():
     values, peaks = normal(70, 8), np.empty((4, 8), np.float32)
-    layers.pool(products.as_panels(values), TEXTS, peaks)
+    layers.keep_peaks(products.as_panels(values), TEXTS, peaks)
     np.testing.assert_array_equal(peaks, [values[start:end].max(axis=0).clip(0) for start, end, _ in TEXTS])

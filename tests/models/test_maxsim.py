@@ -139,7 +139,7 @@ def test_out_of_memory_halves_the_batch(encoder, monkeypatch):
 def test_tokenising_ahead_gives_each_passage_once(encoder, monkeypatch):
     monkeypatch.setattr(batching, "WINDOW", 7)
     passages = [Passage("", "cat " * count) for count in range(30)]
-    batcher = batching.Batcher(encoder.checkpoint.document_tokenizer, "cuda")
+    batcher = batching.PassageBatcher(encoder.checkpoint.document_tokenizer, "cuda")
     batches = list(batcher.run(passages, 64, lambda batch: batch))
     found = sorted(pair for batch in batches for pair in zip(batch.rows, batch.mask.sum(axis=1), strict=True))
     assert found == [(row, row + 3) for row in range(30)]

@@ -15,8 +15,8 @@ from lateshard.indexing.models.fused import known_layers
 from lateshard.indexing.models.heads import TermWeights, TokenVectors
 from lateshard.indexing.models.int8.network import Int8Backend
 from lateshard.indexing.models.int8.products import TILE, quantise_weights
-from lateshard.indexing.models.probes import Probe
 from lateshard.indexing.models.torch_backend import TorchBackend
+from lateshard.indexing.models.trial_inputs import TrialInput
 from lateshard.indexing.storage.arrays import pack
 
 log = logging.getLogger("lateshard.encoders")
@@ -39,13 +39,13 @@ class _Unsuitable(Exception):
     pass
 
 
-def convert(networks: Mapping[str, tuple[TorchBackend, Sequence[Probe]]], folder: Path) -> None:
+def convert(networks: Mapping[str, tuple[TorchBackend, Sequence[TrialInput]]], folder: Path) -> None:
     """Leave in a folder either a file for each role, whose outputs are close to torch's, or the reason why not."""
     try:
-        for role, (reference, probes) in networks.items():
+        for role, (reference, trial_inputs) in networks.items():
             (folder / role).write_bytes(pack(_arrays(reference.network)))
             backend = Int8Backend(folder / role, reference.threads or 1)
-            found = _noise(backend, reference, probes)
+            found = _noise(backend, reference, trial_inputs)
             if not found <= MOST_NOISE:
                 raise _Unsuitable(f"its error in int8 is {found:.2%} of its variance, over {MOST_NOISE:.0%}")
             log.debug("The %s network's error in int8 is %.3f%% of its variance", role, 100 * found)
@@ -54,14 +54,14 @@ def convert(networks: Mapping[str, tuple[TorchBackend, Sequence[Probe]]], folder
         log.info("The model stays in fp32: %s", reason)
 
 
-def _noise(backend: Int8Backend, reference: TorchBackend, probes: Sequence[Probe]) -> float:
+def _noise(backend: Int8Backend, reference: TorchBackend, trial_inputs: Sequence[TrialInput]) -> float:
     """Not a cosine, which stays near 1 whatever the error if a model's vectors all crowd round one direction."""
 
     def rows(output: np.ndarray, mask: np.ndarray) -> np.ndarray:
         return output[mask.astype(bool)] if output.ndim == 3 else output
 
-    found = np.concatenate([rows(backend(ids, mask), mask) for ids, mask in probes])
-    expected = np.concatenate([rows(reference(ids, mask).numpy(), mask) for ids, mask in probes])
+    found = np.concatenate([rows(backend(ids, mask), mask) for ids, mask in trial_inputs])
+    expected = np.concatenate([rows(reference(ids, mask).numpy(), mask) for ids, mask in trial_inputs])
     variance = np.square(expected - expected.mean(axis=0)).sum()
     return float(np.square(found - expected).sum() / variance) if variance else math.inf
 

@@ -8,7 +8,7 @@ import operator
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba import types
 from numba.extending import overload
 
 from lateshard.indexing.core.registers import (

@@ -133,7 +133,7 @@ def _add_products(target: int, rows: int, factors: int, count: int, step: int, g
 
 
 @kernel
-def pool(values: np.ndarray, texts: np.ndarray, peaks: np.ndarray) -> None:
+def keep_peaks(values: np.ndarray, texts: np.ndarray, peaks: np.ndarray) -> None:
     """Set `peaks` [texts, channels] to each channel's largest value in each text, or to 0 if that is larger."""
     channels = values.shape[1]
     for text in range(len(texts)):

@@ -7,11 +7,11 @@ from pathlib import Path
 
 import numba
 import numpy as np
-from numba.core.codegen import get_host_cpu_features
 
 from lateshard.indexing.core.forking import PerProcess
+from lateshard.indexing.core.private_numba import host_features
 from lateshard.indexing.models.int8.lanes import LANES
-from lateshard.indexing.models.int8.layers import activate, attend, normalise, pool
+from lateshard.indexing.models.int8.layers import activate, attend, keep_peaks, normalise
 from lateshard.indexing.models.int8.products import aligned, as_panels, multiply, quantise
 from lateshard.indexing.storage.arrays import unpack
 
@@ -24,7 +24,7 @@ TERMS_AT_ONCE = 512
 
 def can_run() -> bool:
     """Whether numba compiles for a processor that has the instructions which make the product quick."""
-    features = get_host_cpu_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
+    features = host_features() if numba.config.CPU_FEATURES is None else numba.config.CPU_FEATURES
     return {"+avx2", "+fma"} <= set(features.split(","))
 
 
@@ -110,7 +110,7 @@ class Int8Backend:
             terms = min(TERMS_AT_ONCE, len(bias) - first)
             logits, peaks = aligned(len(codes), terms), np.empty((len(texts), terms), np.float32)
             multiply(codes, decoder[first // LANES :], bias[first:], logits, False)
-            pool(logits, texts, peaks)
+            keep_peaks(logits, texts, peaks)
             weights[:, first : first + terms] = peaks
 
         self._share(decode, range(0, len(bias), TERMS_AT_ONCE))

@@ -20,7 +20,7 @@ from typing import Any
 
 import numpy as np
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from lateshard.indexing.core.native import keep, kernel, prefetch
 from lateshard.indexing.core.registers import ADDRESS, F32, I32, Code, operation
@@ -138,7 +138,7 @@ def _rotate(code: Code, source: Any, target: Any) -> None:
     """The Hadamard transform of 128 rows, without its factor. Each pass keeps its rows in registers."""
     for origin, count, gap in ((source, 8, 1), (target, 4, 8), (target, 4, 32)):
         halves_apart = 2 * gap
-        with cgutils.for_range(code.builder, source.type(2 * BLOCK // count)) as loop:
+        with code.counting_loop(source.type(2 * BLOCK // count)) as loop:
             group, within = (f(loop.index, source.type(halves_apart)) for f in (code.udiv, code.urem))
             first = code.add(code.mul(group, source.type(halves_apart * count)), within)
             offset = code.mul(first, source.type(ROW // 2))
@@ -189,9 +189,9 @@ def _add_tile(code: Code, target: Any, tokens: Any, weights: Any) -> None:
         for half in _HALVES:
             corrections = code.read(tokens, _SUMS, _CORRECTIONS + half)
             start = code.add(corrections, weight(weights, _CORRECTIONS + 4 * output, _SUMS))
-            sums[output, half] = cgutils.alloca_once_value(code.builder, start)
+            sums[output, half] = code.variable(start)
 
-    with cgutils.for_range(code.builder, tokens.type(_STEPS)) as loop:
+    with code.counting_loop(tokens.type(_STEPS)) as loop:
         offset = code.mul(loop.index, tokens.type(2 * ROW))
         own_tokens, own_weights = code.add(tokens, offset), code.add(weights, offset)
         values = {half: [code.read(own_tokens, _BYTES, row + half) for row in (0, ROW)] for half in _HALVES}

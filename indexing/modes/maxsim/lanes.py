@@ -8,7 +8,7 @@ forms give the same numbers.
 from typing import Any
 
 from llvmlite import ir
-from numba.core import types
+from numba import types
 
 from lateshard.indexing.core.registers import (
     ADDRESS,

@@ -3,7 +3,7 @@
 from typing import Any
 
 from llvmlite import ir
-from numba.core import cgutils, types
+from numba import types
 
 from lateshard.indexing.core.native import prefetch
 from lateshard.indexing.core.registers import ADDRESS, I8, I16, I64, INTEGER, Code, operation
@@ -30,7 +30,7 @@ def _fetch_ahead(address: int) -> None:
 
 
 def _read_tile(code: Code, address: Any) -> Any:
-    code.context.compile_internal(code.builder, _fetch_ahead, types.void(ADDRESS), [address])
+    code.call_python(_fetch_ahead, types.void(ADDRESS), address)
     return code.read(address, _HALVES)
 
 
@@ -41,8 +41,8 @@ def finish_tile(code: Code, sums: Any, columns: Any, count: Any, offset: Any) ->
     At `columns` lie an address and a factor for each, as int64.
     """
     places = [code.add(sums, I64(2 * first)) for first in range(0, TILE, GROUP)]
-    totals = [cgutils.alloca_once_value(code.builder, code.read(place, _HALVES)) for place in places]
-    with cgutils.for_range(code.builder, count) as loop:
+    totals = [code.variable(code.read(place, _HALVES)) for place in places]
+    with code.counting_loop(count) as loop:
         pair = code.add(columns, code.shl(loop.index, I64(4)))
         factor = _splat(code, code.read(pair, I64, 8), I16)
         packed = _read_tile(code, code.add(code.read(pair, I64), offset))

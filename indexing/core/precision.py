@@ -12,6 +12,7 @@ Precision = Literal["auto", "fp32"]
 
 
 def chosen_precision() -> Precision:
+    """A `Worker` reads this once, as it is made, and all the models that it loads are handed the value."""
     chosen = os.environ.get(VARIABLE) or "auto"
     if chosen not in get_args(Precision):
         raise InputError(f"{VARIABLE} is {chosen!r}. Set it to 'fp32' or 'auto'.")

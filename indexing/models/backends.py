@@ -4,17 +4,17 @@ import logging
 import os
 from collections.abc import Callable
 from pathlib import Path
-from typing import TYPE_CHECKING, TypeVar
+from typing import TYPE_CHECKING, NamedTuple, TypeVar
 
 import numpy as np
 
 from lateshard.indexing.core.errors import ModelError, StoreError
+from lateshard.indexing.core.precision import Precision
 from lateshard.indexing.models.checkpoint import FAILURE_FILE, Checkpoint
 from lateshard.indexing.models.config import Role
 from lateshard.indexing.models.once import once
 from lateshard.indexing.models.onnx_backend import MODEL_FILE, MOST_THREADS, OnnxBackend, export
-from lateshard.indexing.models.precision import Precision
-from lateshard.indexing.models.probes import probes
+from lateshard.indexing.models.trial_inputs import trial_inputs
 
 if TYPE_CHECKING:
     import torch
@@ -30,14 +30,20 @@ DocumentBackend = Callable[[np.ndarray, np.ndarray], "torch.Tensor"]
 """The same, with the output on the device."""
 
 
-class Runtime:
-    def __init__(
-        self, checkpoint: Checkpoint, device: str, threads: int | None, precision: Precision
-    ) -> None:
+class Compute(NamedTuple):
+    """Where and how a model runs. It changes speed, and the vectors only by rounding."""
+
+    device: str
+    threads: int | None
+    precision: Precision
+
+
+class Backends:
+    """The quickest accurate back end for a checkpoint's documents, and for its queries."""
+
+    def __init__(self, checkpoint: Checkpoint, compute: Compute) -> None:
         self.checkpoint = checkpoint
-        self.device = device
-        self._threads = threads
-        self._precision = precision
+        self.device, self._threads, self._precision = compute
 
     @once
     def documents(self) -> DocumentBackend:
@@ -73,12 +79,12 @@ class Runtime:
         backend = TorchBackend(self.checkpoint.loaded.networks[role], "cpu", self._threads)
         if self.device == "cpu":
             return backend
-        probe = probes(self.checkpoint.document_tokenizer)[0]
-        return backend.accelerated(self.device, *probe, try_half=self._precision == "auto")
+        trial = trial_inputs(self.checkpoint.document_tokenizer)[0]
+        return backend.accelerated(self.device, *trial, try_half=self._precision == "auto")
 
     def _onnx(self, threads: int) -> OnnxBackend | None:
         def make(folder: Path) -> None:
-            export(self._torch("query"), probes(self.checkpoint.query_tokenizer), folder)
+            export(self._torch("query"), trial_inputs(self.checkpoint.query_tokenizer), folder)
 
         return self._compiled("onnx", make, lambda folder: OnnxBackend(folder / MODEL_FILE, threads))
 
@@ -97,9 +103,9 @@ class Runtime:
     def _convert(self, folder: Path) -> None:
         from lateshard.indexing.models.int8.conversion import convert
 
-        networks = {"document": (self._torch("document"), probes(self.checkpoint.document_tokenizer))}
+        networks = {"document": (self._torch("document"), trial_inputs(self.checkpoint.document_tokenizer))}
         if not self._has_one_network():
-            networks["query"] = self._torch("query"), probes(self.checkpoint.query_tokenizer)
+            networks["query"] = self._torch("query"), trial_inputs(self.checkpoint.query_tokenizer)
         convert(networks, folder)
 
     def _compiled(self, name: str, make: Callable[[Path], None], load: Callable[[Path], T]) -> T | None:

@@ -5,7 +5,7 @@ import numpy as np
 from lateshard.indexing.models.batching import pad
 from lateshard.indexing.models.tokenizer import Tokenizer
 
-Probe = tuple[np.ndarray, np.ndarray]
+TrialInput = tuple[np.ndarray, np.ndarray]
 """Ids and an attention mask."""
 
 TEXT = (
@@ -19,7 +19,7 @@ _LONG_TOKENS = 160
 """More than the window of ModernBERT's local attention."""
 
 
-def probes(tokenizer: Tokenizer) -> list[Probe]:
+def trial_inputs(tokenizer: Tokenizer) -> list[TrialInput]:
     """They differ in each way that a trace could mistake for a constant: rows, length and padding."""
     framing, text = tokenizer.framing, np.array(tokenizer.tokens(TEXT))
     most = framing.max_tokens - len(framing.head) - len(framing.tail)
