@@ -4,21 +4,31 @@ from typing import Self
 
 from pydantic import Field, model_validator
 
+from lateshard.indexing.core.settings import TrustRemoteCode
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.store import Store
 
 
 class ServeOptions(Value):
     indexes: tuple[str, ...] = Field(min_length=1)
-    replicas: int = Field(default=1, ge=1, le=1024)
-    max_replicas: int | None = Field(default=None, le=1024)
-    """With this, the number of replicas follows the load."""
-    partitions: int = Field(default=1, ge=1, le=1024)
-    cpus: float | None = Field(default=None, ge=0)
-    """For each replica."""
-    gpus: float = Field(default=0, ge=0)
-    """For each replica that encodes queries."""
-    trust_remote_code: bool = False
+    replicas: int = Field(
+        default=1, ge=1, le=1024, description="How many processes answer, and hold each partition."
+    )
+    max_replicas: int | None = Field(
+        default=None, le=1024, description="Add replicas under load, up to this many."
+    )
+    partitions: int = Field(
+        default=1, ge=1, le=1024, description="Split the shards, for an index larger than a node."
+    )
+    cpus: float | None = Field(
+        default=None,
+        ge=0,
+        description="For each replica. By default 1 on a cluster, or a share of this machine.",
+    )
+    gpus: float = Field(
+        default=0, ge=0, description="For each replica, to encode queries on a cluster's GPUs."
+    )
+    trust_remote_code: TrustRemoteCode = False
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:

@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, FailFast, Field, StrictInt, mod
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.search.options import (
+    DEFAULT_K,
     MAX_K,
     MAX_MUST_TERMS,
     MAX_QUERY_CHARACTERS,
@@ -139,7 +140,7 @@ class DspyAddress(_Request):
 
 class DspyQuery(DspyAddress):
     query: str = Field(json_schema_extra=_QUERY_LIMIT)
-    k: int = Field(default=10, ge=1, le=MAX_K)
+    k: int = Field(default=DEFAULT_K, ge=1, le=MAX_K)
 
 
 class DspyRequest(DspyQuery):

@@ -1,7 +1,10 @@
-"""What an index is built with, and what a user may ask of a build."""
+"""What an index is built with, and what a user may ask of a build.
+
+A field's description is also the help of its flag.
+"""
 
 import os
-from typing import Any, Literal
+from typing import Annotated, Any, Literal
 
 from pydantic import Field, field_validator
 
@@ -11,6 +14,8 @@ DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 DEFAULT_SPLADE_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
 
 Bits = Literal[1, 2, 4]
+TrustRemoteCode = Annotated[bool, Field(description="Let a model run the code that it ships.")]
+"""Applies to one run alone: it is never stored, so an index cannot turn it on."""
 
 
 class ModelPin(Value):
@@ -26,12 +31,20 @@ class ModelPin(Value):
 class SourceOptions(Value):
     """How to read source files. A field left as None is found by its name."""
 
-    id_field: str | None = None
-    text_field: str | tuple[str, ...] | None = None
+    id_field: str | None = Field(
+        default=None, description="The field that holds ids. By default, found by name."
+    )
+    text_field: str | tuple[str, ...] | None = Field(
+        default=None, description="A field that holds text. By default, found by name."
+    )
     """Several are joined, in order."""
-    title_field: str | None = None
-    encoding: str | None = None
-    skip_bad_rows: bool = False
+    title_field: str | None = Field(
+        default=None, description="The field that holds titles. By default, found by name."
+    )
+    encoding: str | None = Field(
+        default=None, description="The sources' encoding, if not UTF-8, such as shift_jis."
+    )
+    skip_bad_rows: bool = Field(default=False, description="List broken rows and go on. Removes nothing.")
 
 
 class IndexSettings(Value):
@@ -44,7 +57,7 @@ class IndexSettings(Value):
     """A chunk keeps about one in this many of its token vectors."""
     chunk_tokens: int
     """The most tokens in a chunk's model input, markers and title included."""
-    overlap: int
+    overlap: int = 0
     language: str = "english"
     sparse_step: float | None = None
     """The weight of one SPLADE quantisation level; None until the index has sparse vectors."""
@@ -56,25 +69,30 @@ class IndexSettings(Value):
         return len(steps) <= 1 and self.but(source=other.source, sparse_step=other.sparse_step) == other
 
 
-class BuildOptions(Value):
+def _change(setting: str, description: str, **limits: Any) -> Any:
+    """A field that changes one of `IndexSettings`, whose default it shows."""
+    default = IndexSettings.model_fields[setting].default
+    return Field(default=None, description=f"{description}  [default: {default}]", **limits)
+
+
+class BuildOptions(SourceOptions):
     """Changes to an index's settings. None keeps the index's own value, or else the default."""
 
-    model: str | None = None
-    """A hub name or a folder, optionally as `name@revision`; "none" leaves MaxSim out."""
-    splade: bool | None = None
-    splade_model: str | None = None
-    bits: Bits | None = None
-    pool: int | None = Field(default=None, ge=1, le=8)
-    chunk_tokens: int | None = Field(default=None, ge=8)
-    overlap: int | None = Field(default=None, ge=0)
-    language: str | None = None
-    id_field: str | None = None
-    text_field: str | tuple[str, ...] | None = None
-    title_field: str | None = None
-    encoding: str | None = None
-    skip_bad_rows: bool = False
-    trust_remote_code: bool = False
-    """Applies to this run alone: it is never stored, so an index cannot turn it on."""
+    model: str | None = Field(
+        default=None,
+        description=f"The MaxSim model: a hub name, a folder, or none.  [default: {DEFAULT_MODEL}]",
+    )
+    """A hub name may be given as `name@revision`."""
+    splade: bool | None = Field(default=None, description="Also encode with SPLADE.")
+    splade_model: str | None = Field(default=None, description="The SPLADE model. Implies --splade.")
+    bits: Bits | None = _change("bits", "Bits a dimension: 1, 2 or 4.")
+    pool: int | None = _change("pool", "Merge similar token vectors, to keep one in so many.", ge=1, le=8)
+    chunk_tokens: int | None = Field(
+        default=None, ge=8, description="Tokens a chunk. By default, the model's own length."
+    )
+    overlap: int | None = _change("overlap", "Tokens that neighbouring chunks share.", ge=0)
+    language: str | None = _change("language", "For BM25's stemming.")
+    trust_remote_code: TrustRemoteCode = False
 
     @field_validator("model", "splade_model", mode="before")
     @classmethod

@@ -5,26 +5,33 @@ from typing import Any, Literal, Self
 
 from pydantic import Field, field_validator, model_validator
 
+from lateshard.indexing.core.settings import TrustRemoteCode
 from lateshard.indexing.core.values import Value
 
 BASELINE_KINDS = ("dense", "cross-encoder")
 
 
 class EvalOptions(Value):
-    queries: str
-    qrels: str | None = None
-    """Without judgments, pruned search is compared with exact search."""
-    modes: tuple[Literal["maxsim", "splade", "bm25", "hybrid"], ...] = ()
-    """By default, all that the index has."""
-    baselines: tuple[str, ...] = ()
-    group_by: str | None = None
-    limit: int | None = Field(default=None, ge=1)
-    exact: bool = False
-    report: str | None = None
-    runs: str | None = None
-    encoding: str | None = None
+    queries: str = Field(description="A table of ids and texts, or TREC topics.")
+    qrels: str | None = Field(
+        default=None, description="BEIR or TREC judgments. Without them, compare with exact search."
+    )
+    modes: tuple[Literal["maxsim", "splade", "bm25", "hybrid"], ...] = Field(
+        default=(), description="maxsim, splade, bm25 or hybrid. By default, all."
+    )
+    baselines: tuple[str, ...] = Field(default=(), description="dense:MODEL or cross-encoder:MODEL.")
+    group_by: str | None = Field(
+        default=None, description="Also report for each value of this field of the queries."
+    )
+    limit: int | None = Field(
+        default=None, ge=1, description="Use this many queries, spread evenly over the file."
+    )
+    exact: bool = Field(default=False, description="Measure search with no pruning.")
+    report: str | None = Field(default=None, description="Write one self-contained HTML page.")
+    runs: str | None = Field(default=None, description="Write a TREC run for each mode.")
+    encoding: str | None = Field(default=None, description="Both files' encoding, if not UTF-8.")
     version: int | None = None
-    trust_remote_code: bool = False
+    trust_remote_code: TrustRemoteCode = False
 
     @field_validator("queries", "qrels", "report", "runs", mode="before")
     @classmethod

@@ -19,7 +19,7 @@ LEAST_TEXT_TOKENS = 4
 
 def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> IndexSettings:
     """Apply options over an index's settings, or the defaults. Only a newly named model is looked at."""
-    base = current or IndexSettings(model=None, chunk_tokens=CHUNK_TOKENS_WITHOUT_MAXSIM, overlap=0)
+    base = current or IndexSettings(model=None, chunk_tokens=CHUNK_TOKENS_WITHOUT_MAXSIM)
     if options.language is not None:
         from lateshard.indexing.modes.sparse.analysis import Analyzer  # It imports numba.
 

@@ -8,6 +8,7 @@ from pydantic import Field, field_validator
 
 from lateshard.indexing.core.values import Value
 
+DEFAULT_K = 10
 MAX_K = 10_000
 MAX_QUERY_CHARACTERS = 16_384
 MAX_MUST_TERMS = 32
@@ -23,25 +24,30 @@ def as_terms(terms: Any) -> Any:
 
 
 class SearchOptions(Value):
-    k: int = Field(default=10, ge=1, le=MAX_K)
-    mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = None
-    """By default, the best that the index has."""
-    filter: dict[str, Any] | str | None = None
-    must: tuple[Annotated[str, Field(max_length=256, pattern=r"\S")], ...] = Field(
-        default=(), max_length=MAX_MUST_TERMS
+    k: int = Field(default=DEFAULT_K, ge=1, le=MAX_K, description="How many hits.")
+    mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = Field(
+        default=None, description="maxsim, splade, bm25 or hybrid. By default, the first that the index has."
     )
-    """Words or identifiers that a hit's chunk or title must hold exactly."""
-    per: Literal["document", "chunk"] = "document"
-    exact: bool = False
-    """Score every stored chunk, with no pruning."""
-    explain: bool = False
+    filter: dict[str, Any] | str | None = Field(default=None, description='Such as {"year": {"$gte": 2024}}.')
+    must: tuple[Annotated[str, Field(max_length=256, pattern=r"\S")], ...] = Field(
+        default=(), max_length=MAX_MUST_TERMS, description="A word or identifier that a hit must hold."
+    )
+    """Each must be in the hit's chunk or title, exactly."""
+    per: Literal["document", "chunk"] = Field(
+        default="document", description="A hit for each document, or for each chunk."
+    )
+    exact: bool = Field(default=False, description="Score every stored chunk, with no pruning.")
+    explain: bool = Field(default=False, description="Show what each query token or term matched.")
     heat_map: bool = False
     """With MaxSim, give each hit the similarity of every query token to every one of its tokens."""
     weights: dict[Mode, Annotated[float, Field(ge=0, le=1e6)]] | None = Field(
-        default=None, max_length=len(MODES)
+        default=None,
+        max_length=len(MODES),
+        description="For hybrid search. A mode that is not named keeps its default weight.",
     )
-    """For hybrid search. A mode that is not named keeps its default weight."""
-    fusion: Literal["weighted", "rrf"] = "weighted"
+    fusion: Literal["weighted", "rrf"] = Field(
+        default="weighted", description="For hybrid search: weighted or rrf."
+    )
 
     @field_validator("filter", mode="before")
     @classmethod

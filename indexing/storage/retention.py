@@ -1,6 +1,9 @@
 """How long old versions and idle writes are kept."""
 
+from pydantic import Field
+
 from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.core.values import Value
 
 HOUR = 3600
 DAY = 24 * HOUR
@@ -8,6 +11,19 @@ RETAIN_DAYS = 7
 GRACE_HOURS = 24
 RETAIN_SECONDS = RETAIN_DAYS * DAY
 GRACE_SECONDS = GRACE_HOURS * HOUR
+
+
+class Retention(Value):
+    """What a user may ask of GC."""
+
+    retain_days: float | None = Field(
+        default=None,
+        description=f"Keep a replaced version this long.  [default: the index's own, at first {RETAIN_DAYS}]",
+    )
+    grace_hours: float | None = Field(
+        default=None,
+        description=f"Take a write for abandoned once it is idle this long.  [default: {GRACE_HOURS}]",
+    )
 
 
 def periods(retain_days: float | None, grace_hours: float | None) -> tuple[float | None, float | None]:

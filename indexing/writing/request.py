@@ -12,18 +12,18 @@ from lateshard.indexing.core.values import Value
 class Gate(Value):
     """What a run may remove and publish."""
 
-    prune: bool = False
-    """Also remove upserted documents that the source lacks."""
-    dry_run: bool = False
-    max_deleted: float = Field(default=0.2, ge=0, le=1)
-    """The share of the documents that a run may remove. The limits on lost text follow from it."""
-    force: bool = False
-    """Publish even if a check fails."""
-    queries: str | None = None
-    qrels: str | None = None
-    """Files of queries and of their judgments, by which the new version is compared with the current one."""
-    margin: float = Field(default=0.01, ge=0, le=1)
-    """How far nDCG@10 may fall."""
+    prune: bool = Field(default=False, description="Also remove upserted documents that the source lacks.")
+    dry_run: bool = Field(default=False, description="Print what would be done, and change nothing.")
+    max_deleted: float = Field(
+        default=0.2, ge=0, le=1, description="Stop if over this share of the documents would go."
+    )
+    """The limits on lost text follow from it."""
+    queries: str | None = Field(
+        default=None, description="Check nDCG@10 on these queries before publishing. Needs --qrels."
+    )
+    qrels: str | None = Field(default=None, description="The judgments of --queries.")
+    margin: float = Field(default=0.01, ge=0, le=1, description="How far nDCG@10 may fall.")
+    force: bool = Field(default=False, description="Publish even if a check fails.")
 
     @field_validator("queries", "qrels", mode="before")
     @classmethod

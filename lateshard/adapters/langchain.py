@@ -7,7 +7,7 @@ from pydantic import ConfigDict, Field
 
 from lateshard.adapters.common import check, chunk_id, metadata_with_title
 from lateshard.indexing.search.hit import Hit
-from lateshard.indexing.search.options import NARROWING, layered
+from lateshard.indexing.search.options import DEFAULT_K, NARROWING, layered
 
 try:
     from langchain_core.documents import Document
@@ -31,7 +31,7 @@ class LateshardRetriever(BaseRetriever):
 
     index: Any
     """From `lateshard.open` or `lateshard.connect`."""
-    k: int = 10
+    k: int = DEFAULT_K
     search_kwargs: dict[str, Any] = Field(default_factory=dict)
     """The options of `search`, such as `mode` and `filter`."""
     bounds: tuple[dict[str, Any], ...] = Field(default=(), repr=False)

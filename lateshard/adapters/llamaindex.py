@@ -5,6 +5,7 @@ from typing import Any
 
 from lateshard.adapters.common import Searchable, check, chunk_id, metadata_with_title
 from lateshard.indexing.search.hit import Hit
+from lateshard.indexing.search.options import DEFAULT_K
 
 try:
     from llama_index.core.callbacks import CallbackManager
@@ -30,7 +31,7 @@ class LateshardRetriever(BaseRetriever):
     def __init__(
         self,
         index: Searchable,
-        k: int = 10,
+        k: int = DEFAULT_K,
         search_kwargs: dict[str, Any] | None = None,
         callback_manager: CallbackManager | None = None,
     ) -> None:

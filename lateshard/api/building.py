@@ -17,7 +17,7 @@ from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
-from lateshard.indexing.storage.retention import periods
+from lateshard.indexing.storage.retention import Retention, periods
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
@@ -37,9 +37,7 @@ SMALL_UPSERT_BYTES = 2 << 20
 """Source files up to this size are upserted in process, unless workers are asked for."""
 
 
-class _Upkeep(Value):
-    retain_days: float | None = None
-    grace_hours: float | None = None
+class _Upkeep(Retention):
     trust_remote_code: bool = False
 
 

@@ -19,7 +19,7 @@ from lateshard.indexing.core.errors import (
     NotFoundError,
 )
 from lateshard.indexing.search.hit import Hit, Hits
-from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.options import DEFAULT_K, SearchOptions
 from lateshard.indexing.writing.report import Report
 
 if TYPE_CHECKING:
@@ -98,7 +98,7 @@ class RemoteIndex:
     def search(
         self,
         query: str | None = None,
-        k: int = 10,
+        k: int = DEFAULT_K,
         *,
         vectors: Any = None,
         token_ids: Any = None,
@@ -118,7 +118,7 @@ class RemoteIndex:
         answer = self._server.call("POST", f"{self._path}/search", body)
         return Hits([Hit.from_json(hit) for hit in answer["hits"]], answer["version"], answer["mode"])
 
-    def search_many(self, queries: Sequence[str], k: int = 10, **options: Any) -> list[Hits]:
+    def search_many(self, queries: Sequence[str], k: int = DEFAULT_K, **options: Any) -> list[Hits]:
         """As `search`, several at a time, all on one version: answers from an older one are asked for again."""
         if isinstance(queries, str):
             raise InputError("Give a list of queries, or call `search` with this one.")

@@ -12,7 +12,7 @@ from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundErr
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.hit import Hits
-from lateshard.indexing.search.options import MAX_K, SearchOptions
+from lateshard.indexing.search.options import DEFAULT_K, MAX_K, SearchOptions
 from lateshard.indexing.search.query import encode, listed, plan_query
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
@@ -84,7 +84,7 @@ class Index:
     def search(
         self,
         query: str | None = None,
-        k: int = 10,
+        k: int = DEFAULT_K,
         *,
         vectors: Any = None,
         token_ids: Any = None,
@@ -103,7 +103,7 @@ class Index:
             )
         )
 
-    def search_many(self, queries: Sequence[str], k: int = 10, **options: Any) -> list[Hits]:
+    def search_many(self, queries: Sequence[str], k: int = DEFAULT_K, **options: Any) -> list[Hits]:
         """As `search`, all on one version, with the queries encoded in batches."""
         queries = listed(queries, "queries")
         chosen = _options(k, options)

@@ -1,40 +1,29 @@
 """The command that measures quality and speed."""
 
-from typing import Annotated
-
-from typer import Context, Option
+from typer import Context
 
 from lateshard.cli import flags
+from lateshard.cli.fields import Flags, Spelling
 from lateshard.cli.output import print_json, printable, say
 
+EVALUATING = Flags(
+    "lateshard.indexing.evaluation.options:EvalOptions",
+    without=("version",),
+    spellings={
+        "queries": flags.FILE,
+        "qrels": flags.FILE,
+        "modes": Spelling(("--mode",), "M"),
+        "baselines": Spelling(("--baseline",), "NAME"),
+        "group_by": Spelling(metavar="FIELD"),
+        "report": flags.FILE,
+        "runs": Spelling(metavar="FOLDER"),
+    },
+)
 
+
+@flags.taking(EVALUATING)
 def eval(
-    context: Context,
-    index: flags.Index,
-    queries: Annotated[str, Option(metavar="FILE", help="A table of ids and texts, or TREC topics.")],
-    qrels: Annotated[
-        str | None,
-        Option(metavar="FILE", help="BEIR or TREC judgments. Without them, compare with exact search."),
-    ] = None,
-    modes: Annotated[
-        list[str] | None,
-        Option("--mode", metavar="M", help="maxsim, splade, bm25 or hybrid. Repeatable. By default, all."),
-    ] = None,
-    baselines: Annotated[
-        list[str] | None,
-        Option("--baseline", metavar="NAME", help="dense:MODEL or cross-encoder:MODEL. Repeatable."),
-    ] = None,
-    group_by: Annotated[
-        str | None, Option(metavar="FIELD", help="Also report for each value of this field of the queries.")
-    ] = None,
-    limit: Annotated[int | None, Option(help="Use this many queries, spread evenly over the file.")] = None,
-    exact: Annotated[bool, Option("--exact", help="Measure search with no pruning.")] = False,
-    report: Annotated[str | None, Option(metavar="FILE", help="Write one self-contained HTML page.")] = None,
-    runs: Annotated[str | None, Option(metavar="FOLDER", help="Write a TREC run for each mode.")] = None,
-    encoding: Annotated[str | None, Option(help="Both files' encoding, if not UTF-8.")] = None,
-    version: flags.Version = None,
-    trust_remote_code: flags.Trust = False,
-    as_json: flags.Json = False,
+    context: Context, index: flags.Index, version: flags.Version = None, as_json: flags.Json = False
 ) -> None:
     """Measure each mode's quality, latency and size on your own queries."""
     from lateshard.api.evaluating import evaluate

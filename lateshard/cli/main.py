@@ -7,9 +7,9 @@ from collections import Counter
 from typing import Any
 
 import typer
-from typer.core import TyperCommand, TyperOption
+from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from lateshard.cli import evaluating, reading, scheduling, serving, upkeep, writing
+from lateshard.cli import evaluating, flags, reading, scheduling, serving, upkeep, writing
 from lateshard.cli.output import printable
 from lateshard.indexing.core.errors import LateshardError
 
@@ -28,16 +28,33 @@ class _Command(TyperCommand):
         return super().parse_args(ctx, args)
 
 
+class _Commands(TyperGroup):
+    def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
+        """Only the command that was asked for gets the flags of its settings, which take imports to find."""
+        name, listed, rest = super().resolve_command(ctx, args)
+        if name is None:
+            return name, listed, rest
+        alone = typer.Typer(add_completion=False, rich_markup_mode=None)
+        alone.command(cls=_Command)(flags.with_all_flags(COMMANDS[name]))
+        return name, typer.main.get_command(alone), rest
+
+
+COMMANDS = {
+    command.__name__: command
+    for module in (writing, reading, serving, evaluating, scheduling, upkeep)
+    for command in module.COMMANDS
+}
+
 app = typer.Typer(
+    cls=_Commands,
     help="Late-interaction (ColBERT) and learned-sparse (SPLADE) search. INDEX and SOURCE are paths or URLs.",
     no_args_is_help=True,
     add_completion=False,
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for module in (writing, reading, serving, evaluating, scheduling, upkeep):
-    for command in module.COMMANDS:
-        app.command(cls=_Command)(command)
+for command in COMMANDS.values():
+    app.command()(command)
 
 
 def _log_to_stderr() -> None:

@@ -3,39 +3,38 @@
 import json
 from typing import Annotated
 
-from typer import Argument, Context, Option
+from typer import Argument, Context
 
 import lateshard
 from lateshard.cli import flags
+from lateshard.cli.fields import Flags, Spelling
 from lateshard.cli.output import print_fields, print_json, say, waiting
 from lateshard.indexing.core.errors import InputError, NotFoundError
 
+SEARCHING = Flags(
+    "lateshard.indexing.search.options:SearchOptions",
+    without=("heat_map",),
+    spellings={
+        "k": Spelling(("-k", "--k")),
+        "filter": Spelling(metavar="JSON"),
+        "must": Spelling(metavar="TERM"),
+        "weights": Spelling(example="maxsim=0.7,bm25=0.3"),
+    },
+)
 
+
+@flags.taking(SEARCHING, flags.TRUST)
 def search(
     context: Context,
     index: flags.Index,
     query: Annotated[str, Argument(metavar="QUERY")],
-    k: Annotated[int, Option("-k", "--k", help="How many hits.")] = 10,
-    mode: Annotated[
-        str | None, Option(help="maxsim, splade, bm25 or hybrid. By default, the first that the index has.")
-    ] = None,
-    filter: Annotated[str | None, Option(metavar="JSON", help='Such as {"year": {"$gte": 2024}}.')] = None,
-    must: Annotated[
-        list[str] | None,
-        Option(metavar="TERM", help="A word or identifier that a hit must hold. Repeatable."),
-    ] = None,
-    per: Annotated[str, Option(help="A hit for each document, or for each chunk.")] = "document",
-    exact: Annotated[bool, Option("--exact", help="Score every stored chunk, with no pruning.")] = False,
-    explain: Annotated[bool, Option("--explain", help="Show what each query token or term matched.")] = False,
-    weights: Annotated[str | None, Option(help="For hybrid search, such as maxsim=0.7,bm25=0.3.")] = None,
-    fusion: Annotated[str | None, Option(help="For hybrid search: weighted (the default) or rrf.")] = None,
     version: flags.Version = None,
-    trust_remote_code: flags.Trust = False,
     as_json: flags.Json = False,
 ) -> None:
     """Search an index."""
-    options = flags.given(context, "version", "trust_remote_code")
-    options["weights"] = _weights(weights)
+    options = flags.given(context, "version")
+    trust_remote_code = options.pop("trust_remote_code")
+    options["weights"] = _weights(options.get("weights"))
     with waiting("Searching. The first search on a machine compiles kernels and exports the model."):
         hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
     if as_json:

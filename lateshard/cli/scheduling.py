@@ -46,7 +46,9 @@ def _settings(operation: Operation, context: Context) -> dict[str, Any]:
     given = flags.given(context, "operation", "cron", "timezone")
     settings = {name: value for name, value in given.items() if value is not defaults[name]}
     command = {"sync": writing.sync, "rebuild": writing.build, "maintain": writing.maintain}[operation]
-    if foreign := [f"--{name.replace('_', '-')}" for name in settings if name not in command.__annotations__]:
+    if foreign := [
+        f"--{name.replace('_', '-')}" for name in settings if name not in flags.parameters(command)
+    ]:
         raise InputError(
             f"{operation} takes no {', '.join(foreign)}. See `lateshard {command.__name__} --help`."
         )

@@ -3,13 +3,12 @@
 from datetime import UTC, datetime
 from typing import TYPE_CHECKING, Annotated
 
-from typer import Argument, Option
+from typer import Argument, Context, Option
 
 import lateshard
 from lateshard.cli import flags
 from lateshard.cli.output import print_fields, print_json, say
 from lateshard.indexing.core.errors import DamagedError
-from lateshard.indexing.storage.retention import periods
 
 if TYPE_CHECKING:
     from lateshard.indexing.storage.log import Log
@@ -66,17 +65,15 @@ def compact(index: flags.Index, as_json: flags.Json = False) -> None:
     print_fields(lateshard.open(index).compact().model_dump(), as_json)
 
 
-def gc(
-    index: flags.Index,
-    retain_days: flags.RetainDays = None,
-    grace_hours: flags.GraceHours = None,
-    dry_run: flags.DryRun = False,
-    as_json: flags.Json = False,
-) -> None:
+@flags.taking(flags.RETAINING, flags.DRY_RUN)
+def gc(context: Context, index: flags.Index, as_json: flags.Json = False) -> None:
     """Delete old versions, and the files of abandoned writes."""
+    from lateshard.indexing.storage.retention import periods
     from lateshard.indexing.upkeep.gc import collect
 
-    print_fields(collect(_log(index), *periods(retain_days, grace_hours), dry_run).model_dump(), as_json)
+    given = context.params
+    seconds = periods(given["retain_days"], given["grace_hours"])
+    print_fields(collect(_log(index), *seconds, given["dry_run"]).model_dump(), as_json)
 
 
 def backup(index: flags.Index, copy: Backup, as_json: flags.Json = False) -> None:

@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lateshard.indexing.writing.report import Report
 
 
-@flags.taking(flags.SETTINGS, flags.READING, flags.REPLACING, flags.RUNNING)
+@flags.taking(flags.SETTINGS, flags.REPLACING, flags.RUNNING)
 def build(context: Context, index: flags.Index, sources: flags.Sources, as_json: flags.Json = False) -> None:
     """Build an index, or rebuild one. A rebuild keeps the index's settings unless flags change them."""
     _run("build", index, sources, context, as_json)
@@ -24,7 +24,7 @@ def sync(context: Context, index: flags.Index, sources: flags.Sources, as_json: 
     _run("sync", index, sources, context, as_json)
 
 
-@flags.taking(flags.READING, {"force": flags.Force}, flags.RUNNING)
+@flags.taking(flags.READING, flags.FORCE, flags.RUNNING)
 def upsert(context: Context, index: flags.Index, sources: flags.Sources, as_json: flags.Json = False) -> None:
     """Add or replace the sources' documents. Removes nothing."""
     _run("upsert", index, sources, context, as_json)

@@ -4,7 +4,7 @@ import sys
 
 import pytest
 
-from lateshard.cli.main import main
+from lateshard.cli.main import COMMANDS, main
 from tests.indexes import built, write_jsonl
 
 DOCUMENTS = [
@@ -147,6 +147,38 @@ def test_a_repeated_flag_is_refused(cli, tmp_path, arguments, monkeypatch):
     code, output = cli(arguments[0], tmp_path, *arguments[1:])
     assert code == 2
     assert "is given 2 times" in output
+
+
+def test_the_list_of_commands_waits_for_no_settings_model():
+    command = [sys.executable, "-X", "importtime", "-m", "lateshard", "--help"]
+    assert "pydantic" not in subprocess.run(command, capture_output=True, text=True, check=True).stderr
+
+
+def test_every_flag_has_help_and_none_takes_a_heavy_library():
+    program = """
+import sys
+from lateshard.cli import flags, main
+for command in main.COMMANDS.values():
+    for name, parameter in flags.parameters(command).items():
+        if parameter.default is not parameter.empty:
+            assert parameter.annotation.__metadata__[0].help, name
+print(*sys.modules)
+"""
+    loaded = subprocess.run(
+        [sys.executable, "-c", program], stdout=subprocess.PIPE, text=True, check=True
+    ).stdout
+    assert not {"numpy", "pyarrow", "numba", "torch", "ray", "prefect"} & set(loaded.split())
+
+
+@pytest.mark.parametrize("command", COMMANDS)
+def test_each_command_has_help(cli, command):
+    code, output = cli(command, "--help")
+    assert code == 0 and COMMANDS[command].__doc__[:20] in output
+
+
+def test_help_shows_the_models_defaults(cli):
+    output = " ".join(cli("build", "--help")[1].split())
+    assert "1, 2 or 4. [default: 2]" in output and "would go. [default: 0.2]" in output
 
 
 def test_text_field_may_be_repeated(value, index, tmp_path):
