@@ -11,15 +11,13 @@ from typing import TypeVar
 import ray
 from ray import serve
 from ray.exceptions import RayError
-from ray.serve.context import _get_global_client
 
 from lateshard.indexing.core.errors import ClusterError, LateshardError
-from lateshard.serving.addresses import is_loopback
 from lateshard.serving.application import bind, cpus_of
 from lateshard.serving.board import Board
-from lateshard.serving.links import RayShelf
-from lateshard.serving.proxy import CONTROLLER_OPTIONS
+from lateshard.serving.heartbeat_tables import heartbeat_table
 from lateshard.serving.replicas import Plan
+from lateshard.serving.starting import require_proxy_at, start_with_proxy
 from lateshard.workers.capacity import survey
 from lateshard.workers.cluster import require_cluster
 
@@ -34,25 +32,30 @@ APPLICATION = "lateshard"
 def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
     """Serve is shut down afterwards, unless the cluster has other applications."""
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
-    running = _get_global_client(raise_if_no_controller_running=False)
-    if running:
-        _check_joinable(running.http_config, host, port)
+    before = serve.status()
+    running = bool(before.proxies or before.applications)
+    if APPLICATION in before.applications:
+        raise ClusterError(
+            "This Ray cluster runs a lateshard server already. Stop that one, or if its command was killed, "
+            f"remove it with `ray.serve.delete({APPLICATION!r})`."
+        )
     _check_room(plan)
+    if running:
+        require_proxy_at(host, port)
+    table = heartbeat_table(plan.server, plan.socket_path)
     try:
         if plan.socket_path:
             serve.start(proxy_location="Disabled")
         elif not running:
-            location = "HeadOnly" if is_loopback(host) else "EveryNode"
-            serve.start(
-                proxy_location=location,
-                http_options={"host": host, "port": port},
-                controller_options=CONTROLLER_OPTIONS,
-            )
+            start_with_proxy(host, port)
+            if not serve.status().proxies:  # It was running after all, idle and with no proxy.
+                running = True
+                require_proxy_at(host, port)
         target = serve.RunTarget(bind(plan), APPLICATION, None if plan.socket_path else "/")
         serve.run_many(
             [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
         )
-        yield Watcher(Board(RayShelf(plan.server)))
+        yield Watcher(Board(table))
     finally:
         with suppress(ClusterError, RayError, ConnectionError):  # The cluster may be what was lost.
             require_cluster()
@@ -60,7 +63,7 @@ def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
                 serve.delete(APPLICATION)
             else:
                 serve.shutdown()
-            RayShelf(plan.server).clear()
+            table.destroy()
 
 
 class Watcher:
@@ -118,20 +121,6 @@ def _while_ray_lives(ask: Callable[[], T]) -> T:
     while not wait([answer], 0.5).done:
         require_cluster()
     return answer.result()
-
-
-def _check_joinable(http: "serve.HTTPOptions", host: str, port: int) -> None:
-    applications = serve.status().applications
-    if APPLICATION in applications:
-        raise ClusterError(
-            "This Ray cluster runs a lateshard server already. Stop that one, or if its command was killed, "
-            f"remove it with `ray.serve.delete({APPLICATION!r})`."
-        )
-    if (http.host, http.port) != (host, port):
-        raise ClusterError(
-            f"Ray Serve runs on this cluster already, at {http.host}, port {http.port}. "
-            "Pass those as --host and --port."
-        )
 
 
 def _check_room(plan: Plan) -> None:

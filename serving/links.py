@@ -1,11 +1,10 @@
-"""How replicas reach each other through Ray."""
+"""How a replica calls the partitions through Ray Serve."""
 
 import time
 from collections.abc import Mapping, Sequence
 from typing import Any
 
 from ray.exceptions import RayActorError, RayError
-from ray.experimental import internal_kv
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
@@ -15,27 +14,6 @@ from lateshard.serving.partition import Version
 LOAD_SECONDS = 3600
 """A partition may have to fetch many gigabytes."""
 _LOST = (RayError, RayServeException, TimeoutError)
-
-
-class RayShelf:
-    """In the key-value store of Ray's head, which costs no process of its own."""
-
-    def __init__(self, server: str) -> None:
-        self._prefix = f"{server}/"
-
-    def put(self, key: str, value: bytes) -> None:
-        internal_kv._internal_kv_put(self._prefix + key, value, namespace="lateshard")
-
-    def remove(self, key: str) -> None:
-        internal_kv._internal_kv_del(self._prefix + key, namespace="lateshard")
-
-    def clear(self) -> None:
-        internal_kv._internal_kv_del(self._prefix, del_by_prefix=True, namespace="lateshard")
-
-    def items(self) -> dict[str, bytes]:
-        keys = internal_kv._internal_kv_list(self._prefix, namespace="lateshard")
-        values = {key.decode(): internal_kv._internal_kv_get(key, namespace="lateshard") for key in keys}
-        return {key.removeprefix(self._prefix): value for key, value in values.items() if value}
 
 
 class RayPartitions:
@@ -64,6 +42,8 @@ class RayPartitions:
     def load(self, version: Version) -> list[frozenset[int]]:
         # This call waits for each partition's first replica to start, which a broadcast would not.
         fields = self.ask("load", dict.fromkeys(range(self.count), (version,)), LOAD_SECONDS)
+        if not hasattr(DeploymentHandle, "broadcast"):
+            return fields  # On an older Ray, a partition's other replicas load it when they are first asked.
         for call in [handle.broadcast("call", "hold", version) for handle in self._handles]:
             for answer in call.results(timeout_s=LOAD_SECONDS, return_exceptions=True):
                 _unwrap(answer)

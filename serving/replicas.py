@@ -3,19 +3,23 @@
 import asyncio
 import gc
 import os
+from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
+import grpc
 from ray import serve
 from ray.serve.handle import DeploymentHandle
-from starlette.types import ASGIApp
+from starlette.applications import Starlette
+from starlette.types import Receive, Scope, Send
 
 from lateshard.indexing.core.errors import LateshardError
 from lateshard.indexing.models.onnx_backend import MOST_THREADS
 from lateshard.serving.addresses import borrow
 from lateshard.serving.board import Board
+from lateshard.serving.heartbeat_tables import heartbeat_table
 from lateshard.serving.keys import Keys
-from lateshard.serving.links import RayPartitions, RayShelf
+from lateshard.serving.links import RayPartitions
 from lateshard.serving.listener import Listener
 from lateshard.serving.options import ServeOptions
 from lateshard.serving.partition import Partition
@@ -42,34 +46,33 @@ class Plan(NamedTuple):
         return min(max(1, cores // self.options.replicas), MOST_THREADS)
 
 
-@serve.ingress()
+class _ToReplica(Starlette):
+    """Serve wants an app with no arguments, so this one passes each request to the app that the replica built."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        if scope["type"] == "lifespan":
+            await super().__call__(scope, receive, send)
+        else:
+            await serve.get_replica_context().servable_object.http(scope, receive, send)
+
+
+@serve.ingress(lambda: _ToReplica())
 class SearchReplica:
-    def __init__(self, plan: Plan, partitions: list[DeploymentHandle]) -> None:
+    _service: Service | None = None
+    _listener: Listener | None = None
+
+    async def __init__(self, plan: Plan, partitions: list[DeploymentHandle]) -> None:  # type: ignore[misc]
         hide_gpus_unless_given()
-        self._plan = plan
-        self._partitions = RayPartitions(partitions) if partitions else None
-        self._service: Service | None = None
-        self._listener: Listener | None = None
         if plan.socket_path:
             keep_grpc_on_loopback()
-
-    async def __serve_build_asgi_app__(self) -> ASGIApp:
-        plan, board = self._plan, Board(RayShelf(self._plan.server))
-        try:
-            self._service = await asyncio.to_thread(
-                Service, plan.options, board, plan.threads, self._partitions
-            )
-        except LateshardError as error:
-            board.post("failure", {"failure": str(error), "warnings": [(1, f"Cannot start: {error}")]})
-            raise
+        self._service = await asyncio.to_thread(_start_service, plan, partitions)
         most = plan.options.max_replicas or plan.options.replicas
-        app = build_asgi(self._service, plan.keys, shares_port=bool(plan.socket_path) and most > 1)
+        self.http = build_asgi(self._service, plan.keys, shares_port=bool(plan.socket_path) and most > 1)
         # Otherwise each full collection walks every library's objects, and stalls a request while it does.
         gc.collect()
         gc.freeze()
         if plan.socket_path:
-            self._listener = Listener(app, borrow(plan.socket_path))
-        return app
+            self._listener = Listener(self.http, borrow(plan.socket_path))
 
     async def record_autoscaling_stats(self) -> dict[str, int]:
         return {"requests": self._service.requests if self._service else 0}
@@ -85,6 +88,15 @@ class SearchReplica:
             await asyncio.to_thread(self._listener.stop)
         if self._service:
             self._service.close()
+
+
+def _start_service(plan: Plan, partitions: list[DeploymentHandle]) -> Service:
+    board = Board(heartbeat_table(plan.server, plan.socket_path))
+    try:
+        return Service(plan.options, board, plan.threads, RayPartitions(partitions) if partitions else None)
+    except LateshardError as error:
+        board.post("failure", {"failure": str(error), "warnings": [(1, f"Cannot start: {error}")]})
+        raise
 
 
 class PartitionReplica:
@@ -108,7 +120,10 @@ class PartitionReplica:
 
 def keep_grpc_on_loopback() -> None:
     """Once the constructor returns, Serve opens a gRPC port on every interface. It has no setting for this."""
-    from ray._common.tls_utils import add_port_to_grpc_server
-    from ray.serve._private import replica
 
-    replica.add_port_to_grpc_server = lambda server, _: add_port_to_grpc_server(server, "127.0.0.1:0")
+    def on_loopback(add_port: Callable[..., int]) -> Callable[..., int]:
+        return lambda server, address, *rest: add_port(server, address.replace("[::]:", "127.0.0.1:"), *rest)
+
+    for server in grpc.aio.Server.__subclasses__():
+        server.add_insecure_port = on_loopback(server.add_insecure_port)
+        server.add_secure_port = on_loopback(server.add_secure_port)

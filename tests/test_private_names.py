@@ -36,7 +36,7 @@ def test_an_underscored_name_is_the_files_own():
     strays = {
         (str(file), name)
         for file, text in sources().items()
-        if not file.name.startswith("private_") and "from ray" not in text
+        if not file.name.startswith("private_")
         for name in map("".join, UNDERSCORED.findall(text))
         if name not in OF_NAMED_TUPLES and not re.search(rf"(self\.|def ){name}\b", text)
     }

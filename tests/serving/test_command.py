@@ -9,6 +9,7 @@ import sys
 import pytest
 
 import lateshard
+from lateshard.serving.addresses import bind
 from tests.clusters import local_cluster
 from tests.indexes import sentence
 from tests.servers import eventually, ray_server
@@ -146,6 +147,50 @@ def test_replicas_follow_versions_and_load_and_outlive_a_kill(docs_copy):
             )
         url.process.terminate()
         assert url.process.wait(120) == 0
+
+
+JOINING = """
+import sys
+import ray
+from ray import serve
+from lateshard.indexing.core.errors import ClusterError
+from lateshard.serving.heartbeat_tables import ActorTable
+from lateshard.serving.starting import require_proxy_at, start_with_proxy
+from lateshard.workers.cluster import connect
+
+port, closed = map(int, sys.argv[2:])
+with connect(sys.argv[1]):
+    start_with_proxy("127.0.0.1", port)
+    require_proxy_at("127.0.0.1", port)
+    try:
+        require_proxy_at("127.0.0.1", closed)
+    except ClusterError as error:
+        print(error)
+    serve.shutdown()
+
+    table = ActorTable("one")
+    table.put("replica", b"1")
+    assert ActorTable("one").items() == {"replica": b"1"}
+    ray.kill(table._actor, no_restart=False)
+    while table.items():
+        pass
+    table.put("replica", b"2")
+    assert table.items() == {"replica": b"2"}
+    table.destroy()
+"""
+
+
+@pytest.mark.slow
+def test_a_running_proxy_is_found_and_the_heartbeats_actor_comes_back():
+    with local_cluster(nodes=1, cpus_per_node=1) as cluster, bind("127.0.0.1", 0) as closed:
+        with bind("127.0.0.1", 0) as free:
+            port = free.getsockname()[1]
+        command = [sys.executable, "-c", JOINING, cluster.address, str(port), str(closed.getsockname()[1])]
+        ran = subprocess.run(
+            command, capture_output=True, text=True, timeout=600, env=os.environ | cluster.environment
+        )
+        assert ran.returncode == 0, ran.stderr
+        assert f"has no proxy at 127.0.0.1, port {closed.getsockname()[1]}" in ran.stdout
 
 
 @pytest.mark.slow
