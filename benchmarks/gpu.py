@@ -34,7 +34,7 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.job import Job
 from lateshard.indexing.writing.request import Request
-from lateshard.workers.sizing import Room, default_sharing
+from lateshard.workers.sizing import Resources, default_sharing
 
 MEAN_WORDS = 200
 
@@ -235,7 +235,7 @@ def run(arguments: argparse.Namespace, folder: Path) -> None:
 
     scale, device, cores = SMALL if arguments.small else FULL, arguments.device, len(os.sched_getaffinity(0))
     card = torch.cuda.get_device_name() if device == "cuda" else "No GPU"
-    count = arguments.workers or default_sharing(Room(cores, 1, accelerator=card))
+    count = arguments.workers or default_sharing(Resources(cores, 1, accelerator=card))
     language = gpu_inputs.Language()
     texts = language.texts(scale.documents, MEAN_WORDS, seed=1)
     # Short ones, since sentence-transformers cuts a ColBERT query at 32 tokens.

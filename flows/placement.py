@@ -6,16 +6,9 @@ from lateshard.indexing.core.values import Value
 
 
 class Placement(Value):
-    ray_address: str | None = Field(
-        default=None, description="A Ray cluster. By default, a private one on this machine."
-    )
-    workers: int | None = Field(
-        default=None,
-        ge=1,
-        description="How many Ray actors. By default, several for each GPU, or else one for each CPU.",
-    )
-    gpus_per_worker: float | None = Field(
-        default=None, ge=0, description="GPUs for each actor: a whole number, or a share of one."
-    )
+    ray_address: str | None = None
+    """By default, a local Ray on this machine."""
+    workers: int | None = Field(default=None, ge=1)
+    gpus_per_worker: float | None = Field(default=None, ge=0)
     progress: bool = True
     """Whether to show progress on stderr."""

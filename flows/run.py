@@ -21,7 +21,7 @@ from lateshard.flows.stopping import Cancellable, CancelledError, interruptible,
 from lateshard.indexing.core.errors import ConflictError
 from lateshard.indexing.core.progress import Display, Silent
 from lateshard.workers.cluster import connect
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 
 logger = logging.getLogger("lateshard.flows")
 
@@ -53,12 +53,14 @@ def as_task(name: str, stage: Callable[[], Any]) -> Any:
 @contextmanager
 def pool(
     placement: Placement, trust_remote_code: bool, probe: Callable[[], None] | None = None
-) -> Iterator[Pool]:
+) -> Iterator[RayRunner]:
     progress = Cancellable(Display() if placement.progress else Silent())
     with (
         interruptible(),
         connect(placement.ray_address),
-        Pool(placement.workers, placement.gpus_per_worker, trust_remote_code, progress, probe) as workers,
+        RayRunner(
+            placement.workers, placement.gpus_per_worker, trust_remote_code, progress, probe
+        ) as workers,
     ):
         yield workers
 

@@ -70,7 +70,7 @@ class Server:
             )
         try:
             self.require_running()
-            _home().require_room()
+            _home().require_space()
         except ClusterError as failure:
             return failure
         return ClusterError(f"Prefect's embedded server failed ({cause}). {_home().advice}")

@@ -4,7 +4,7 @@ from contextlib import contextmanager
 from typing import NamedTuple
 
 from lateshard.flows.session import prefect_session
-from lateshard.workers.private import PrivateRay, private_credentials
+from lateshard.workers.local_ray import LocalRay, new_credentials
 
 
 class Cluster(NamedTuple):
@@ -14,10 +14,10 @@ class Cluster(NamedTuple):
 
 @contextmanager
 def local_cluster(nodes, cpus_per_node, gpus_per_node=0):
-    """Started as the private Ray is, so it calls nothing outside. Its GPUs are only declared."""
-    credentials = private_credentials()
+    """Started as the local Ray is, so it calls nothing outside. Its GPUs are only declared."""
+    credentials = new_credentials()
     resources = [{"num_cpus": cpus_per_node, "num_gpus": gpus_per_node}] * nodes
-    with PrivateRay(credentials, resources) as head:
+    with LocalRay(credentials, resources) as head:
         yield Cluster(head.wait_until_ready(), {**credentials, "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER": "0"})
 
 

@@ -4,16 +4,16 @@ Work arrives and leaves as pickled bytes. So nothing is imported before the vers
 threads are set, and arrays are ordinary writable ones that do not point into Ray's object store.
 """
 
-from __future__ import annotations
-
 import gc
 import logging
 import os
 import socket
 import threading
-from collections.abc import Callable
-from dataclasses import dataclass, field
+from concurrent.futures import ThreadPoolExecutor, wait
+from dataclasses import dataclass
 from importlib.metadata import version
+from logging.handlers import QueueHandler
+from queue import SimpleQueue
 
 from ray import cloudpickle
 
@@ -31,15 +31,17 @@ THREAD_VARIABLES = (
 )
 # Importing torch and transformers makes many lasting objects, which Python's default of 700 keeps rescanning.
 YOUNG_OBJECTS = 100_000
+UPDATE_SECONDS = 0.5
 
 
 @dataclass
-class Report:
-    """How far one call has come. Amounts are totals, so a lost or repeated report does no harm."""
+class Update:
+    """How far an item has come. The last one has a result or an error."""
 
-    done: int = 0
-    warnings: list[tuple[str, int, str]] = field(default_factory=list)  # logger, level, message
-    result: bytes = b""
+    done: int
+    warnings: list[tuple[str, int, str]]
+    """The logger, level and message of each that is new."""
+    result: bytes | None = None
     error: LateshardError | None = None
 
 
@@ -47,17 +49,8 @@ def installed_version() -> str:
     return version("lateshard")
 
 
-class _Forward(logging.Handler):
-    def __init__(self, send: Callable[[logging.LogRecord], None]) -> None:
-        super().__init__(logging.WARNING)
-        self._send = send
-
-    def emit(self, record: logging.LogRecord) -> None:
-        self._send(record)
-
-
 class Actor:
-    """`run` takes one of the actor's two threads, and `report` answers on the other."""
+    """An item runs on a thread, and the driver asks for updates. Ray Client cannot stream them."""
 
     def __init__(self, threads: int, trust_remote_code: bool) -> None:
         from threadpoolctl import threadpool_limits  # sets a variable on import, so not in the driver
@@ -67,42 +60,47 @@ class Actor:
         threadpool_limits(threads)  # for the libraries that Ray has loaded already
         hide_gpus_unless_given()
         self._worker = Worker(self._advance, threads=threads, trust_remote_code=trust_remote_code)
-        self._current: tuple[int, Report] = (-1, Report())
+        self._thread = ThreadPoolExecutor(1)
+        self._done = 0
         self._counting = threading.Lock()
-        logging.getLogger("lateshard").addHandler(_Forward(self._warn))
+        self._warnings: SimpleQueue[logging.LogRecord] = SimpleQueue()
+        handler = QueueHandler(self._warnings)
+        handler.setLevel(logging.WARNING)
+        logging.getLogger("lateshard").addHandler(handler)
 
-    def check(self, driver_version: str, probe: bytes) -> Report:
+    def check(self, driver_version: str, probe: bytes) -> LateshardError | None:
+        """Here and in an `Update` an error is a value, since Ray would add a traceback to its message."""
         if installed_version() != driver_version:
-            mismatch = ClusterError(
+            return ClusterError(
                 f"The worker on {socket.gethostname()} runs lateshard {installed_version()}, and the driver "
                 f"runs {driver_version}. Install the same version on every node."
             )
-            return Report(error=mismatch)
         try:
             if function := cloudpickle.loads(probe):
                 function()
         except LateshardError as error:
-            return Report(error=error)
-        return Report()
+            return error
+        return None
 
-    def run(self, ticket: int, function: bytes, item: bytes) -> Report:
-        report = Report()
-        self._current = (ticket, report)
+    def start(self, function: bytes, item: bytes) -> Update:
+        def run() -> bytes:
+            return cloudpickle.dumps(cloudpickle.loads(function)(self._worker, cloudpickle.loads(item)))
+
+        self._done = 0
+        self._result = self._thread.submit(run)
+        return self.follow()
+
+    def follow(self) -> Update:
+        """Answers as soon as the item ends, and after `UPDATE_SECONDS` at the latest."""
+        has_ended = bool(wait([self._result], UPDATE_SECONDS).done)
+        records = [self._warnings.get() for _ in range(self._warnings.qsize())]
+        update = Update(self._done, [(each.name, each.levelno, each.getMessage()) for each in records])
         try:
-            result = cloudpickle.loads(function)(self._worker, cloudpickle.loads(item))
+            update.result = self._result.result() if has_ended else None
         except LateshardError as error:
-            return Report(report.done, report.warnings, error=error)
-        return Report(report.done, report.warnings, cloudpickle.dumps(result))
-
-    def report(self, ticket: int, warnings_seen: int) -> Report:
-        current_ticket, report = self._current
-        if ticket != current_ticket:
-            return Report()
-        return Report(report.done, report.warnings[warnings_seen:])
-
-    def _warn(self, record: logging.LogRecord) -> None:
-        self._current[1].warnings.append((record.name, record.levelno, record.getMessage()))
+            update.error = error
+        return update
 
     def _advance(self, amount: int) -> None:
         with self._counting:  # a stage may report from several threads
-            self._current[1].done += amount
+            self._done += amount

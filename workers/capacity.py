@@ -1,6 +1,4 @@
-"""Reads what the connected Ray cluster has, and sizes a pool to it."""
-
-from __future__ import annotations
+"""Reads what the connected Ray cluster has, and fits the workers into it."""
 
 import logging
 import time
@@ -9,7 +7,8 @@ from collections.abc import Mapping
 import ray
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.workers.sizing import Capacity, Room, Size, choose_size
+from lateshard.workers.ray_internals import free_resources_by_node
+from lateshard.workers.sizing import Allocation, Capacity, Resources, allocate
 
 logger = logging.getLogger("lateshard.workers")
 
@@ -19,7 +18,7 @@ PATIENCE_SECONDS = 3.0
 NODE_GROUP_LABEL = "ray.io/node-group"  # on nodes made by KubeRay or the cluster launcher
 
 
-def fit(workers: int | None, gpus_per_worker: float | None) -> tuple[Size, Capacity]:
+def fit(workers: int | None, gpus_per_worker: float | None) -> tuple[Allocation, Capacity]:
     capacity = survey()
     deadline = time.monotonic() + PATIENCE_SECONDS
     while True:
@@ -28,14 +27,14 @@ def fit(workers: int | None, gpus_per_worker: float | None) -> tuple[Size, Capac
             time.sleep(SETTLE_SECONDS)
             capacity = survey()
         try:
-            size = choose_size(capacity, workers, gpus_per_worker)
+            allocation = allocate(capacity, workers, gpus_per_worker)
             break
         except ClusterError:
             if not busy or time.monotonic() > deadline:
                 raise
-    if gpus_per_worker is None and not size.gpus and any(room.gpus for room in capacity.total):
+    if gpus_per_worker is None and not allocation.gpus and any(node.gpus for node in capacity.total):
         logger.warning("Every GPU of the Ray cluster is in use, so this run uses CPUs.")
-    return size, capacity
+    return allocation, capacity
 
 
 def survey() -> Capacity:
@@ -47,14 +46,25 @@ def survey() -> Capacity:
 
 def _survey_from_node() -> Capacity:
     nodes = [node for node in ray.nodes() if node["Alive"]]
-    free = ray._private.state.available_resources_per_node()
+    totals = {node["NodeID"]: node["Resources"] for node in nodes}
+    free = free_resources_by_node() or _estimate_free(totals)
     return Capacity(
-        total=[_room(node["Resources"]) for node in nodes],
-        free=[_room(free.get(node["NodeID"], {})) for node in nodes],
+        total=[_resources(amounts) for amounts in totals.values()],
+        free=[_resources(free.get(node_id, {})) for node_id in totals],
         autoscales=any(NODE_GROUP_LABEL in node["Labels"] for node in nodes),
     )
 
 
-def _room(resources: Mapping[str, float]) -> Room:
-    accelerator = " ".join(name for name in resources if name.startswith("accelerator_type:"))
-    return Room(resources.get("CPU", 0), resources.get("GPU", 0), resources.get("memory", 0), accelerator)
+def _estimate_free(totals: dict[str, dict[str, float]]) -> dict[str, dict[str, float]]:
+    """Ray's public interface gives only the cluster's sum, which this deals out to the nodes in turn."""
+    left = ray.available_resources()
+    free = {}
+    for node_id, amounts in totals.items():
+        free[node_id] = {name: min(amount, left.get(name, 0)) for name, amount in amounts.items()}
+        left = {name: amount - free[node_id].get(name, 0) for name, amount in left.items()}
+    return free
+
+
+def _resources(amounts: Mapping[str, float]) -> Resources:
+    accelerator = " ".join(name for name in amounts if name.startswith("accelerator_type:"))
+    return Resources(amounts.get("CPU", 0), amounts.get("GPU", 0), amounts.get("memory", 0), accelerator)

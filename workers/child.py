@@ -5,8 +5,6 @@ ready, and may send another to say why it stops. Everything else that it writes 
 if it fails.
 """
 
-from __future__ import annotations
-
 import os
 import re
 import select
@@ -46,7 +44,7 @@ class Child:
         works_in: WorkFolder | None = None,
     ) -> None:
         if works_in:
-            works_in.require_room()
+            works_in.require_space()
         self._works_in = works_in
         self._failure: ClusterError | None = None
         self._name = name
@@ -111,7 +109,7 @@ class Child:
     def _explained(self, event: str, cause: str = "") -> ClusterError:
         if self._works_in:
             try:
-                self._works_in.require_room()
+                self._works_in.require_space()
             except ClusterError as error:
                 return ClusterError(f"{self._name} {event}. {error}")
         return ClusterError(f"{self._name} {event}: {cause or self._last_words()}")

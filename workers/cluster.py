@@ -1,4 +1,4 @@
-"""Connects this process to Ray: to the user's session, to a named cluster, or to a private local one."""
+"""Connects this process to Ray: to the user's session, to a named cluster, or to a local one of its own."""
 
 from __future__ import annotations
 
@@ -14,9 +14,10 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.indexing.core.precision import runtime_env
+from lateshard.indexing.models.precision import runtime_env
+from lateshard.workers import ray_internals
 from lateshard.workers.child import environment
-from lateshard.workers.private import PrivateRay, private_credentials
+from lateshard.workers.local_ray import LocalRay, new_credentials
 
 if TYPE_CHECKING:
     from lateshard.workers.health import Health
@@ -28,6 +29,7 @@ RAY_CLIENT_PORT = 10001
 CLIENT_ATTEMPTS = 4
 # What a head says when the process that it forked for a client has died. See `FORK_SWITCH`.
 LOST_FORK = ("Starting Ray client server failed", "Proxy failed to Connect to backend")
+SWITCHES = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
 SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
 
 
@@ -35,16 +37,16 @@ SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
 def connect(address: str | None = None, *, wait: bool = True) -> Iterator[None]:
     """Be connected to Ray for the block. Nested blocks share the outermost one's connection.
 
-    With no address and no RAY_ADDRESS, this starts a private Ray and removes it afterwards. A session that
-    the user has opened is used as it is. With `wait=False` a private Ray starts in the background, and the
-    block must not use Ray except inside a nested `connect()`, such as a `Pool`'s.
+    With no address and no RAY_ADDRESS, this starts a local Ray and removes it afterwards. A session that
+    the user has opened is used as it is. With `wait=False` a local Ray starts in the background, and the
+    block must not use Ray except inside a nested `connect()`, such as a `RayRunner`'s.
     """
     global _connection
     with _lock:
         connection = _connection = _connection or _Connection(address)
         if address and connection.owned and address != connection.address:
             raise ClusterError(
-                f"Cannot join Ray at {address} while connected to {connection.address or 'a private Ray'}. "
+                f"Cannot join Ray at {address} while connected to {connection.address or 'a local Ray'}. "
                 "Use one cluster at a time in a process."
             )
         connection.users += 1
@@ -73,14 +75,14 @@ class _Connection:
         self.address = address or os.environ.get("RAY_ADDRESS") or None
         self.owned = not ("ray" in sys.modules and sys.modules["ray"].is_initialized())
         self.health: Health | None = None
-        self._head: PrivateRay | None = None
+        self._head: LocalRay | None = None
         with ExitStack() as stack:
-            private = self.owned and self.address in (None, "local")
-            credentials = private_credentials() if private else {}
+            is_local = self.owned and self.address in (None, "local")
+            credentials = new_credentials() if is_local else {}
             if self.owned:
                 stack.enter_context(_token(credentials))
-            if private:
-                self._head = stack.enter_context(PrivateRay(credentials))
+            if is_local:
+                self._head = stack.enter_context(LocalRay(credentials))
             self._exit = stack.pop_all()
 
     def join(self) -> None:
@@ -94,18 +96,27 @@ class _Connection:
         self._exit.callback(self.health.close)
 
     def _start_session(self) -> None:
-        self._exit.enter_context(environment({}, also_restore=SET_BY_RAY))
+        self._exit.enter_context(environment(SWITCHES, also_restore=SET_BY_RAY))
         import ray
 
-        self._exit.enter_context(_driver_settings())
+        self._exit.enter_context(ray_internals.driver_settings(required=self._head is not None))
         address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
-        self._exit.callback(ray.shutdown)
         try:
-            with environment({"RAY_ADDRESS": address}), _own_sigterm_handler():
+            with environment({"RAY_ADDRESS": address}), self._keeping_sigterm_handler():
+                self._exit.callback(ray.shutdown)
                 _init(address)
         except Exception as error:
             failure = self._head and self._head.failure()
             raise failure or ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
+
+    @contextmanager
+    def _keeping_sigterm_handler(self) -> Iterator[None]:
+        """`ray.init` installs a handler that exits. It may stand in for none, but not for the caller's."""
+        before = signal.getsignal(signal.SIGTERM)
+        with ExitStack() as at_once:
+            if before is not None and threading.current_thread() is threading.main_thread():
+                (at_once if callable(before) else self._exit).callback(signal.signal, signal.SIGTERM, before)
+            yield
 
     def close(self) -> None:
         self._exit.close()
@@ -131,11 +142,9 @@ def _init(address: str) -> None:
 
 def _reachable(address: str) -> str:
     """The address to join. Ray itself would try a dead one for minutes."""
-    from ray._private import services
-
     try:
-        if address == "auto":
-            address = services.get_ray_address_from_environment(address, None)
+        if address == "auto" and (address := ray_internals.auto_address() or address) == "auto":
+            return address
         through_client = "://" in address
         parts = urlsplit(address if through_client else f"//{address}")
         port = parts.port or (RAY_CLIENT_PORT if through_client else None)
@@ -147,7 +156,7 @@ def _reachable(address: str) -> str:
             f"Cannot reach a Ray cluster at {address} ({error}). Check the address, or leave out "
             "--ray-address and RAY_ADDRESS to run on this machine."
         ) from error
-    if not through_client and not services.find_node_ids():
+    if not through_client and ray_internals.has_no_node_here():
         raise ClusterError(
             f"This machine is not a node of the Ray cluster at {address}. Run the command on one of its "
             f"nodes, or connect with ray://{parts.hostname}:{RAY_CLIENT_PORT}."
@@ -159,51 +168,7 @@ def _reachable(address: str) -> str:
 def _token(credentials: Mapping[str, str]) -> Iterator[None]:
     try:
         with environment(credentials):
-            _forget_token()
+            ray_internals.forget_token()
             yield
     finally:
-        _forget_token()
-
-
-def _forget_token() -> None:
-    """Ray reads its token once, and a process may use several clusters in turn."""
-    if raylet := sys.modules.get("ray._raylet"):
-        raylet.Config.initialize("")
-        raylet.AuthenticationTokenLoader.instance().reset_cache()
-
-
-@contextmanager
-def _own_sigterm_handler() -> Iterator[None]:
-    """`ray.init` installs a handler that exits. That is better than none, but must not replace the caller's."""
-    before = signal.getsignal(signal.SIGTERM)
-    try:
-        yield
-    finally:
-        if callable(before) and threading.current_thread() is threading.main_thread():
-            signal.signal(signal.SIGTERM, before)
-
-
-@contextmanager
-def _driver_settings() -> Iterator[None]:
-    """Ray reads its switches from the environment on import, which may be long past, so set them directly."""
-    from ray._private import ray_constants, worker
-
-    changes = [
-        # Otherwise Ray swaps a loopback address for one that it finds by aiming a socket at a public host.
-        (ray_constants, "ENABLE_RAY_CLUSTER", False),
-        # Otherwise, under `uv run`, Ray uploads the working folder and builds a second environment.
-        (ray_constants, "RAY_ENABLE_UV_RUN_RUNTIME_ENV", False),
-        # Ray prints notices, such as a worker's death, on stdout, which belongs to --json. It has no switch.
-        (worker, "print_to_stdstream", lambda notice, **_: logger.debug("Ray: %s", notice["lines"])),
-    ]
-    with ExitStack() as undo:
-        for module, name, value in changes:
-            undo.callback(setattr, module, name, getattr(module, name))
-            setattr(module, name, value)
-        on_terminate = signal.getsignal(signal.SIGTERM)
-        if (
-            isinstance(on_terminate, signal.Handlers)
-            and threading.current_thread() is threading.main_thread()
-        ):
-            undo.callback(signal.signal, signal.SIGTERM, on_terminate)  # `ray.init` installs its own
-        yield
+        ray_internals.forget_token()

@@ -1,42 +1,25 @@
 """Runs one stage: hands its items to actors as they come free, and follows them."""
 
-from __future__ import annotations
-
 import heapq
-import itertools
 import logging
 import time
 from collections import Counter
 from collections.abc import Callable, Sequence
-from dataclasses import dataclass, field
 from typing import Any
 
 import ray
 from ray import cloudpickle
-from ray.exceptions import OutOfMemoryError, RayError, RayTaskError
+from ray.exceptions import ObjectLostError, OutOfMemoryError, RayTaskError
 
 from lateshard.indexing.core.errors import ClusterError
 from lateshard.indexing.core.progress import Advance
-from lateshard.workers.actor import Report
+from lateshard.workers.actor_group import ATTEMPTS, DEATHS, LOOK_SECONDS, ActorGroup, Handle, wait_for
 from lateshard.workers.cluster import require_cluster
-from lateshard.workers.crew import ATTEMPTS, DEATHS, Crew, Handle, wait_for
 
 logger = logging.getLogger("lateshard.workers")
 
-REPORT_SECONDS = 0.5
 # After a failure, earlier items get this long to fail too, so that the first bad one is named.
 GRACE_SECONDS = 5.0
-
-_tickets = itertools.count()
-
-
-@dataclass
-class _Call:
-    position: int
-    actor: Handle
-    ticket: int = field(default_factory=lambda: next(_tickets))
-    warnings_seen: int = 0
-    pending_report: ray.ObjectRef | None = None
 
 
 class Dispatch:
@@ -44,31 +27,30 @@ class Dispatch:
 
     def __init__(
         self,
-        crew: Crew,
+        actors: ActorGroup,
         stage: str,
         function: Callable[..., Any],
         items: Sequence[Any],
         advance: Advance,
         counts_items: bool,
     ) -> None:
-        self._crew = crew
+        self._actors = actors
         self._stage = stage
         self._function = cloudpickle.dumps(function)  # not `ray.put`: see `health`
         self._items = items
         self._advance = advance
         self._counts_items = counts_items
-        self._waiting = list(range(len(items)))  # a heap
-        self._running: dict[ray.ObjectRef, _Call] = {}
+        self._waiting = list(range(len(items)))  # a heap of positions
+        self._running: dict[ray.ObjectRef, tuple[int, Handle]] = {}  # by the next update of each
         self._results: list[Any] = [None] * len(items)
         self._errors: dict[int, BaseException] = {}
         self._counted: Counter[int] = Counter()
         self._deaths: Counter[int] = Counter()
-        self._next_report = time.monotonic() + REPORT_SECONDS
 
     def run(self) -> list[Any]:
         try:
-            if self._crew.grow(len(self._items)):
-                self._crew.gather()
+            if self._actors.grow(len(self._items)):
+                self._actors.gather()
             while (self._waiting or self._running) and not self._errors:
                 self._hand_out()
                 self._follow()
@@ -76,53 +58,53 @@ class Dispatch:
                 raise self._first_error()
             return self._results
         finally:
-            for call in self._running.values():
-                self._crew.dismiss(call.actor)
+            for _, actor in self._running.values():
+                self._actors.dismiss(actor)
 
     def _hand_out(self) -> None:
         require_cluster()
-        self._crew.grow(len(self._waiting) + len(self._running))
-        while self._waiting and self._crew.idle:
-            position = heapq.heappop(self._waiting)
+        self._actors.grow(len(self._waiting) + len(self._running))
+        while self._waiting and self._actors.idle:
+            position, actor = heapq.heappop(self._waiting), self._actors.idle.pop()
             item = cloudpickle.dumps(self._items[position])
-            call = _Call(position, self._crew.idle.pop())
-            self._running[call.actor.run.remote(call.ticket, self._function, item)] = call
+            self._running[actor.start.remote(self._function, item)] = position, actor
 
     def _follow(self) -> None:
         if not self._running:
-            self._crew.wait_for_one()
+            self._actors.wait_for_one()
             return
-        ready = wait_for([*self._running, *self._crew.starting], REPORT_SECONDS)
-        for reference in ready:
+        for reference in wait_for([*self._running, *self._actors.starting], LOOK_SECONDS):
             if reference in self._running:
-                self._finish(reference)
+                self._take_update(reference)
             else:
-                self._crew.admit(reference)
-        if time.monotonic() >= self._next_report:
-            self._next_report = time.monotonic() + REPORT_SECONDS
-            for call in self._running.values():
-                self._poll(call)
+                self._actors.admit(reference)
 
-    def _finish(self, reference: ray.ObjectRef) -> None:
-        call = self._running.pop(reference)
+    def _take_update(self, reference: ray.ObjectRef) -> None:
+        position, actor = self._running.pop(reference)
         try:
-            report = ray.get(reference)
+            update = ray.get(reference)
         except RayTaskError as fault:
-            self._crew.idle.append(call.actor)
-            self._errors[call.position] = fault  # not one of ours, so it keeps the worker's traceback
+            self._actors.idle.append(actor)
+            self._errors[position] = fault  # not one of ours, so it keeps the worker's traceback
             return
-        except (*DEATHS, ray.exceptions.ObjectLostError) as death:
-            self._crew.dismiss(call.actor)
-            self._retry(call.position, death)
+        except (*DEATHS, ObjectLostError) as death:
+            self._actors.dismiss(actor)
+            self._retry(position, death)
             return
-        self._crew.idle.append(call.actor)
-        self._take(call, Report(report.done, report.warnings[call.warnings_seen :]))
-        if report.error:
-            self._errors[call.position] = report.error
-            return
-        self._results[call.position] = cloudpickle.loads(report.result)
-        if self._counts_items:
-            self._advance(1)
+        if update.error:
+            self._actors.idle.append(actor)
+            self._errors[position] = update.error
+        elif update.result is None:
+            self._running[actor.follow.remote()] = position, actor
+        else:
+            self._actors.idle.append(actor)
+            self._results[position] = cloudpickle.loads(update.result)
+        for name, level, message in update.warnings:
+            logging.getLogger(name).log(level, "%s", message)
+        done = int(update.result is not None) if self._counts_items else update.done
+        if (gain := done - self._counted[position]) > 0:  # A second attempt counts once it passes the first.
+            self._counted[position] = done
+            self._advance(gain)
 
     def _retry(self, position: int, death: Exception) -> None:
         self._deaths[position] += 1
@@ -138,34 +120,12 @@ class Dispatch:
         )
         self._errors[position].__cause__ = death
 
-    def _poll(self, call: _Call) -> None:
-        """Never waits: an actor deep in a kernel may be slow to answer."""
-        if call.pending_report is not None:
-            ready, _ = ray.wait([call.pending_report], timeout=0)
-            if not ready:
-                return
-            try:
-                self._take(call, ray.get(call.pending_report))
-            except RayError:
-                return  # the item's own call reports the death
-        call.pending_report = call.actor.report.remote(call.ticket, call.warnings_seen)
-
-    def _take(self, call: _Call, report: Report) -> None:
-        call.warnings_seen += len(report.warnings)
-        for name, level, message in report.warnings:
-            logging.getLogger(name).log(level, "%s", message)
-        # A second attempt counts only once it passes the first.
-        gain = report.done - self._counted[call.position]
-        if gain > 0 and not self._counts_items:
-            self._counted[call.position] = report.done
-            self._advance(gain)
-
     def _first_error(self) -> BaseException:
         deadline = time.monotonic() + GRACE_SECONDS
         while True:
-            first = min(self._errors)
-            earlier = [reference for reference, call in self._running.items() if call.position < first]
-            ready = wait_for(earlier, deadline - time.monotonic()) if earlier else []
-            if not ready:
+            first, left = min(self._errors), deadline - time.monotonic()
+            earlier = [reference for reference, (position, _) in self._running.items() if position < first]
+            if not earlier or left <= 0:
                 return self._errors[first]
-            self._finish(ready[0])
+            for reference in wait_for(earlier, left):
+                self._take_update(reference)

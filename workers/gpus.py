@@ -1,7 +1,5 @@
 """Keeps a Ray process off the GPUs that Ray gave to others."""
 
-from __future__ import annotations
-
 import os
 
 import ray

@@ -1,9 +1,7 @@
-"""The process that owns a private Ray: it starts the nodes, and removes every trace of them at the end.
+"""The process that owns a local Ray: it starts the nodes, and removes every trace of them at the end.
 
-Run by `PrivateRay`, with two arguments: the folder to make, and a JSON list holding each node's resources.
+Run by `LocalRay`, with two arguments: the folder to make, and a JSON list holding each node's resources.
 """
-
-from __future__ import annotations
 
 import json
 import os
@@ -11,14 +9,11 @@ import shutil
 import signal
 import sys
 import time
-from pathlib import Path
 from typing import Any
 
-from ray._private.node import Node
-from ray._private.parameter import RayParams
-
-from lateshard.workers.child import ending, environment, tied_to_parent
+from lateshard.workers.child import ending, tied_to_parent
 from lateshard.workers.processes import kill_session
+from lateshard.workers.ray_internals import quiet_node
 
 OBJECT_STORE_BYTES = 256 << 20
 # Every process of the cluster takes these, and so do its drivers.
@@ -31,22 +26,8 @@ SYSTEM_CONFIG = {
 PROCESS_NAMES = {"gcs_server": "head (gcs_server)"}
 
 
-class QuietNode(Node):
-    def start_head_processes(self) -> None:
-        # A head asks three cloud metadata addresses which cloud it is on, unless its home holds this file.
-        # Workers come from the raylet, which starts later, so they keep the user's models and credentials.
-        home = Path(self.get_temp_dir_path(), "home")
-        home.mkdir()
-        (home / "ray_bootstrap_config.yaml").write_text("{}")
-        with environment({"HOME": str(home)}):
-            super().start_head_processes()
-
-    def start_api_server(self, **options: object) -> None:
-        """With the dashboard off, this server would only report usage."""
-
-
-def start_node(folder: str, resources: dict[str, Any], head: Node | None) -> Node:
-    parameters = RayParams(
+def start_node(folder: str, resources: dict[str, Any], head: Any = None) -> Any:
+    return quiet_node(
         **resources,
         gcs_address=head.gcs_address if head else None,
         resources={"TPU": 0},  # on finding a TPU, Ray would ask a metadata address about it
@@ -62,10 +43,9 @@ def start_node(folder: str, resources: dict[str, Any], head: Node | None) -> Nod
         max_worker_port=0,
         dashboard_agent_listen_port=0,
     )
-    return QuietNode(parameters, head=head is None, shutdown_at_exit=False, spawn_reaper=True)
 
 
-def first_death(node: Node) -> str:
+def first_death(node: Any) -> str:
     # In short sleeps, since a signal that another thread receives does not wake this one.
     while not (dead := node.dead_processes()):
         time.sleep(0.1)
@@ -78,7 +58,7 @@ def main() -> None:
     with tied_to_parent() as announce:
         os.mkdir(folder, 0o700)
         try:
-            head = start_node(folder, first, None)
+            head = start_node(folder, first)
             for resources in others:
                 start_node(folder, resources, head)
             announce(head.gcs_address)

@@ -4,8 +4,6 @@ Ray ends its driver's process a minute after the head dies, unless the driver ha
 does so, without a word, if the raylet dies while the driver has something in the object store.
 """
 
-from __future__ import annotations
-
 import logging
 import socket
 import threading
@@ -22,7 +20,7 @@ logger = logging.getLogger("lateshard.workers")
 
 LOOK_SECONDS = 1.0
 SILENT_HEAD_SECONDS = 30.0  # A head with fault tolerance may come back,
-SILENT_PRIVATE_HEAD_SECONDS = 3.0  # but a private one never does.
+SILENT_LOCAL_HEAD_SECONDS = 3.0  # but a local one never does.
 UNNOTICED_SECONDS = 5.0
 LAST_WORDS_SECONDS = 5.0
 
@@ -37,7 +35,7 @@ class Health:
         self._through_client = ray.util.client.ray.is_connected()
         self._raylet = None if self._through_client else find_raylet(context.get_node_id())
         self._control = None if self._through_client else urlsplit(f"//{context.gcs_address}")
-        self._patience = SILENT_PRIVATE_HEAD_SECONDS if head else SILENT_HEAD_SECONDS
+        self._patience = SILENT_LOCAL_HEAD_SECONDS if head else SILENT_HEAD_SECONDS
         self._heard = self._asked = time.monotonic()
         self._loss: ClusterError | None = None
         self._looking = threading.Lock()

@@ -1,7 +1,5 @@
 """Finding and ending Ray's processes on this machine."""
 
-from __future__ import annotations
-
 import os
 import time
 from contextlib import suppress

@@ -1,7 +1,5 @@
 """Tells whether a folder that Ray or Prefect works in has room. Their own errors do not name it."""
 
-from __future__ import annotations
-
 import os
 import tempfile
 from dataclasses import dataclass
@@ -24,7 +22,7 @@ class WorkFolder:
         """For a failure that lack of room does not explain."""
         return f"{self.path} holds {self.holds}, and {self.variable} moves it."
 
-    def require_room(self) -> None:
+    def require_space(self) -> None:
         """By a real write, since free space says nothing of quotas, inodes or permissions."""
         try:
             self.path.mkdir(mode=0o700, parents=True, exist_ok=True)

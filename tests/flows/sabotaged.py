@@ -7,7 +7,7 @@ import time
 from pathlib import Path
 
 from lateshard.cli.main import main
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 
 DRIVER = os.getpid()
 
@@ -33,16 +33,16 @@ def hang(folder):
 
 if __name__ == "__main__":
     accident, folder = {"deaths": deaths, "hang": hang}[sys.argv.pop(1)], Path(sys.argv.pop(1))
-    plain_map = Pool.map
+    plain_map = RayRunner.map
 
-    def map_with_accident(pool, function, items, **options):
+    def map_with_accident(runner, function, items, **options):
         def after_accident(worker, item):
             accident(folder)
             return function(worker, item)
 
         return plain_map(
-            pool, after_accident if options["stage"] == "Encoding shards" else function, items, **options
+            runner, after_accident if options["stage"] == "Encoding shards" else function, items, **options
         )
 
-    Pool.map = map_with_accident
+    RayRunner.map = map_with_accident
     main()

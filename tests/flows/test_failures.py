@@ -11,7 +11,7 @@ import pytest
 import lateshard
 from lateshard.api import building
 from lateshard.flows import stopping
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 from tests import indexes
 from tests.flows.runs import artifact_of, command, flow_runs, start, tasks_of, version_of
 from tests.workers.processes import family, is_alive, wait_until
@@ -22,13 +22,13 @@ def before_writing(monkeypatch):
     """Call it with what to do on the driver as the Writing stage begins. That may return another function."""
 
     def arrange(action):
-        plain_map = Pool.map
+        plain_map = RayRunner.map
 
-        def map_after_action(pool, function, items, **options):
+        def map_after_action(runner, function, items, **options):
             replacement = action() if options["stage"] == "Encoding shards" else None
-            return plain_map(pool, replacement or function, items, **options)
+            return plain_map(runner, replacement or function, items, **options)
 
-        monkeypatch.setattr(Pool, "map", map_after_action)
+        monkeypatch.setattr(RayRunner, "map", map_after_action)
 
     return arrange
 

@@ -11,7 +11,7 @@ from lateshard.flows import documents
 from lateshard.indexing.storage import hints
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing.workspace import Workspace
-from lateshard.workers.crew import Crew
+from lateshard.workers.actor_group import ActorGroup
 from tests import indexes
 from tests.flows.runs import artifact_of, flow_runs, start, version_of
 from tests.workers.processes import family, is_alive, wait_until
@@ -65,8 +65,8 @@ def test_a_failure_of_prefect_hides_neither_a_version_nor_an_error(changed, clie
 
 @pytest.mark.slow
 def test_a_flow_completes_though_ray_fails_to_stop(changed, client, monkeypatch):
-    plain = Crew.close
-    monkeypatch.setattr(Crew, "close", lambda crew: fail(plain(crew)))
+    plain = ActorGroup.close
+    monkeypatch.setattr(ActorGroup, "close", lambda actor_group: fail(plain(actor_group)))
     assert documents.sync(str(changed[0]), [str(changed[1])]).version == 2
     [run] = flow_runs(client, changed[0])
     assert run.state.is_completed() and artifact_of(client, run)["published"] == 2

@@ -7,7 +7,7 @@ import pytest
 import lateshard
 from lateshard.api import building
 from lateshard.flows import upkeep
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 from tests import indexes
 from tests.flows.runs import artifact_of, command, flow_runs, succeeded, version_of
 
@@ -30,13 +30,13 @@ def test_sync_checks_the_users_queries_before_publishing(changed, tmp_path, name
 def test_a_sync_with_nothing_to_do_loads_no_model(reference, client, monkeypatch):
     source, _ = reference
     loaded = []
-    plain_exit = Pool.__exit__
+    plain_exit = RayRunner.__exit__
 
-    def look_and_exit(pool, *exception):
-        loaded.extend(pool.map(lambda worker, item: set(sys.modules), [0], stage="Looking")[0])
-        plain_exit(pool, *exception)
+    def look_and_exit(runner, *exception):
+        loaded.extend(runner.map(lambda worker, item: set(sys.modules), [0], stage="Looking")[0])
+        plain_exit(runner, *exception)
 
-    monkeypatch.setattr(Pool, "__exit__", look_and_exit)
+    monkeypatch.setattr(RayRunner, "__exit__", look_and_exit)
     report = lateshard.sync(source.parent / "index", source, workers=1).report
     assert (report.version, report.unchanged, report.chunks_encoded) == (1, 1000, 0)
     assert "lateshard.indexing.writing.comparison" in loaded
@@ -61,6 +61,6 @@ def test_maintain_retrains_an_index_that_has_outgrown_its_codebook(tmp_path, mod
 
 
 def test_maintain_starts_no_ray_for_an_index_in_good_order(changed, client, monkeypatch):
-    monkeypatch.setattr(upkeep, "pool", None)
+    monkeypatch.setattr(upkeep, "runner", None)
     report = building.maintain(changed[0])
     assert (report.version, report.retrained) == (1, None)

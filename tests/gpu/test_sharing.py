@@ -2,8 +2,8 @@ from contextlib import ExitStack
 
 import pytest
 
-from lateshard.indexing.models import gpu_turns
-from lateshard.workers.sizing import Capacity, Room, Size, choose_size
+from lateshard.indexing.models import turns
+from lateshard.workers.sizing import Allocation, Capacity, Resources, allocate
 
 GB = 1 << 30
 
@@ -11,16 +11,16 @@ GB = 1 << 30
 @pytest.mark.parametrize(
     ("rooms", "expected"),
     [
-        ([Room(16, 1, 128 * GB, "H100")], Size(12, 1, 0.083)),
-        ([Room(96, 8, 999 * GB, "A100-80G")], Size(48, 2, 0.166)),
-        ([Room(16, 1, 128 * GB, "RTX A1000")], Size(3, 5, 0.333)),
-        ([Room(16, 1, 9 * GB, "H100")], Size(2, 8, 0.5)),
-        ([Room(2, 2, GB)], Size(2, 1, 1)),
-        ([Room(64, 2, 256 * GB), Room(6, 2, 256 * GB), Room(64)], Size(8, 1, 0.5)),
+        ([Resources(16, 1, 128 * GB, "H100")], Allocation(12, 1, 0.083)),
+        ([Resources(96, 8, 999 * GB, "A100-80G")], Allocation(48, 2, 0.166)),
+        ([Resources(16, 1, 128 * GB, "RTX A1000")], Allocation(3, 5, 0.333)),
+        ([Resources(16, 1, 9 * GB, "H100")], Allocation(2, 8, 0.5)),
+        ([Resources(2, 2, GB)], Allocation(2, 1, 1)),
+        ([Resources(64, 2, 256 * GB), Resources(6, 2, 256 * GB), Resources(64)], Allocation(8, 1, 0.5)),
     ],
 )
 def test_workers_share_a_gpu_as_far_as_cpus_and_memory_allow(rooms, expected):
-    assert choose_size(Capacity(rooms, rooms), None, None) == expected
+    assert allocate(Capacity(rooms, rooms), None, None) == expected
 
 
 def test_only_a_few_have_a_turn_on_one_gpu(tmp_path, monkeypatch):

@@ -13,8 +13,8 @@ import pytest
 import yaml
 
 from lateshard.indexing.core import telemetry
-from lateshard.workers.private import FORK_SWITCH
-from lateshard.workers.sizing import Capacity, Room, choose_size
+from lateshard.workers.local_ray import FORK_SWITCH
+from lateshard.workers.sizing import Capacity, Resources, allocate
 
 INFRA = Path(__file__).parents[2] / "infra"
 SECRETS = ["S3_ACCESS_KEY", "S3_SECRET_KEY", "RAY_AUTH_TOKEN", "PREFECT_PASSWORD", "LATESHARD_API_KEY"]
@@ -107,15 +107,15 @@ def test_a_gpu_pod_and_the_documented_command_feed_an_h100():
     group = _derive_autoscaling_config_from_ray_cr(manifest)["available_node_types"]["gpu"]
     resources = group["resources"]
     # Ray may keep three tenths of the memory for its object store.
-    pods = [Room(resources["CPU"], resources["GPU"], 0.7 * resources["memory"], "H100")] * group[
+    pods = [Resources(resources["CPU"], resources["GPU"], 0.7 * resources["memory"], "H100")] * group[
         "max_workers"
     ]
-    by_default = choose_size(Capacity(pods, pods), None, None)
+    by_default = allocate(Capacity(pods, pods), None, None)
     assert by_default.workers == 12 * len(pods)
 
     page = (INFRA.parent / "docs/deploying.md").read_text()
     workers, gpus = re.search(r"--workers (\d+) --gpus-per-worker ([\d.]+)", page).groups()
-    assert choose_size(Capacity(pods, pods), int(workers), float(gpus)) == by_default
+    assert allocate(Capacity(pods, pods), int(workers), float(gpus)) == by_default
 
 
 def test_no_pod_of_the_service_starts_without_an_api_key():

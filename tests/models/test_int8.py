@@ -181,13 +181,13 @@ def test_the_variable_reaches_workers_and_replicas_of_a_running_cluster(monkeypa
 
     from lateshard.workers.child import environment
     from lateshard.workers.cluster import connect
-    from lateshard.workers.pool import Pool
+    from lateshard.workers.runner import RayRunner
     from tests.clusters import local_cluster
 
     with local_cluster(1, 2) as cluster, environment(cluster.environment):
         monkeypatch.setenv(precision.VARIABLE, "fp32")
         with connect(cluster.address):
-            with Pool(workers=1) as pool:
+            with RayRunner(workers=1) as pool:
                 assert pool.map(lambda *_: precision.chosen_precision(), [0], stage="ask") == ["fp32"]
 
             @serve.deployment(ray_actor_options={"num_cpus": 0})

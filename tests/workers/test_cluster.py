@@ -11,21 +11,21 @@ import pytest
 from lateshard.indexing.core.errors import ClusterError
 from lateshard.workers.child import Child, environment
 from lateshard.workers.cluster import connect
-from lateshard.workers.pool import Pool
-from lateshard.workers.private import PrivateRay, private_credentials
+from lateshard.workers.local_ray import LocalRay, new_credentials
+from lateshard.workers.runner import RayRunner
 from tests.clusters import local_cluster
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
 
 DRIVER = """
 import json, os, sys
 from lateshard.workers.cluster import connect
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 
 before = dict(os.environ)
 for _ in range(int(sys.argv[1])):
-    with connect(wait=False), Pool(workers=1) as pool, connect():
+    with connect(wait=False), RayRunner(workers=1) as runner, connect():
         import ray
-        [home] = pool.map(lambda worker, item: os.environ["HOME"], [0], stage="home")
+        [home] = runner.map(lambda worker, item: os.environ["HOME"], [0], stage="home")
         folder = ray._private.worker._global_node.get_temp_dir_path()
         print(json.dumps({"home": home, "folder": folder}), flush=True)
         sys.stdin.readline()
@@ -48,7 +48,7 @@ def next_round(driver):
     return json.loads(line), family(driver.pid)
 
 
-def test_a_private_ray_is_silent_on_loopback_and_gone_afterwards(tmp_path):
+def test_a_local_ray_is_silent_on_loopback_and_gone_afterwards(tmp_path):
     with start_driver(2, tmp_path) as driver:
         first, processes = next_round(driver)
         addresses = listening_addresses(processes)
@@ -83,15 +83,15 @@ def test_two_drivers_at_once_one_interrupted_and_one_killed(tmp_path):
 LOSER = """
 import sys, time
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 
 def hang(worker, item):
     open(item[0], "w").close()
     time.sleep(600)
 
 try:
-    with Pool(workers=1) as pool:
-        pool.map(hang, [(sys.argv[1], bytes(int(sys.argv[2])))], stage="hang")
+    with RayRunner(workers=1) as runner:
+        runner.map(hang, [(sys.argv[1], bytes(int(sys.argv[2])))], stage="hang")
 except ClusterError as error:
     print(error)
 """
@@ -123,7 +123,7 @@ def lose(victim, number, tmp_path, item_bytes=0, owner=None, variables=None):
         ("owner", signal.SIGKILL, "it was killed by SIGKILL"),
     ],
 )
-def test_the_death_of_a_private_ray_is_named_and_leaves_nothing(tmp_path, victim, number, cause):
+def test_the_death_of_a_local_ray_is_named_and_leaves_nothing(tmp_path, victim, number, cause):
     said, processes, folder = lose(victim, number, tmp_path, item_bytes=1 << 20)
     assert said.startswith(f"The local Ray stopped: {cause}")
     assert not any(map(is_alive, processes)) and not folder.exists()
@@ -131,8 +131,8 @@ def test_the_death_of_a_private_ray_is_named_and_leaves_nothing(tmp_path, victim
 
 @pytest.mark.slow
 def test_the_death_of_a_named_clusters_raylet_is_named(tmp_path):
-    credentials = private_credentials()
-    with PrivateRay(credentials, [{"num_cpus": 1}]) as head:
+    credentials = new_credentials()
+    with LocalRay(credentials, [{"num_cpus": 1}]) as head:
         address = head.wait_until_ready()
         variables = {**credentials, "RAY_ADDRESS": address}
         said, _, _ = lose("raylet", signal.SIGKILL, tmp_path, owner=head.pid, variables=variables)
@@ -158,7 +158,8 @@ def test_a_child_that_fails_gives_its_last_words():
 def test_two_nodes_a_wrong_token_and_the_users_own_session():
     import ray
 
-    from lateshard.workers.cluster import _driver_settings, _token
+    from lateshard.workers.cluster import _token
+    from lateshard.workers.ray_internals import driver_settings
 
     def node(worker, item):
         return ray.get_runtime_context().get_node_id()
@@ -167,25 +168,44 @@ def test_two_nodes_a_wrong_token_and_the_users_own_session():
         wrong = {**variables, "RAY_AUTH_TOKEN": "wrong"}
         with environment(wrong), pytest.raises(ClusterError, match="Cannot join"), connect(address):
             pass
-        with environment(variables), connect(address), Pool() as pool:
-            assert len(set(pool.map(node, [0, 1], stage="nodes"))) == 2
-        with _token(variables), _driver_settings():
+        with environment(variables), connect(address), RayRunner() as runner:
+            assert len(set(runner.map(node, [0, 1], stage="nodes"))) == 2
+        with _token(variables), driver_settings(required=True):
             ray.init(address)
             try:
-                with Pool(workers=1) as pool:
-                    assert pool.map(lambda worker, item: item, [7], stage="own") == [7]
+                with RayRunner(workers=1) as runner:
+                    assert runner.map(lambda worker, item: item, [7], stage="own") == [7]
                 assert ray.is_initialized()
             finally:
                 ray.shutdown()
 
 
+PUBLIC_ONLY = """
+import sys
+from lateshard.workers import ray_internals
+from lateshard.workers.cluster import connect
+from lateshard.workers.runner import RayRunner
+
+ray_internals._find = lambda module, name: None
+with connect(sys.argv[1]), RayRunner() as runner:
+    print(runner.allocation.workers, runner.map(lambda worker, item: -item, [1, 2], stage="public"))
+"""
+
+
+@pytest.mark.slow
+def test_a_named_cluster_needs_none_of_rays_private_names():
+    with local_cluster(2, 1) as (address, variables):
+        command = [sys.executable, "-c", PUBLIC_ONLY, address]
+        assert subprocess.check_output(command, env=os.environ | variables, text=True) == "2 [-1, -2]\n"
+
+
 CLIENT = """
 import sys, time
 from lateshard.workers.cluster import connect
-from lateshard.workers.pool import Pool
+from lateshard.workers.runner import RayRunner
 
-with connect(sys.argv[1]), Pool(workers=2) as pool:
-    print(pool.size.workers, pool.map(lambda worker, item: time.sleep(1.5) or item, [7], stage="client"))
+with connect(sys.argv[1]), RayRunner(workers=2) as runner:
+    print(runner.allocation.workers, runner.map(lambda worker, item: time.sleep(1.5) or item, [7], stage="client"))
 """
 
 
@@ -194,9 +214,9 @@ def test_through_a_ray_client_on_a_cluster_that_can_grow():
     """In a new process: gRPC does not survive forks, and other tests fork this one."""
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
-    credentials = private_credentials()
+    credentials = new_credentials()
     node = {"num_cpus": 1, "ray_client_server_port": port}
-    with PrivateRay({**credentials, "RAY_NODE_TYPE_NAME": "group"}, [node]) as head:
+    with LocalRay({**credentials, "RAY_NODE_TYPE_NAME": "group"}, [node]) as head:
         head.wait_until_ready()
         wait_until(lambda: is_listening(port))
         command = [sys.executable, "-c", CLIENT, f"ray://127.0.0.1:{port}"]

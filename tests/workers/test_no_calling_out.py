@@ -6,11 +6,11 @@ from unittest.mock import Mock
 
 import requests
 from ray._common.usage import usage_lib
-from ray._private import ray_constants, services
 from ray._private.node import Node
+from ray._private import ray_constants, services
 
 from lateshard.indexing.core import telemetry
-from lateshard.workers import cluster, head, private
+from lateshard.workers import local_ray, ray_internals
 
 
 def test_the_head_asks_no_metadata_address_and_workers_get_the_real_home(tmp_path, monkeypatch):
@@ -27,7 +27,8 @@ def test_the_head_asks_no_metadata_address_and_workers_get_the_real_home(tmp_pat
 
     monkeypatch.setattr(Node, "start_head_processes", as_the_head_does)
     monkeypatch.setattr(Node, "get_temp_dir_path", lambda node: str(tmp_path))
-    object.__new__(head.QuietNode).start_head_processes()
+    monkeypatch.setattr(Node, "__init__", lambda *_, **__: None)
+    ray_internals.quiet_node().start_head_processes()
     assert not get.called
     assert os.environ["HOME"] == str(tmp_path)
 
@@ -37,20 +38,20 @@ def test_the_driver_does_not_look_for_its_public_address(monkeypatch):
     monkeypatch.setattr(services, "node_ip_address_from_perspective", look)
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
     assert services.resolve_ip_for_localhost("127.0.0.1") == "found"
-    with cluster._driver_settings():
+    with ray_internals.driver_settings(required=True):
         assert services.resolve_ip_for_localhost("127.0.0.1") == "127.0.0.1"
         assert not ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     assert look.call_count == 1
     assert ray_constants.ENABLE_RAY_CLUSTER
 
 
-def test_a_private_ray_overrides_the_environment(monkeypatch):
+def test_a_local_ray_overrides_the_environment(monkeypatch):
     popen = Mock()
     monkeypatch.setattr(subprocess, "Popen", popen)
     for name in ("RAY_USAGE_STATS_ENABLED", "RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER", "RAY_REDIS_ADDRESS"):
         monkeypatch.setenv(name, "1")
     monkeypatch.setenv("RAY_AUTH_MODE", "disabled")
-    private.PrivateRay(private.private_credentials())
+    local_ray.LocalRay(local_ray.new_credentials())
     variables = popen.call_args.kwargs["env"]
     assert variables["RAY_USAGE_STATS_ENABLED"] == variables["RAY_ENABLE_WINDOWS_OR_OSX_CLUSTER"] == "0"
     assert variables["RAY_AUTH_MODE"] == "token"

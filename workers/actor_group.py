@@ -1,6 +1,8 @@
-"""The actors of one pool: starting, checking, replacing and stopping them."""
+"""The actors of one runner: starting, checking, replacing and stopping them.
 
-from __future__ import annotations
+Ray's own restarts are off. They count the deaths of an actor, where a run has to count those on an item, and they
+tell the driver nothing.
+"""
 
 import logging
 import time
@@ -16,7 +18,7 @@ from lateshard.indexing.core.errors import ClusterError
 from lateshard.indexing.core.precision import runtime_env
 from lateshard.workers.actor import Actor, installed_version
 from lateshard.workers.cluster import require_cluster
-from lateshard.workers.sizing import Size
+from lateshard.workers.sizing import Allocation
 
 logger = logging.getLogger("lateshard.workers")
 
@@ -30,27 +32,30 @@ AUTOSCALE_SECONDS = 1200.0
 LOOK_SECONDS = 0.5
 
 
-class Crew:
+class ActorGroup:
     def __init__(
-        self, size: Size, autoscales: bool, trust_remote_code: bool, probe: Callable[[], None] | None
+        self,
+        allocation: Allocation,
+        autoscales: bool,
+        trust_remote_code: bool,
+        probe: Callable[[], None] | None,
     ) -> None:
         self.idle: list[Handle] = []
         self.starting: dict[ray.ObjectRef, Handle] = {}  # by the pending result of each one's check
         self._members: list[Handle] = []
-        self._size = size
+        self._allocation = allocation
         self._patience = AUTOSCALE_SECONDS if autoscales else START_SECONDS
         self._trust_remote_code = trust_remote_code
         self._probe = cloudpickle.dumps(probe)
         self._failed_starts = 0
-        # Ray restarts nothing: the pool does, so that a new actor is checked like any other.
-        options = {"num_cpus": size.cpus, "num_gpus": size.gpus, "runtime_env": runtime_env()}
-        self._actor = ray.remote(**options, max_concurrency=2)(Actor)
+        resources = {"num_cpus": allocation.cpus, "num_gpus": allocation.gpus}
+        self._actor = ray.remote(**resources, runtime_env=runtime_env())(Actor)
 
     def grow(self, items: int) -> bool:
-        """Start actors until there is one for each item or the pool is full. True if any was started."""
-        missing = min(items, self._size.workers) - len(self._members)
+        """Start actors until there is one for each item or the group is full. True if any was started."""
+        missing = min(items, self._allocation.workers) - len(self._members)
         for _ in range(missing):
-            actor = self._actor.remote(self._size.cpus, self._trust_remote_code)
+            actor = self._actor.remote(self._allocation.cpus, self._trust_remote_code)
             self._members.append(actor)
             self.starting[actor.check.remote(installed_version(), self._probe)] = actor
         return missing > 0
@@ -70,21 +75,24 @@ class Crew:
         logger.warning("Waiting for the Ray cluster to make room for a worker.")
         if not self._admit_next(self._patience):
             raise ClusterError(
-                f"The Ray cluster found no room for a worker with {self._size.cpus} CPU(s) and "
-                f"{self._size.gpus:g} GPU(s) in {self._patience:g} s. Other work may hold them, or nodes may "
+                f"The Ray cluster found no room for a worker with {self._allocation.cpus} CPU(s) and "
+                f"{self._allocation.gpus:g} GPU(s) in {self._patience:g} s. Other work may hold them, or nodes may "
                 "have been lost: see `ray status`."
             )
 
     def admit(self, check: ray.ObjectRef) -> None:
         actor = self.starting.pop(check)
         try:
-            error = ray.get(check).error
+            error = ray.get(check)
         except (*DEATHS, RayTaskError) as failure:
             self.dismiss(actor)
             self._failed_starts += 1
-            if isinstance(failure, RayTaskError) or self._failed_starts >= ATTEMPTS * self._size.workers:
+            if (
+                isinstance(failure, RayTaskError)
+                or self._failed_starts >= ATTEMPTS * self._allocation.workers
+            ):
                 raise ClusterError(
-                    f"A Ray worker failed to start: {last_line(failure)} "
+                    f"A Ray worker failed to start: {_last_line(failure)} "
                     f"Check that every node has lateshard {installed_version()}, and memory to spare."
                 ) from failure
             return
@@ -110,14 +118,14 @@ class Crew:
 
 
 def wait_for(references: list[ray.ObjectRef], seconds: float) -> list[ray.ObjectRef]:
-    """One that is ready, or none after `seconds`. Ray's own wait would not notice that the cluster has gone."""
+    """Those that are ready, or none after `seconds`. Ray's own wait would not notice that the cluster has gone."""
     deadline = time.monotonic() + seconds
     while True:
         left = max(0, deadline - time.monotonic())
         ready, _ = ray.wait(references, timeout=min(left, LOOK_SECONDS))
         require_cluster()
         if ready or left <= LOOK_SECONDS:
-            return ready
+            return ready and ray.wait(references, num_returns=len(references), timeout=0)[0]
 
 
 def _kill(actor: Handle) -> None:
@@ -126,5 +134,5 @@ def _kill(actor: Handle) -> None:
         ray.kill(actor)
 
 
-def last_line(error: Exception) -> str:
+def _last_line(error: Exception) -> str:
     return str(error).strip().rpartition("\n")[2].rstrip(".") + "."

@@ -1,7 +1,5 @@
 """A Ray of lateshard's own on loopback, as its parent sees it. `head` is the other side."""
 
-from __future__ import annotations
-
 import json
 import os
 import secrets
@@ -31,12 +29,12 @@ HEAD_SWITCHES = {
 }
 
 
-def private_credentials() -> dict[str, str]:
-    """The environment that a private Ray and its drivers must share."""
+def new_credentials() -> dict[str, str]:
+    """The environment that a local Ray and its drivers must share."""
     return {"RAY_AUTH_MODE": "token", "RAY_AUTH_TOKEN": secrets.token_hex(32)}
 
 
-class PrivateRay(Child):
+class LocalRay(Child):
     """A node is `num_cpus` and `num_gpus`, which Ray detects if left out. Its address is the line it announces."""
 
     def __init__(self, credentials: Mapping[str, str], nodes: Sequence[Mapping[str, float]] = ({},)) -> None:

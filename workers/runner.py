@@ -12,18 +12,18 @@ from lateshard.indexing.core.runner import Item, Result, Worker
 from lateshard.workers.cluster import connect, require_cluster
 
 if TYPE_CHECKING:
-    from lateshard.workers.crew import Crew
-    from lateshard.workers.sizing import Size
+    from lateshard.workers.actor_group import ActorGroup
+    from lateshard.workers.sizing import Allocation
 
 
-class Pool:
+class RayRunner:
     """A context manager. Actors start when a stage needs them, and keep their models until the block ends.
 
     It uses the enclosing `connect()`, or makes its own. `probe` runs on each actor before its first item,
     and refuses the actor by raising a LateshardError. Run one stage at a time.
     """
 
-    size: Size  # known inside the block
+    allocation: Allocation  # known inside the block
 
     def __init__(
         self,
@@ -43,24 +43,26 @@ class Pool:
         self._trust_remote_code = trust_remote_code
         self._progress = progress or Silent()
         self._probe = probe
-        self._crew: Crew | None = None
+        self._actors: ActorGroup | None = None
 
     def __enter__(self) -> Self:
         with ExitStack() as stack:
             stack.enter_context(connect())
             # These import Ray, which by now has loaded while the cluster started.
+            from lateshard.workers.actor_group import ActorGroup
             from lateshard.workers.capacity import fit
-            from lateshard.workers.crew import Crew
 
             with _naming_a_loss():
-                self.size, capacity = fit(self._workers, self._gpus_per_worker)
-            self._crew = Crew(self.size, capacity.autoscales, self._trust_remote_code, self._probe)
-            stack.callback(self._crew.close)
+                self.allocation, capacity = fit(self._workers, self._gpus_per_worker)
+            self._actors = ActorGroup(
+                self.allocation, capacity.autoscales, self._trust_remote_code, self._probe
+            )
+            stack.callback(self._actors.close)
             self._exit = stack.pop_all()
         return self
 
     def __exit__(self, *exception: object) -> None:
-        self._crew = None
+        self._actors = None
         self._exit.close()
 
     def map(
@@ -74,15 +76,15 @@ class Pool:
     ) -> list[Result]:
         from lateshard.workers.dispatch import Dispatch
 
-        if self._crew is None:
-            raise ClusterError("This pool is not open. Use it inside `with Pool() as pool:`.")
+        if self._actors is None:
+            raise ClusterError("This runner is not open. Use it inside `with RayRunner() as runner:`.")
         if not items:
             return []
         with (
             _naming_a_loss(),
             self._progress.stage(stage, len(items) if total is None else total, unit) as advance,
         ):
-            return Dispatch(self._crew, stage, function, items, advance, counts_items=total is None).run()
+            return Dispatch(self._actors, stage, function, items, advance, counts_items=total is None).run()
 
 
 @contextmanager

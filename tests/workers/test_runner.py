@@ -8,8 +8,8 @@ import pytest
 import ray
 
 from lateshard.indexing.core.errors import ClusterError, InputError, StoreError
-from lateshard.workers import crew, dispatch
-from lateshard.workers.pool import Pool
+from lateshard.workers import actor_group, dispatch
+from lateshard.workers.runner import RayRunner
 
 pytestmark = pytest.mark.usefixtures("cluster")
 
@@ -54,11 +54,11 @@ def test_order_reuse_and_threads(tmp_path):
         ]
         return heavy, variables, numpy.zeros(100_000)
 
-    with Pool(workers=2, gpus_per_worker=0) as pool:
-        assert pool.map(look, [], stage="none") == []
-        [(heavy, variables, array)] = pool.map(look, [0], stage="look")
-        assert len(pool._crew.idle) == 1
-        visits = pool.map(visit, range(6), stage="visit")
+    with RayRunner(workers=2, gpus_per_worker=0) as runner:
+        assert runner.map(look, [], stage="none") == []
+        [(heavy, variables, array)] = runner.map(look, [0], stage="look")
+        assert len(runner._actors.idle) == 1
+        visits = runner.map(visit, range(6), stage="visit")
     assert visits == [(0, 1), (1, 1), (2, 2), (3, 3), (4, 4), (5, 5)]
     assert (heavy, variables) == (set(), ["2", "2", ""])
     assert array.flags.writeable
@@ -76,14 +76,14 @@ def test_the_earliest_error_arrives_plain_and_stops_the_rest(tmp_path, monkeypat
             time.sleep(3600)
         raise InputError(f"row {item} \ud800")
 
-    with Pool(workers=3, gpus_per_worker=0) as pool:
+    with RayRunner(workers=3, gpus_per_worker=0) as runner:
         with pytest.raises(InputError) as caught:
-            pool.map(fail, range(9), stage="fail")
+            runner.map(fail, range(9), stage="fail")
         assert (type(caught.value), str(caught.value)) == (InputError, "row 0 \ud800")
         assert not (tmp_path / "began-3").exists()
         with pytest.raises(ZeroDivisionError):
-            pool.map(lambda worker, item: 1 / item, [0], stage="fault")
-        assert pool.map(lambda worker, item: -item, [1, 2], stage="after") == [-1, -2]
+            runner.map(lambda worker, item: 1 / item, [0], stage="fault")
+        assert runner.map(lambda worker, item: -item, [1, 2], stage="after") == [-1, -2]
 
 
 def test_a_killed_worker_is_replaced_and_counted_once(tmp_path, caplog, capfd):
@@ -102,56 +102,56 @@ def test_a_killed_worker_is_replaced_and_counted_once(tmp_path, caplog, capfd):
         return item
 
     progress = Recorder(tmp_path)
-    with Pool(
+    with RayRunner(
         workers=1, progress=progress, probe=lambda: (tmp_path / f"probe-{os.getpid()}").touch()
-    ) as pool:
-        assert pool.map(die_once, ["a"], stage="write", total=10) == ["a"]
+    ) as runner:
+        assert runner.map(die_once, ["a"], stage="write", total=10) == ["a"]
         assert progress.done == 10
         assert len(list(tmp_path.glob("probe-*"))) == 2
         assert caplog.messages.count("100% of a") == 1
         with pytest.raises(ClusterError, match=r"died 3 times on item 1 of 1 in the stage 'write'.*memory"):
-            pool.map(lambda worker, item: os.kill(os.getpid(), signal.SIGKILL), [0], stage="write")
+            runner.map(lambda worker, item: os.kill(os.getpid(), signal.SIGKILL), [0], stage="write")
     output = capfd.readouterr()
     assert output.out == ""
     assert "raylet" not in output.err
 
 
 def test_each_worker_gets_a_gpu_by_default():
-    with Pool() as pool:
-        seen = pool.map(lambda worker, item: os.environ["CUDA_VISIBLE_DEVICES"], [0, 1], stage="gpus")
+    with RayRunner() as runner:
+        seen = runner.map(lambda worker, item: os.environ["CUDA_VISIBLE_DEVICES"], [0, 1], stage="gpus")
     assert sorted(seen) == ["0", "1"]
-    assert pool.size.cpus == 2
+    assert runner.allocation.cpus == 2
 
 
 def test_shortfalls_beside_other_work():
-    with pytest.raises(ClusterError, match=r"3 GPU.*2 GPU"), Pool(workers=3, gpus_per_worker=1):
+    with pytest.raises(ClusterError, match=r"3 GPU.*2 GPU"), RayRunner(workers=3, gpus_per_worker=1):
         pass
     held = ray.util.placement_group([{"CPU": 3}])
     assert held.wait(60)
     try:
-        with pytest.raises(ClusterError, match=r"1 CPU\(s\) free"), Pool(workers=2, gpus_per_worker=0):
+        with pytest.raises(ClusterError, match=r"1 CPU\(s\) free"), RayRunner(workers=2, gpus_per_worker=0):
             pass
-        with Pool() as pool:
-            assert pool.size.workers == 1
+        with RayRunner() as runner:
+            assert runner.allocation.workers == 1
     finally:
         ray.util.remove_placement_group(held)
 
 
 def test_room_taken_after_sizing_is_no_deadlock(monkeypatch):
-    monkeypatch.setattr(crew, "GATHER_SECONDS", 0.1)
-    monkeypatch.setattr(crew, "START_SECONDS", 0.1)
-    with Pool(workers=1) as pool:
+    monkeypatch.setattr(actor_group, "GATHER_SECONDS", 0.1)
+    monkeypatch.setattr(actor_group, "START_SECONDS", 0.1)
+    with RayRunner(workers=1) as runner:
         held = ray.util.placement_group([{"CPU": 4}])
         assert held.wait(60)
         with pytest.raises(ClusterError, match="found no room"):
-            pool.map(lambda worker, item: item, [0], stage="late")
+            runner.map(lambda worker, item: item, [0], stage="late")
     ray.util.remove_placement_group(held)
 
 
 def test_another_version_is_refused(monkeypatch):
-    monkeypatch.setattr(crew, "installed_version", lambda: "99.0")
-    with Pool(workers=1) as pool, pytest.raises(ClusterError, match=r"the driver runs 99\.0"):
-        pool.map(lambda worker, item: item, [0], stage="never")
+    monkeypatch.setattr(actor_group, "installed_version", lambda: "99.0")
+    with RayRunner(workers=1) as runner, pytest.raises(ClusterError, match=r"the driver runs 99\.0"):
+        runner.map(lambda worker, item: item, [0], stage="never")
 
 
 def test_one_bad_worker_is_refused_before_any_item(tmp_path):
@@ -162,6 +162,9 @@ def test_one_bad_worker_is_refused_before_any_item(tmp_path):
             time.sleep(0.5)
             raise StoreError("cannot see the store") from None
 
-    with Pool(workers=2, probe=probe) as pool, pytest.raises(StoreError, match=r"^cannot see the store$"):
-        pool.map(lambda worker, item: (tmp_path / "ran").touch(), [0, 1], stage="never")
+    with (
+        RayRunner(workers=2, probe=probe) as runner,
+        pytest.raises(StoreError, match=r"^cannot see the store$"),
+    ):
+        runner.map(lambda worker, item: (tmp_path / "ran").touch(), [0, 1], stage="never")
     assert not (tmp_path / "ran").exists()
