@@ -1,23 +1,23 @@
-"""The flows that write documents."""
+"""The flows that write documents. `options`, `gate` and `placement` may be plain dicts."""
 
-from contextvars import ContextVar
 from typing import Any
+
+from prefect import flow
 
 from lateshard.flows import inputs
 from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
-from lateshard.flows.run import as_task, flow, pool, recorded
-from lateshard.flows.shown import public
+from lateshard.flows.run import as_task, ray_runner, recorded
+from lateshard.flows.shown import discreet, public
 from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.writing.job import Job
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
 from lateshard.indexing.writing.visibility import Visibility
 
-_handed_over: ContextVar[Job | None] = ContextVar("job", default=None)
 
-
-@flow("rebuild")
+@discreet
+@flow(name="lateshard-rebuild", persist_result=False)
 def rebuild(
     index: str,
     sources: list[str],
@@ -26,10 +26,11 @@ def rebuild(
     placement: Placement = Placement(),
 ) -> Report:
     """Encode the sources into a new version of the index, or its first."""
-    return _run(inputs.make_request("build", index, sources, options, gate), placement)
+    return write(inputs.make_request("build", index, sources, options, gate), placement, Outcome())
 
 
-@flow("sync")
+@discreet
+@flow(name="lateshard-sync", persist_result=False)
 def sync(
     index: str,
     sources: list[str],
@@ -38,10 +39,11 @@ def sync(
     placement: Placement = Placement(),
 ) -> Report:
     """Make the index follow the sources, encoding only the chunks that have changed."""
-    return _run(inputs.make_request("sync", index, sources, options, gate), placement)
+    return write(inputs.make_request("sync", index, sources, options, gate), placement, Outcome())
 
 
-@flow("upsert")
+@discreet
+@flow(name="lateshard-upsert", persist_result=False)
 def upsert(
     index: str,
     sources: list[str],
@@ -50,32 +52,23 @@ def upsert(
     placement: Placement = Placement(),
 ) -> Report:
     """Add or replace the sources' documents, and remove none."""
-    return _run(inputs.make_request("upsert", index, sources, options, gate), placement)
+    return write(inputs.make_request("upsert", index, sources, options, gate), placement, Outcome())
 
 
 FLOWS = {"build": rebuild, "sync": sync, "upsert": upsert}
 
 
-def run_as_flow(job: Job, placement: Placement) -> Report:
-    """The job travels beside the parameters: it has listed its sources already."""
-    token = _handed_over.set(job)
-    try:
-        return FLOWS[job.request.operation](**inputs.parameters(job.request, placement))
-    finally:
-        _handed_over.reset(token)
+def write(request: Request, placement: Placement, outcome: Outcome, job: Job | None = None) -> Report:
+    """The body of each flow. A caller that has made the `job` already, with `outcome.log`, passes it."""
 
-
-def _run(request: Request, placement: Placement) -> Report:
-    job = _handed_over.get()
-
-    def work(outcome: Outcome) -> Report:
+    def work() -> Report:
         nonlocal job
         inputs.require_shared(*inputs.locations(request))
         job = job or Job(outcome.log(request.index), request)
         try:
             probe = Visibility.of(job.write, job.splits).check
-            with pool(placement, request.options.trust_remote_code, probe) as workers:
-                return outcome.run(job, workers, as_task)
+            with ray_runner(placement, request.options.trust_remote_code, probe) as runner:
+                return outcome.run(job, runner, as_task)
         except BaseException:
             job.discard()
             raise
@@ -83,9 +76,7 @@ def _run(request: Request, placement: Placement) -> Report:
     def facts() -> dict[str, Any]:
         """Only the figures. The rest of a report quotes the corpus, which a Prefect server has no need to hold."""
         report = job.report if job else Report()
-        counts = {
-            name: value for name, value in report.model_dump().items() if isinstance(value, int | float)
-        }
+        counts = {name: value for name, value in report if isinstance(value, int | float)}
         return {"index": public(request.index), **counts, **report.checks}
 
-    return recorded(request.operation, work, facts)
+    return recorded(request.operation, outcome, work, facts)

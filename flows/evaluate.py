@@ -2,7 +2,10 @@
 
 from typing import Any
 
-from lateshard.flows.run import as_task, flow, leave_artifact
+from prefect import flow
+
+from lateshard.flows.run import as_task, leave_artifact
+from lateshard.flows.shown import discreet
 from lateshard.indexing.core.progress import Silent
 from lateshard.indexing.evaluation import evaluate as engine
 from lateshard.indexing.evaluation.options import EvalOptions
@@ -10,7 +13,8 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 
 
-@flow("evaluate")
+@discreet
+@flow(name="lateshard-evaluate", persist_result=False)
 def evaluate(index: str, options: EvalOptions) -> dict[str, dict[str, Any]]:
     """Measure each mode's quality, latency and size, and leave them as an artifact."""
     summary = as_task("evaluate", lambda: engine.evaluate(Log(Store(index)), options, Silent()).summary)

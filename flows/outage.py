@@ -12,6 +12,8 @@ from typing import Any
 
 import httpx
 
+from lateshard.flows.prefect_internals import stop_senders
+
 REQUEST_SECONDS = 20
 PATIENCE_SECONDS = 8
 """How long requests may go unanswered before the server is taken for gone."""
@@ -75,19 +77,5 @@ def bounded_client() -> Iterator[Any]:
     finally:
         # In a thread with a running event loop, such as a notebook's, `drain_all` would not wait.
         with ThreadPoolExecutor(1) as thread:
-            thread.submit(_stop_senders, 0 if outage.is_on else DRAIN_SECONDS).result()
+            thread.submit(stop_senders, 0 if outage.is_on else DRAIN_SECONDS).result()
         logging.raiseExceptions = complains
-
-
-def _stop_senders(seconds: float) -> None:
-    from prefect.events.worker import EventsWorker
-    from prefect.logging.handlers import APILogWorker
-
-    kinds = (APILogWorker, EventsWorker)
-    # Prefect has no public way to give up on a sender.
-    tasks = [each._task for each in list(EventsWorker._instances.values()) if isinstance(each, kinds)]
-    deadline = time.monotonic() + seconds
-    for kind in kinds:
-        kind.drain_all(max(0, deadline - time.monotonic()))
-    for task in filter(None, tasks):
-        task.get_loop().call_soon_threadsafe(task.cancel)

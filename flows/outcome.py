@@ -2,9 +2,8 @@
 
 import logging
 import signal
-from collections.abc import Callable, Iterator
-from contextlib import contextmanager, suppress
-from contextvars import ContextVar
+from collections.abc import Callable
+from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from lateshard.indexing.core.errors import LateshardError
@@ -18,10 +17,10 @@ if TYPE_CHECKING:
 
 logger = logging.getLogger("lateshard.flows")
 
-_enclosing: ContextVar["Outcome | None"] = ContextVar("outcome", default=None)
-
 
 class Outcome:
+    """Code that starts a flow shares one with it, since the flow's result may not get past Prefect."""
+
     def __init__(self) -> None:
         self.version: int | None = None
         """The newest that the run has published."""
@@ -80,17 +79,6 @@ class Outcome:
         if not self._has_told_of_stop:
             logger.warning("%s", news)
         self._has_told_of_stop = True
-
-
-@contextmanager
-def shared_outcome() -> Iterator[Outcome]:
-    """A flow shares that of the code which starts it, since its result may not get past Prefect."""
-    outcome = _enclosing.get() or Outcome()
-    token = _enclosing.set(outcome)
-    try:
-        yield outcome
-    finally:
-        _enclosing.reset(token)
 
 
 def _landed(job: "Job") -> int | None:

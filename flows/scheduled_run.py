@@ -1,64 +1,69 @@
-"""The process of one scheduled run.
+"""What a schedule's flow does in the process that Prefect gives each run."""
 
-Started by `schedule.serve`, with the operation and the run's id. The sources follow on its standard input, since
-the server holds only the start of a long list.
-"""
-
-import json
 import logging
-import sys
-import uuid
+import multiprocessing
+import os
+import signal
+import threading
+from collections.abc import Callable
 from typing import Any
 
-from lateshard.flows import documents, upkeep
-from lateshard.flows.outcome import shared_outcome
-from lateshard.flows.session import prefect_session
-from lateshard.flows.stopping import CancelledError
-from lateshard.indexing.core.errors import ConflictError
-from lateshard.workers.child import tied_to_parent
+from prefect import Flow, State
+from prefect.runtime import flow_run
 
-logger = logging.getLogger("lateshard")
+from lateshard.flows import documents, upkeep
+from lateshard.flows.run import with_body
+from lateshard.flows.shown import shown
 
 FLOWS = {"sync": documents.sync, "rebuild": documents.rebuild, "maintain": upkeep.maintain}
+RUN_ENVIRONMENT = {
+    # Prefect would print a traceback for each failure.
+    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
+    "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
+    "PREFECT_CLIENT_MAX_RETRIES": "3",  # By default each request to a server that has gone takes a minute.
+}
+
+Tell = Callable[[str], None]
 
 
-def run(operation: str, run_id: str, sources: list[str]) -> Any:
-    from prefect.flow_engine import run_flow
+def served_flow(operation: str, sources: list[str] | None, tell: Tell) -> Flow:
+    """The operation's flow, which here says how it ends, and knows the sources that the server holds a part of."""
 
-    with prefect_session() as server:
-        flow_run = server.client.read_flow_run(uuid.UUID(run_id))
-        if sources:
-            flow_run.parameters["sources"] = sources
-        return run_flow(FLOWS[operation], flow_run=flow_run)
+    def run(**parameters: Any) -> Any:
+        logger = logging.getLogger("lateshard")
+        logger.addHandler(logging.StreamHandler())
+        threading.Thread(target=_stop_with_parent, daemon=True).start()
+        # Whoever starts a run by hand may give it other sources.
+        if sources and parameters["sources"] == shown({"sources": sources})["sources"]:
+            parameters["sources"] = sources
+        name = flow_run.name
+        tell(f"Run {name} started.")
+        try:
+            result = FLOWS[operation].fn(**parameters)
+        except Exception as error:
+            tell(f"Run {name} failed: {error}")
+            raise
+        except BaseException:
+            tell(f"Run {name} cancelled: it was told to stop.")
+            raise
+        if isinstance(result, State):
+            tell(f"Run {name} cancelled: {result.message}")
+            return result
+        for warning in getattr(result, "warnings", ()):
+            logger.warning("%s", warning)
+        counts = [
+            f"{key.replace('_', ' ')} {count:,}"
+            for key, count in result
+            if type(count) is int and count and key != "version"
+        ]
+        tell(f"Run {name} completed: {', '.join([f'version {result.version}', *counts])}.")
+        return result
 
-
-def execute(operation: str, run_id: str, sources: list[str]) -> str:
-    """How the run ended, in words."""
-    try:
-        with shared_outcome() as outcome:
-            report = outcome.of(lambda: run(operation, run_id, sources)).model_dump()
-    except (CancelledError, ConflictError) as error:
-        return f"cancelled: {error}"
-    except Exception as error:
-        return f"failed: {error}"
-    for warning in report.get("warnings", ()):
-        logger.warning("%s", warning)
-    version = report.pop("version")
-    counts = [
-        f"{name.replace('_', ' ')} {count:,}"
-        for name, count in report.items()
-        if type(count) is int and count
-    ]
-    return f"completed: {', '.join([f'version {version}', *counts])}."
-
-
-def main() -> None:
-    logger.addHandler(logging.StreamHandler())
-    logger.propagate = False  # Prefect puts a handler of its own on the root logger.
-    sources = json.loads(sys.stdin.readline())
-    with tied_to_parent() as announce:
-        announce(json.dumps(execute(sys.argv[1], sys.argv[2], sources)))
+    return with_body(FLOWS[operation], run)
 
 
-if __name__ == "__main__":
-    main()
+def _stop_with_parent() -> None:
+    """Prefect would let a run outlive a command that is killed outright."""
+    if parent := multiprocessing.parent_process():
+        parent.join()
+        os.kill(os.getpid(), signal.SIGTERM)

@@ -1,7 +1,5 @@
 """The process that holds Prefect's embedded server for one session. Run by `prefect_session`."""
 
-from __future__ import annotations
-
 import asyncio
 import gc
 import os
@@ -36,7 +34,7 @@ def serve(announce: Callable[[str], None], schedules: bool) -> None:
 
     listener = socket.create_server(("127.0.0.1", 0))
 
-    class Server(uvicorn.Server):
+    class Announcing(uvicorn.Server):
         async def main_loop(self) -> None:
             gc.freeze()
             gc.enable()
@@ -44,7 +42,9 @@ def serve(announce: Callable[[str], None], schedules: bool) -> None:
             await super().main_loop()
 
     app = create_app(ephemeral=not schedules)
-    Server(uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=2)).run([listener])
+    Announcing(uvicorn.Config(app, log_level="error", lifespan="on", timeout_graceful_shutdown=2)).run(
+        [listener]
+    )
 
 
 def main() -> None:

@@ -1,7 +1,5 @@
 """Gives a flow a Prefect server: the user's, or an embedded one that lasts as long as the block."""
 
-from __future__ import annotations
-
 import logging
 import os
 import secrets
@@ -13,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
+from lateshard.flows.prefect_internals import UNROOTED_LOGGERS
 from lateshard.flows.shown import public
 from lateshard.flows.stopping import CancelledError
 from lateshard.indexing.core.errors import ClusterError
@@ -22,7 +21,6 @@ from lateshard.workers.work_folder import WorkFolder
 
 # A run needs these next, so they load while the embedded server starts.
 LOADED_MEANWHILE = ("prefect.main", "prefect.flow_engine", "prefect.task_engine", "prefect.events.worker")
-PREFECT_LOGGERS = ("prefect", "prefect._internal", "EventsWorker", "APILogWorker")
 
 IDLE_SERVICES = (
     "CANCELLATION_CLEANUP",
@@ -45,7 +43,7 @@ SERVER_SETTINGS = {
 
 
 @dataclass
-class Server:
+class PrefectServer:
     url: str
     process: Child | None = None
     """That of an embedded server."""
@@ -77,7 +75,7 @@ class Server:
 
 
 @contextmanager
-def prefect_session(*, schedules: bool = False) -> Iterator[Server]:
+def prefect_session(*, schedules: bool = False) -> Iterator[PrefectServer]:
     """Call flows inside this block. A server that Prefect's settings name is used as it is.
 
     With `schedules`, an embedded server also plans the runs of deployments.
@@ -87,7 +85,7 @@ def prefect_session(*, schedules: bool = False) -> Iterator[Server]:
 
     url = get_current_settings().api.url
     if context := FlowRunContext.get() or TaskRunContext.get():
-        server = Server(str(context.client.api_url), client=context.client)
+        server = PrefectServer(str(context.client.api_url), client=context.client)
         with _in_our_words(server):
             yield server
         return
@@ -96,7 +94,7 @@ def prefect_session(*, schedules: bool = False) -> Iterator[Server]:
 
     with (
         nullcontext(_named_server(url)) if url else _embedded_server(schedules) as server,
-        silence(),
+        _silence(),
         _in_our_words(server),
         bounded_client() as server.client,
     ):
@@ -109,7 +107,7 @@ def _home() -> WorkFolder:
 
 
 @contextmanager
-def _in_our_words(server: Server) -> Iterator[None]:
+def _in_our_words(server: PrefectServer) -> Iterator[None]:
     import httpx
     from prefect.exceptions import Abort
 
@@ -127,12 +125,12 @@ def _in_our_words(server: Server) -> Iterator[None]:
         raise
 
 
-def _named_server(url: str) -> Server:
+def _named_server(url: str) -> PrefectServer:
     import httpx
 
     from lateshard.flows.outage import impatient_client
 
-    server = Server(url)
+    server = PrefectServer(url)
     try:
         with impatient_client() as client:
             client.read_flows(limit=1)  # unlike the health check, this needs the right credentials
@@ -142,7 +140,7 @@ def _named_server(url: str) -> Server:
 
 
 @contextmanager
-def _embedded_server(schedules: bool) -> Iterator[Server]:
+def _embedded_server(schedules: bool) -> Iterator[PrefectServer]:
     home = _home()
     password = f"lateshard:{secrets.token_hex(32)}"
     # The user's own Prefect settings could point this server at their database.
@@ -158,7 +156,7 @@ def _embedded_server(schedules: bool) -> Iterator[Server]:
             import_module(module)
         url = process.wait_until_ready()
         with _settings_for(url, password, home.path):
-            yield Server(url, process)
+            yield PrefectServer(url, process)
 
 
 @contextmanager
@@ -179,10 +177,10 @@ def _settings_for(url: str, password: str, home: Path) -> Iterator[None]:
 
 
 @contextmanager
-def silence() -> Iterator[None]:
+def _silence() -> Iterator[None]:
     """Keep Prefect's records off the console. Those of runs still reach its database."""
     import_module("prefect.main")  # This sets up Prefect's logging, which would undo ours.
-    loggers = [logging.getLogger(name) for name in PREFECT_LOGGERS]
+    loggers = [logging.getLogger(name) for name in ("prefect", *UNROOTED_LOGGERS)]
     before = [(logger, logger.handlers, logger.propagate) for logger in loggers]
     for logger in loggers:
         logger.handlers, logger.propagate = [logging.NullHandler()], False

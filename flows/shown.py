@@ -19,6 +19,13 @@ def public(url: str) -> str:
     return without_secrets(url)
 
 
+def discreet(flow: Any) -> Any:
+    """Decorates a flow. Its function gets its parameters whole, and the server what it may be `shown`."""
+    serialize = flow.serialize_parameters
+    flow.serialize_parameters = lambda parameters: shown(serialize(parameters))
+    return flow
+
+
 def shown(parameters: dict[str, Any]) -> dict[str, Any]:
     """Takes parameters that are JSON already. They may not have been validated."""
     cleaned = _without_credentials(parameters)

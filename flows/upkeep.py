@@ -5,12 +5,15 @@ from contextlib import ExitStack
 from functools import cached_property
 from typing import Any
 
+from prefect import flow
+
 from lateshard.flows import inputs
 from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
-from lateshard.flows.run import as_task, flow, pool, recorded
-from lateshard.flows.shown import public
+from lateshard.flows.run import as_task, ray_runner, recorded
+from lateshard.flows.shown import discreet, public
 from lateshard.indexing.core.runner import Item, Result, Runner, Worker
+from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import HEARTBEAT, begin
@@ -19,7 +22,8 @@ from lateshard.indexing.upkeep.maintain import MaintenanceReport
 from lateshard.indexing.writing.visibility import Visibility
 
 
-@flow("maintain")
+@discreet
+@flow(name="lateshard-maintain", persist_result=False)
 def maintain(
     index: str,
     retain_days: float | None = None,
@@ -28,28 +32,33 @@ def maintain(
     placement: Placement = Placement(),
 ) -> MaintenanceReport:
     """Retrain the codebook if drift calls for it, merge small shards, and delete what is no longer needed."""
-    facts: dict[str, Any] = {"index": public(Store(index).url)}
+    settings = {
+        "retain_days": retain_days,
+        "grace_hours": grace_hours,
+        "trust_remote_code": trust_remote_code,
+    }
+    return keep_up(Outcome(), index, placement, **settings)
 
-    def work(outcome: Outcome) -> MaintenanceReport:
+
+def keep_up(outcome: Outcome, index: str, placement: Placement, **settings: Any) -> MaintenanceReport:
+    """The body of the flow."""
+
+    def work() -> MaintenanceReport:
         log = outcome.log(index)
         inputs.require_shared(log.store.url)
         with ExitStack() as stack:
-            outcome.report = report = maintenance.maintain(
-                log,
-                _OnDemand(stack, log, placement, trust_remote_code),
-                as_task,
-                retain_days=retain_days,
-                grace_hours=grace_hours,
-                trust_remote_code=trust_remote_code,
-            )
-            for name, value in report.model_dump().items():
-                is_part = isinstance(value, dict)
-                facts.update(
-                    {f"{name}.{key}": each for key, each in value.items()} if is_part else {name: value}
-                )
-        return report
+            runner = _OnDemand(stack, log, placement, settings["trust_remote_code"])
+            outcome.report = maintenance.maintain(log, runner, as_task, **settings)
+        return outcome.report
 
-    return recorded("maintain", work, lambda: facts)
+    def facts() -> dict[str, Any]:
+        found = {"index": public(Store(index).url)}
+        for name, value in outcome.report or ():
+            is_part = isinstance(value, Value)
+            found |= {f"{name}.{key}": each for key, each in value} if is_part else {name: value}
+        return found
+
+    return recorded("maintain", outcome, work, facts)
 
 
 class _OnDemand:
@@ -62,13 +71,13 @@ class _OnDemand:
         self._trust_remote_code = trust_remote_code
 
     @cached_property
-    def _workers(self) -> Runner:
+    def _runner(self) -> Runner:
         mark = begin(self._log, resumable=True)  # a new file, by which workers show that they see the store
         self._stack.callback(self._log.store.delete, [mark.key(HEARTBEAT)])
         probe = Visibility(mark, ()).check
-        return self._stack.enter_context(pool(self._placement, self._trust_remote_code, probe))
+        return self._stack.enter_context(ray_runner(self._placement, self._trust_remote_code, probe))
 
     def map(
         self, function: Callable[[Worker, Item], Result], items: Sequence[Item], **progress: Any
     ) -> list[Result]:
-        return self._workers.map(function, items, **progress) if items else []
+        return self._runner.map(function, items, **progress) if items else []

@@ -13,7 +13,6 @@ import subprocess
 import sys
 import tempfile
 import threading
-import time
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
 from pathlib import Path
@@ -30,7 +29,7 @@ EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
 class Child:
     """The parent's side. Starts `python -m module` without waiting for it.
 
-    Unless it is `quiet`, the child writes to the parent's stderr. If it fails, `works_in` is the first suspect.
+    If it fails, `works_in` is the first suspect.
     """
 
     def __init__(
@@ -40,7 +39,6 @@ class Child:
         arguments: Sequence[str],
         environment: Mapping[str, str],
         folder: Path | None = None,
-        quiet: bool = True,
         works_in: WorkFolder | None = None,
     ) -> None:
         if works_in:
@@ -54,7 +52,7 @@ class Child:
             [sys.executable, "-P", "-m", module, *arguments],
             stdin=subprocess.PIPE,
             stdout=subprocess.PIPE,
-            stderr=self._log if quiet else None,
+            stderr=self._log,
             env=environment,
             cwd=folder,
             bufsize=0,
@@ -69,13 +67,6 @@ class Child:
     def was_killed(self) -> bool:
         return (self._process.poll() or 0) < 0
 
-    def send(self, line: str) -> None:
-        """For the child to read from its standard input before it is `tied_to_parent`. It may be of any length."""
-        data = memoryview(f"{line}\n".encode())
-        with suppress(BrokenPipeError):  # Waiting for the child tells why.
-            while data:
-                data = data[cast(IO[bytes], self._process.stdin).write(data) :]
-
     def wait_until_ready(self) -> str:
         """The line that the child announces."""
         if not self._line:
@@ -88,10 +79,6 @@ class Child:
                 raise self._explained("failed to start")
             self._line = line
         return self._line
-
-    def wait_until_stopped(self) -> None:
-        while self._process.poll() is None:
-            time.sleep(0.2)
 
     def failure(self, seconds: float = 0) -> ClusterError | None:
         """Why a child that was ready has stopped, if it has or does so within `seconds`."""

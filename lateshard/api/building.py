@@ -2,12 +2,16 @@
 
 import logging
 import os
-from collections.abc import Callable, Sequence
+from collections.abc import Sequence
+from functools import partial
+from inspect import signature
 from typing import TYPE_CHECKING, Any, TypeVar
+
+from pydantic import create_model
 
 from lateshard.flows import inputs
 from lateshard.flows.inputs import Location, Operation
-from lateshard.flows.outcome import Outcome, shared_outcome
+from lateshard.flows.outcome import Outcome
 from lateshard.flows.placement import Placement
 from lateshard.flows.session import prefect_session
 from lateshard.flows.stopping import interruptible
@@ -31,14 +35,9 @@ if TYPE_CHECKING:
 logger = logging.getLogger("lateshard")
 
 V = TypeVar("V", bound=Value)
-R = TypeVar("R")
 
 SMALL_UPSERT_BYTES = 2 << 20
 """Source files up to this size are upserted in process, unless workers are asked for."""
-
-
-class _Upkeep(Retention):
-    trust_remote_code: bool = False
 
 
 def build(index: Location, *sources: Location | Sequence[Location], **settings: Any) -> "Index":
@@ -60,13 +59,17 @@ def maintain(index: Location, **settings: Any) -> "MaintenanceReport":
     """Retrain if drift calls for it, compact, and collect. The settings are `lateshard maintain`'s flags."""
     parameters = prepare_maintenance(index, settings)
 
-    def as_flow(_outcome: Outcome) -> "MaintenanceReport":
+    outcome = Outcome()
+
+    def as_flow() -> "MaintenanceReport":
         with prefect_session():
             from lateshard.flows import upkeep
+            from lateshard.flows.run import with_body
 
-            return upkeep.maintain(**parameters)
+            return with_body(upkeep.maintain, partial(upkeep.keep_up, outcome))(**parameters)
 
-    return _truthfully(as_flow)
+    with interruptible():
+        return outcome.of(as_flow)
 
 
 def prepare(
@@ -84,43 +87,44 @@ def prepare(
 
 def prepare_maintenance(index: Location, settings: dict[str, Any]) -> dict[str, Any]:
     """The parameters of the `maintain` flow. A wrong one fails here, before Prefect starts."""
+    from lateshard.indexing.upkeep import maintain as engine
+
+    declared = [
+        each for each in signature(engine.maintain).parameters.values() if each.kind is each.KEYWORD_ONLY
+    ]
+    fields: dict[str, Any] = {each.name: (each.annotation, each.default) for each in declared}
     settings = dict(settings)
-    placement, upkeep = _take(Placement, settings), _Upkeep.of(**settings)
-    periods(upkeep.retain_days, upkeep.grace_hours)
+    placement = _take(Placement, settings)
+    upkeep = dict(create_model("Upkeep", __base__=Value, **fields).of(**settings))
+    periods(upkeep["retain_days"], upkeep["grace_hours"])
     store = Store(index)
     inputs.require_shared(store.url)
     Log(store).head()
-    return {"index": store.url, **upkeep.model_dump(), "placement": placement}
+    return {"index": store.url, **upkeep, "placement": placement}
 
 
 def run(request: Request, placement: Placement) -> Report:
     return _written(request, placement)[0]
 
 
-def _truthfully(write: Callable[[Outcome], R]) -> R:
-    with interruptible(), shared_outcome() as outcome:
-        return outcome.of(lambda: write(outcome))
-
-
 def _written(request: Request, placement: Placement) -> tuple[Report, Log]:
     """The report, and the log that the job has read and published through."""
     from lateshard.indexing.writing.job import Job
 
-    logs = []
+    outcome = Outcome()
+    log = outcome.log(request.index)
 
-    def write(outcome: Outcome) -> Report:
-        logs.append(outcome.log(request.index))
+    def write() -> Report:
         # A wrong path fails here, before the seconds that Ray and Prefect take to start.
-        job = Job(logs[0], request)
+        job = Job(log, request)
         try:
-            return (
-                _in_process(job, placement, outcome) if _is_small(job, placement) else _on_ray(job, placement)
-            )
+            return (_in_process if _is_small(job, placement) else _on_ray)(job, placement, outcome)
         except BaseException:
             job.discard()
             raise
 
-    return _truthfully(write), logs[0]
+    with interruptible():
+        return outcome.of(write), log
 
 
 def _is_small(job: "Job", placement: Placement) -> bool:
@@ -134,12 +138,16 @@ def _in_process(job: "Job", placement: Placement, outcome: Outcome) -> Report:
     return outcome.run(job, InProcess(worker, Display() if placement.progress else Silent()))
 
 
-def _on_ray(job: "Job", placement: Placement) -> Report:
+def _on_ray(job: "Job", placement: Placement, outcome: Outcome) -> Report:
     inputs.require_shared(*inputs.locations(job.request))
     with connect(placement.ray_address, wait=False), prefect_session():
-        from lateshard.flows.documents import run_as_flow
+        from lateshard.flows.documents import FLOWS, write
+        from lateshard.flows.run import with_body
 
-        return run_as_flow(job, placement)
+        flow = with_body(
+            FLOWS[job.request.operation], lambda **_: write(job.request, placement, outcome, job)
+        )
+        return flow(**inputs.parameters(job.request, placement))
 
 
 def _take(kind: type[V], settings: dict[str, Any]) -> V:

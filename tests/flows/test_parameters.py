@@ -1,15 +1,18 @@
 """What reaches a flow, and what reaches Prefect's server."""
 
 import json
+import logging
 from datetime import UTC, datetime
+from functools import wraps
 
 import pytest
 
 import lateshard
-from lateshard.flows import documents, inputs, schedule
-from lateshard.flows.session import Server
+from lateshard.flows import documents, inputs, schedule, scheduled_run
+from lateshard.flows.session import PrefectServer
 from lateshard.flows.shown import shown
 from lateshard.indexing.core.settings import BuildOptions
+from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate
 from tests import indexes
 from tests.flows.runs import flow_runs, long_paths
@@ -41,20 +44,25 @@ def test_more_source_paths_than_the_server_holds(tmp_path, client):
 
 
 @pytest.mark.slow
-def test_a_run_whose_sources_only_a_successor_has_is_left_to_it(tmp_path, client):
+def test_a_run_whose_sources_only_a_successor_has_is_left_to_it(tmp_path, client, monkeypatch):
     from prefect.states import Scheduled
 
-    first, second = (schedule._Deployment(Server("", client=client), "sync", print) for _ in range(2))
+    first, second = (schedule._Deployment(PrefectServer("", client=client), "sync", print) for _ in range(2))
     for deployment, name in ((first, "old"), (second, "new")):
         sources = [f"/corpus/{number}.jsonl" for number in range(10_000)] + [name]
         deployment.apply({"index": str(tmp_path), "sources": sources}, "0 0 1 1 *", "UTC")
     client.create_flow_run_from_deployment(second._id, state=Scheduled(scheduled_time=datetime.now(UTC)))
-    assert first._claim() is None
-    run = second._claim()
-    assert (
-        run.parameters["sources"] == shown({"sources": sources})["sources"]
-        and second._sources_of(run) == sources
+    assert first._next_run() is None
+    run = second._next_run()
+    assert run.parameters["sources"] == shown({"sources": sources})["sources"]
+
+    given = []
+    monkeypatch.setattr(
+        documents.sync, "fn", wraps(documents.sync.fn)(lambda **got: given.append(got["sources"]) or Report())
     )
+    monkeypatch.setattr(logging.getLogger("lateshard"), "handlers", [])
+    scheduled_run.served_flow("sync", sources, print).fn(**run.parameters)
+    assert given == [sources]
 
 
 @pytest.mark.slow

@@ -1,3 +1,4 @@
+import os
 import signal
 from contextlib import contextmanager
 from datetime import UTC, datetime, timedelta
@@ -8,7 +9,7 @@ from typer.testing import CliRunner
 import lateshard
 from lateshard.cli.main import app
 from lateshard.flows import schedule
-from lateshard.flows.session import Server
+from lateshard.flows.session import PrefectServer
 from tests import indexes
 from tests.flows.runs import flow_runs, long_paths, start, version_of
 from tests.workers.processes import family, is_alive, listening_addresses, wait_until
@@ -34,6 +35,15 @@ def read_until(process, *words):
     raise AssertionError(f"The schedule ended early: {''.join(lines)}")
 
 
+def run_process(schedule_process):
+    [found] = [
+        each
+        for each in family(schedule_process.pid)[0].children()
+        if "--multiprocessing-fork" in each.cmdline()
+    ]
+    return found
+
+
 def next_ending(process):
     return read_until(process, "completed:", "failed:", "cancelled:", "crashed:")
 
@@ -56,11 +66,12 @@ def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, nam
             assert "completed: version 2" in said
         assert f"{source}, line 21" in said and "missed run" in said and "Traceback" not in said
 
+        source.write_text(edited)  # so that a run lasts long enough to be killed
         read_until(process, "started")
-        wait_until(lambda: family(process.pid)[1:])
-        family(process.pid)[1].kill()
+        run_process(process).kill()
         assert "crashed:" in next_ending(process)
 
+        name_of_last = read_until(process, "started").split()[-2]
         wait_until(lambda: "Running" in states())
         processes = family(process.pid)
         process.send_signal(signal.SIGTERM)
@@ -70,6 +81,7 @@ def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, nam
     deployment = client.read_deployment_by_name(name)
     assert deployment.paused and deployment.schedules[0].schedule.timezone == "Asia/Tokyo"
     assert {"Completed", "Failed"} <= states() and "Running" not in states()
+    assert [run.state_name for run in flow_runs(client, index) if run.name == name_of_last] == ["Cancelled"]
 
 
 @pytest.mark.slow
@@ -115,12 +127,41 @@ def test_with_no_server_named_it_starts_one_on_loopback(changed):
 
 
 @pytest.mark.slow
+@pytest.mark.parametrize("accident", ["cancelled", "ctrl-c", "command killed"])
+def test_a_run_in_progress_is_stopped(changed, named, client, accident):
+    from prefect.states import Cancelling
+
+    index, source = changed
+    arguments = ["schedule", "rebuild", index, source, "--cron", "0 0 1 1 *"]
+    with start(*arguments, env=named, start_new_session=True) as process:
+        try:
+            name = read_until(process, "Serving").split("Serving ")[1].split()[0]
+            run = client.create_flow_run_from_deployment(client.read_deployment_by_name(name).id)
+            read_until(process, "started")
+            processes = family(process.pid)
+            if accident == "cancelled":
+                client.set_flow_run_state(run.id, Cancelling())
+                assert "cancelled:" in next_ending(process)
+                process.terminate()
+            else:
+                os.killpg(process.pid, signal.SIGINT) if accident == "ctrl-c" else process.kill()
+            _, err = process.communicate(timeout=120)
+        finally:
+            process.kill()
+    wait_until(lambda: not any(map(is_alive, processes)))
+    assert "Traceback" not in err and "crashed" not in err and version_of(index) == 1, err
+    assert client.read_flow_run(run.id).state_name == (
+        "Crashed" if accident == "command killed" else "Cancelled"
+    )
+
+
+@pytest.mark.slow
 def test_one_run_stands_for_all_that_were_missed_and_a_successor_keeps_its_schedule(tmp_path, client):
-    from prefect.states import Scheduled
+    from prefect.states import Pending, Scheduled
 
     said = []
     first, second = (
-        schedule._Deployment(Server("", client=client), "maintain", said.append) for _ in range(2)
+        schedule._Deployment(PrefectServer("", client=client), "maintain", said.append) for _ in range(2)
     )
     for deployment in (first, second):
         name = deployment.apply({"index": str(tmp_path)}, "0 0 1 1 *", "UTC")
@@ -134,7 +175,14 @@ def test_one_run_stands_for_all_that_were_missed_and_a_successor_keeps_its_sched
         return client.create_flow_run_from_deployment(deployment.id, state=state, tags=tags).id
 
     by_hand, *earlier, last = missed(9, by_schedule=False), missed(3), missed(2), missed(1)
-    assert [first._claim().id, second._claim().id, second._claim()] == [by_hand, last, None]
+
+    def claim(deployment):
+        """As Prefect's runner does."""
+        if run := deployment._next_run():
+            client.set_flow_run_state(run.id, Pending())
+        return run
+
+    assert [claim(first).id, claim(second).id, claim(second)] == [by_hand, last, None]
     assert [client.read_flow_run(run).state_name for run in earlier] == ["Skipped"] * 2
     assert said == ["Skipped 2 missed runs."]
 

@@ -61,6 +61,6 @@ def test_maintain_retrains_an_index_that_has_outgrown_its_codebook(tmp_path, mod
 
 
 def test_maintain_starts_no_ray_for_an_index_in_good_order(changed, client, monkeypatch):
-    monkeypatch.setattr(upkeep, "runner", None)
+    monkeypatch.setattr(upkeep, "ray_runner", None)
     report = building.maintain(changed[0])
     assert (report.version, report.retrained) == (1, None)

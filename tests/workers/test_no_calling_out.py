@@ -6,8 +6,8 @@ from unittest.mock import Mock
 
 import requests
 from ray._common.usage import usage_lib
-from ray._private.node import Node
 from ray._private import ray_constants, services
+from ray._private.node import Node
 
 from lateshard.indexing.core import telemetry
 from lateshard.workers import local_ray, ray_internals
