@@ -12,7 +12,7 @@ from typing import Any
 
 import httpx
 
-from lateshard.flows.prefect_internals import stop_senders
+from lateshard.flows.private_prefect import stop_senders
 
 REQUEST_SECONDS = 20
 PATIENCE_SECONDS = 8

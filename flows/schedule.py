@@ -28,7 +28,7 @@ from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 from xxhash import xxh32_hexdigest
 
-from lateshard.flows.prefect_internals import next_cron_time
+from lateshard.flows.private_prefect import next_cron_time
 from lateshard.flows.scheduled_run import RUN_ENVIRONMENT, Tell, served_flow
 from lateshard.flows.session import PrefectServer, prefect_session
 from lateshard.flows.shown import is_abridged, shown

@@ -11,7 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 from typing import Any
 
-from lateshard.flows.prefect_internals import UNROOTED_LOGGERS
+from lateshard.flows.private_prefect import UNROOTED_LOGGERS
 from lateshard.flows.shown import public
 from lateshard.flows.stopping import CancelledError
 from lateshard.indexing.core.errors import ClusterError

@@ -6,11 +6,13 @@ from pathlib import Path
 import pytest
 
 ROOT = Path(__file__).parents[1]
-FOLDERS = ("indexing", "serving", "lateshard/adapters", "lateshard/api", "lateshard/cli")
+FOLDERS = ("indexing", "workers", "flows", "serving", "lateshard/adapters", "lateshard/api", "lateshard/cli")
 
 INNER_MODULES = {
     r"numba\.(core|cpython|misc|np)\b|cgutils|\.codegen\(|compile_internal": "private_numba.py",
     r"\btorch(\.\w+)*\._[a-zA-Z]": "private_torch.py",
+    r"\bray(\.\w+)*\._[a-z]": "private_ray.py",
+    r"\bprefect(\.\w+)*\._[a-z]": "private_prefect.py",
     r"uvicorn\.(protocols|lifespan|loops)\b": "listener.py",
 }
 UNDERSCORED = re.compile(

@@ -7,7 +7,7 @@ from collections.abc import Mapping
 import ray
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.workers.ray_internals import free_resources_by_node
+from lateshard.workers.private_ray import free_resources_by_node
 from lateshard.workers.sizing import Allocation, Capacity, Resources, allocate
 
 logger = logging.getLogger("lateshard.workers")

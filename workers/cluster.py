@@ -14,8 +14,8 @@ from typing import TYPE_CHECKING
 from urllib.parse import urlsplit
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.indexing.models.precision import runtime_env
-from lateshard.workers import ray_internals
+from lateshard.indexing.core.precision import runtime_env
+from lateshard.workers import private_ray
 from lateshard.workers.child import environment
 from lateshard.workers.local_ray import LocalRay, new_credentials
 
@@ -99,7 +99,7 @@ class _Connection:
         self._exit.enter_context(environment(SWITCHES, also_restore=SET_BY_RAY))
         import ray
 
-        self._exit.enter_context(ray_internals.driver_settings(required=self._head is not None))
+        self._exit.enter_context(private_ray.driver_settings(required=self._head is not None))
         address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
         try:
             with environment({"RAY_ADDRESS": address}), self._keeping_sigterm_handler():
@@ -143,7 +143,7 @@ def _init(address: str) -> None:
 def _reachable(address: str) -> str:
     """The address to join. Ray itself would try a dead one for minutes."""
     try:
-        if address == "auto" and (address := ray_internals.auto_address() or address) == "auto":
+        if address == "auto" and (address := private_ray.auto_address() or address) == "auto":
             return address
         through_client = "://" in address
         parts = urlsplit(address if through_client else f"//{address}")
@@ -156,7 +156,7 @@ def _reachable(address: str) -> str:
             f"Cannot reach a Ray cluster at {address} ({error}). Check the address, or leave out "
             "--ray-address and RAY_ADDRESS to run on this machine."
         ) from error
-    if not through_client and ray_internals.has_no_node_here():
+    if not through_client and private_ray.has_no_node_here():
         raise ClusterError(
             f"This machine is not a node of the Ray cluster at {address}. Run the command on one of its "
             f"nodes, or connect with ray://{parts.hostname}:{RAY_CLIENT_PORT}."
@@ -168,7 +168,7 @@ def _reachable(address: str) -> str:
 def _token(credentials: Mapping[str, str]) -> Iterator[None]:
     try:
         with environment(credentials):
-            ray_internals.forget_token()
+            private_ray.forget_token()
             yield
     finally:
-        ray_internals.forget_token()
+        private_ray.forget_token()

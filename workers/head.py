@@ -12,8 +12,8 @@ import time
 from typing import Any
 
 from lateshard.workers.child import ending, tied_to_parent
+from lateshard.workers.private_ray import quiet_node
 from lateshard.workers.processes import kill_session
-from lateshard.workers.ray_internals import quiet_node
 
 OBJECT_STORE_BYTES = 256 << 20
 # Every process of the cluster takes these, and so do its drivers.

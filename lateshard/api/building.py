@@ -4,10 +4,7 @@ import logging
 import os
 from collections.abc import Sequence
 from functools import partial
-from inspect import signature
 from typing import TYPE_CHECKING, Any, TypeVar
-
-from pydantic import create_model
 
 from lateshard.flows import inputs
 from lateshard.flows.inputs import Location, Operation
@@ -38,6 +35,10 @@ V = TypeVar("V", bound=Value)
 
 SMALL_UPSERT_BYTES = 2 << 20
 """Source files up to this size are upserted in process, unless workers are asked for."""
+
+
+class _Upkeep(Retention):
+    trust_remote_code: bool = False
 
 
 def build(index: Location, *sources: Location | Sequence[Location], **settings: Any) -> "Index":
@@ -87,20 +88,13 @@ def prepare(
 
 def prepare_maintenance(index: Location, settings: dict[str, Any]) -> dict[str, Any]:
     """The parameters of the `maintain` flow. A wrong one fails here, before Prefect starts."""
-    from lateshard.indexing.upkeep import maintain as engine
-
-    declared = [
-        each for each in signature(engine.maintain).parameters.values() if each.kind is each.KEYWORD_ONLY
-    ]
-    fields: dict[str, Any] = {each.name: (each.annotation, each.default) for each in declared}
     settings = dict(settings)
-    placement = _take(Placement, settings)
-    upkeep = dict(create_model("Upkeep", __base__=Value, **fields).of(**settings))
-    periods(upkeep["retain_days"], upkeep["grace_hours"])
+    placement, upkeep = _take(Placement, settings), _Upkeep.of(**settings)
+    periods(upkeep.retain_days, upkeep.grace_hours)
     store = Store(index)
     inputs.require_shared(store.url)
     Log(store).head()
-    return {"index": store.url, **upkeep, "placement": placement}
+    return {"index": store.url, **upkeep.model_dump(), "placement": placement}
 
 
 def run(request: Request, placement: Placement) -> Report:

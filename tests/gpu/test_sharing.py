@@ -2,7 +2,6 @@ from contextlib import ExitStack
 
 import pytest
 
-from lateshard.indexing.models import turns
 from lateshard.workers.sizing import Allocation, Capacity, Resources, allocate
 
 GB = 1 << 30

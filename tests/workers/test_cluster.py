@@ -159,7 +159,7 @@ def test_two_nodes_a_wrong_token_and_the_users_own_session():
     import ray
 
     from lateshard.workers.cluster import _token
-    from lateshard.workers.ray_internals import driver_settings
+    from lateshard.workers.private_ray import driver_settings
 
     def node(worker, item):
         return ray.get_runtime_context().get_node_id()
@@ -182,11 +182,11 @@ def test_two_nodes_a_wrong_token_and_the_users_own_session():
 
 PUBLIC_ONLY = """
 import sys
-from lateshard.workers import ray_internals
+from lateshard.workers import private_ray
 from lateshard.workers.cluster import connect
 from lateshard.workers.runner import RayRunner
 
-ray_internals._find = lambda module, name: None
+private_ray._find = lambda module, name: None
 with connect(sys.argv[1]), RayRunner() as runner:
     print(runner.allocation.workers, runner.map(lambda worker, item: -item, [1, 2], stage="public"))
 """

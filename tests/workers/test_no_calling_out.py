@@ -10,7 +10,7 @@ from ray._private import ray_constants, services
 from ray._private.node import Node
 
 from lateshard.indexing.core import telemetry
-from lateshard.workers import local_ray, ray_internals
+from lateshard.workers import local_ray, private_ray
 
 
 def test_the_head_asks_no_metadata_address_and_workers_get_the_real_home(tmp_path, monkeypatch):
@@ -28,7 +28,7 @@ def test_the_head_asks_no_metadata_address_and_workers_get_the_real_home(tmp_pat
     monkeypatch.setattr(Node, "start_head_processes", as_the_head_does)
     monkeypatch.setattr(Node, "get_temp_dir_path", lambda node: str(tmp_path))
     monkeypatch.setattr(Node, "__init__", lambda *_, **__: None)
-    ray_internals.quiet_node().start_head_processes()
+    private_ray.quiet_node().start_head_processes()
     assert not get.called
     assert os.environ["HOME"] == str(tmp_path)
 
@@ -38,7 +38,7 @@ def test_the_driver_does_not_look_for_its_public_address(monkeypatch):
     monkeypatch.setattr(services, "node_ip_address_from_perspective", look)
     monkeypatch.setattr(ray_constants, "ENABLE_RAY_CLUSTER", True)
     assert services.resolve_ip_for_localhost("127.0.0.1") == "found"
-    with ray_internals.driver_settings(required=True):
+    with private_ray.driver_settings(required=True):
         assert services.resolve_ip_for_localhost("127.0.0.1") == "127.0.0.1"
         assert not ray_constants.RAY_ENABLE_UV_RUN_RUNTIME_ENV
     assert look.call_count == 1
