@@ -67,6 +67,7 @@ def test_a_schedule_fires_publishes_a_change_and_outlives_a_failure(changed, nam
         assert f"{source}, line 21" in said and "missed run" in said and "Traceback" not in said
 
         source.write_text(edited)  # so that a run lasts long enough to be killed
+        read_until(process, "completed:")
         read_until(process, "started")
         run_process(process).kill()
         assert "crashed:" in next_ending(process)

@@ -2,6 +2,7 @@ from contextlib import ExitStack
 
 import pytest
 
+from lateshard.indexing.models import gpu_turns
 from lateshard.workers.sizing import Allocation, Capacity, Resources, allocate
 
 GB = 1 << 30
