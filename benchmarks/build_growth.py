@@ -3,6 +3,17 @@
 python -m benchmarks.build_growth [PASSAGES]
 
 The text is synthetic and the model is a tiny random one, so that encoding hides as little as it can.
+
+It runs `lateshard build --workers 1` on passages of 50 tokens. Release 0.1 gave these figures on a busy machine with
+2 cores of an AMD EPYC (Zen 2), and the memory rows of docs/guides/sizing.md rest on them:
+
+    Passages   CPU seconds   Driver's peak, MiB   Worker's peak, MiB
+         200             8                  394                  513
+      15,000            25                  395                  682
+     150,000           162                  405                  792
+
+A worker's piece grows with the corpus until it is a full shard, at about 2 million passages. Over the last tenfold of
+that, with the size forced, its peak about doubles, to 1.2 GiB.
 """
 
 import json

@@ -1,6 +1,12 @@
 """Every comparison with the peers, as one table and one plot.
 
 python -m benchmarks.compare DATA [--plot docs/images/speed.svg]
+
+It also prints every peer's settings. lateshard runs through `index.search` with its defaults, and builds its hits.
+The peers' settings are tuned on all the sets. A search's time is the mean in the quickest of three passes, with no
+query encoding. A setting that takes over 4 seconds a pass gets one pass, on some of the queries.
+
+`maxsim`, `sparse` and `encoding` describe their own rows.
 """
 
 import argparse

@@ -1,6 +1,9 @@
 """Recall of an index of own vectors that grew by many writes, and so was never retrained.
 
 python -m benchmarks.drift COLLECTION
+
+The vectors are ColBERTv2's at 2 bits, given to `index.upsert` with their token ids. Recall is the overlap with the
+top 10 of exhaustive, uncompressed MaxSim.
 """
 
 import sys

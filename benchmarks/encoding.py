@@ -1,6 +1,10 @@
 """ColBERTv2 on one core against sentence-transformers: encoding documents, and one query from text to hits.
 
 python -m benchmarks.encoding DATA
+
+lateshard runs in int8 and sentence-transformers in fp32. The two take turns, and each time is the quicker of two
+passes. Documents are the first 32 chunks of SciFact, of up to 180 tokens, and sentence-transformers runs at the
+quickest of the batch sizes 1 to 32. Queries are 30 of SciFact's that fit in 32 tokens, since it cuts longer ones.
 """
 
 import json

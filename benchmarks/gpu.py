@@ -3,7 +3,23 @@
     python -m benchmarks.gpu
     python -m benchmarks.gpu --device cpu --small    # the same code with tiny models, to check that it runs
 
-It needs no Ray, Prefect, faiss or network. docs/gpu.md explains the figures.
+It needs no Ray, Prefect, faiss or network. The default models are used when they are in the Hugging Face cache.
+Otherwise the weights are random, and the output says so. On an H100 it all takes 5 minutes 20 seconds. Without a GPU,
+the tests that need one skip, and the others take the GPU's branches on the CPU.
+
+It runs from a checkout, and imports torch, sentence-transformers, pytest, numba, onnx, onnxruntime, pyarrow, fsspec,
+pydantic, orjson, PyStemmer, SciPy, PyYAML, regex, xxhash, filelock and platformdirs.
+
+- A build's time covers reading, staging, training, writing to local disk and publishing. Both sides load their models
+  before the clock starts.
+- sentence-transformers runs in one process, on 2,000 of the documents, already chunked, and leaves its output on the
+  GPU. It is tried at batch sizes from 32 to 1,024 in float16, and in bfloat16 at the best of those. Each setting
+  counts its quicker run of two.
+- The share of the GPU's arithmetic counts the linear layers on real tokens, over the whole build.
+
+The manual's figures predate these steps, whose GPU branches have been tested on the CPU alone: the second search for
+a centroid that badly fitting vectors get, added centroids, the table that rounds residuals, encoding a large piece in
+slices, and the check that vectors are finite.
 """
 
 import argparse

@@ -1,6 +1,10 @@
 """What the default MaxSim search finds of `exact`'s hits, on the queries and indexes that are hardest for it.
 
 python -m benchmarks.lost_hits DATA COLLECTION [SETTING...]
+
+Each index holds ColBERTv2's vectors in about five shards. The made-up queries number 400 of each kind. Vaswani has no
+titles, so each text's opening stands in. The search's settings were tuned on Cranfield and SciFact, but the limit at
+which a pooled vector gets an added centroid was chosen on Vaswani.
 """
 
 import sys

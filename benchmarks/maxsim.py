@@ -1,6 +1,13 @@
 """MaxSim search, build time and size against the peers, on the same vectors and one thread.
 
 python -m benchmarks.maxsim DATA
+
+Recall and best found are against exhaustive, uncompressed MaxSim. A peer gets the quickest setting of a sweep that
+reaches lateshard's recall and best found. If none does, it gets the quickest within 0.001 of its own best. A peer
+that falls short by 0.01 or less is still taken as the one to beat. Tachiom's time varies by about a tenth between
+runs. fast-plaid and xtr-warp-rs, both at 4 bits, run on Cranfield alone.
+
+Builds are in CPU seconds. A peer's build is timed once, and kept in the cache.
 """
 
 import json

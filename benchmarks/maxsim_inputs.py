@@ -1,4 +1,9 @@
-"""Token vectors for the MaxSim comparisons: real ones from ColBERTv2, and synthetic ones made from those."""
+"""Token vectors for the MaxSim comparisons: real ones from ColBERTv2, and synthetic ones made from those.
+
+The real ones are encoded in int8, with their token ids, for each document's first chunk of up to 300 tokens. Queries
+have 32. Each of the 140,000 synthetic documents joins three random runs of 24 of SciFact's vectors, with noise of
+norm 0.25.
+"""
 
 from collections.abc import Iterator
 from itertools import pairwise

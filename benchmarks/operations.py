@@ -1,6 +1,9 @@
 """Every kind of call on a small and a large index, and how MaxSim search grows. No model runs.
 
 python -m benchmarks.operations DATA
+
+The vectors are `maxsim_inputs`' synthetic ones, with token ids for text. The rows for opening, compacting and
+deleting are single runs.
 """
 
 import shutil

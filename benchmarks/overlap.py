@@ -2,6 +2,8 @@
 
 python -m benchmarks.overlap DATA bm25       every question, with no model
 python -m benchmarks.overlap DATA maxsim     1,000 of them, with ColBERTv2 in int8
+
+Both also check that every character that is not white space lies in some chunk.
 """
 
 import argparse

@@ -3,6 +3,21 @@
 python -m benchmarks.quality DATA bm25                   documents whole, with no model
 python -m benchmarks.quality DATA modes NAME TOKENS      every mode; chunks of so many tokens, a sixth shared
 python -m benchmarks.quality DATA int8 NAME TOKENS       int8 against fp32
+
+The manual's table of quality is of these indexes. `modes` built the first two, in one process:
+
+    lateshard build cranfield DATA/cranfield/corpus.jsonl.gz --splade-model rasyosef/splade-tiny --overlap 30
+    lateshard build scifact DATA/scifact/corpus.jsonl.gz --splade-model rasyosef/splade-tiny \\
+        --chunk-tokens 300 --overlap 50
+    lateshard build jsquad DATA/jsquad/corpus.jsonl.gz \\
+        --model tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2
+
+    evaluate() { lateshard eval $1 --queries DATA/$1/queries.jsonl.gz --qrels DATA/$1/qrels/test.tsv "${@:2}"; }
+    evaluate cranfield --baseline dense:sentence-transformers/all-MiniLM-L6-v2
+    evaluate scifact --baseline dense:sentence-transformers/all-MiniLM-L6-v2
+    evaluate cranfield --limit 75 --baseline cross-encoder:cross-encoder/ms-marco-MiniLM-L6-v2
+    evaluate scifact --limit 50 --baseline cross-encoder:cross-encoder/ms-marco-MiniLM-L6-v2
+    evaluate jsquad --limit 500
 """
 
 import argparse

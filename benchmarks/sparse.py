@@ -3,6 +3,11 @@
     python -m benchmarks.sparse DATA_DIR [peers|layouts|cores|pruning]
 
 The first run encodes the passages, builds every index and sweeps the peers' settings. All of that is cached.
+
+Recall is against unquantised weights, and a tie with the tenth hit counts. lateshard's index is compacted. Seismic
+gets its quickest setting that reaches 0.99, from two builds for each size and 24 search settings for each build. BMP
+has blocks of 8 and no reordering, and is not run on the million. bm25s uses its numba back end and its `Tokenizer`,
+with one query a call, and gives only numbers. At a million, lateshard still adds up about 200,000 postings a query.
 """
 
 import argparse

@@ -1,4 +1,14 @@
-"""How SPLADE and BM25 searches fare with many shards and deletes, and on two cores."""
+"""How SPLADE and BM25 searches fare with many shards and deletes, and on two cores.
+
+Each shard adds a look-up for each query term. The compacted indexes have 2 and 17 shards. Release 0.1 gave these
+ratios on 2 cores of an AMD EPYC (Zen 2), and they have not been measured since:
+
+                                                 100,000 passages    a million
+                                                 SPLADE   BM25       SPLADE   BM25
+    50 shards with 10% deleted over compacted    2.40     2.28       1.16     1.38
+    Two threads over one, queries a second       1.18     0.77       1.80     1.58
+    Two processes over one                       1.95     1.97       1.94     1.94
+"""
 
 import multiprocessing
 import threading

@@ -2,6 +2,11 @@
 
 The real passages are the sentences of the English collections. A set of any size starts with all of them, or
 none, and the rest is synthetic: each such passage is made from two real sentences, drawn at random.
+
+There are 75,734 real sentences, so the million holds about 13 near copies of each. A synthetic vector is the greater
+of one sentence's vector and half of another's, with each weight multiplied by 0.8 to 1.2. A synthetic text is one
+sentence and the first half of another. splade-tiny gives 107 terms a passage in the small set, 170 in the million,
+and 41 a query.
 """
 
 import re

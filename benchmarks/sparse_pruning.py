@@ -1,4 +1,7 @@
-"""The default SPLADE search against `exact`, on real vectors and on those that suit pruning worst."""
+"""The default SPLADE search against `exact`, on real vectors and on those that suit pruning worst.
+
+In those, each topic has 20 terms that rise and fall together.
+"""
 
 import tempfile
 from collections.abc import Iterator

@@ -4,6 +4,8 @@
 
 Documents are synthetic: 60 words and 24 token vectors of 128 dimensions. They bring their own vectors, so the
 times hold everything but a model's forward pass. The index is on the local disk, under the benchmarks' cache.
+
+Writes are synced, and run on one thread. The means include automatic compaction.
 """
 
 import os

@@ -1,4 +1,8 @@
-"""The files that an evaluation writes, to a path or a URL."""
+"""The files that an evaluation writes, to a path or a URL.
+
+`trec_eval` and ir-measures give the same figures from a run file. They sort by score, so a score that is not below the
+previous one is lowered until it is. White space in an id is percent-encoded.
+"""
 
 import re
 from collections.abc import Iterable, Iterator

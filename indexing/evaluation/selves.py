@@ -1,4 +1,9 @@
-"""Queries that are themselves documents of the index, as in ArguAna. Finding itself is no credit to a search."""
+"""Queries that are themselves documents of the index, as in ArguAna. Finding itself is no credit to a search.
+
+A query is a document if it has the same id, and its text is the document's text, its title, both, or a long excerpt.
+Case, spacing and punctuation do not count. So ids that coincide by accident, as in Cranfield, change nothing.
+Baselines, run files and the gate follow the same rule.
+"""
 
 import re
 from collections.abc import Mapping, Sequence

@@ -1,4 +1,8 @@
-"""How far a mean over queries can be trusted, and whether two means differ by more than chance."""
+"""How far a mean over queries can be trusted, and whether two means differ by more than chance.
+
+A difference is real if its 95% interval excludes zero and a paired randomisation test gives p < 0.05. That takes at
+least six queries on which the two differ.
+"""
 
 from collections.abc import Mapping
 from typing import Any

@@ -1,4 +1,10 @@
-"""Checked local files to memory-map: a local index's own, or copies of a remote index's."""
+"""Checked local files to memory-map: a local index's own, or copies of a remote index's.
+
+A copy is checked as it enters, and fetched again if it changes. The least recently used goes first, unless it was asked
+for within its lease. So the cache can pass its bound, as it can by a sixteenth for each open index when several fetch
+at once. When the disk fills, it drops all its other copies. If the marks that record a check cannot be written, each
+process checks for itself.
+"""
 
 import contextlib
 import hashlib

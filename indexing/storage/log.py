@@ -1,4 +1,8 @@
-"""Reading an index's history: its head, an earlier version, or the list of them."""
+"""Reading an index's history: its head, an earlier version, or the list of them.
+
+If something else deletes a record while the hint cannot be written, a reader that is already polling stays before
+the gap until the hint changes. One that opens the index finds the newest record by listing, and is not misled.
+"""
 
 import bisect
 import logging

@@ -1,4 +1,7 @@
-"""A manifest at rest: one body, which holds the end of the shard list and points at pages of the rest."""
+"""A manifest at rest: one body, which holds the end of the shard list and points at pages of the rest.
+
+Pages end at shards chosen by a hash of their names, so removing a shard leaves distant pages as they are.
+"""
 
 import uuid
 import zlib

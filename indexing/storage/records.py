@@ -1,4 +1,7 @@
-"""The numbered records that make up an index's history, and the hint at the newest one."""
+"""The numbered records that make up an index's history, and the hint at the newest one.
+
+The manual calls them commit files. None is ever changed or deleted, so a stalled writer cannot reuse a number.
+"""
 
 import re
 

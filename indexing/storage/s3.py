@@ -1,4 +1,9 @@
-"""Connecting to S3, and waiting out the spells in which it fails."""
+"""Connecting to S3, and waiting out the spells in which it fails.
+
+After a server error, `SlowDown` or a dropped connection, a request backs off and is sent again. A store that has never
+answered properly gets less patience, and one that cannot be reached gets only the driver's few tries. The user's
+`AWS_MAX_ATTEMPTS`, or `max_attempts` in the AWS config file, applies instead.
+"""
 
 import random
 import time

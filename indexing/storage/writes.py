@@ -1,4 +1,8 @@
-"""A write: one attempt to change an index, with a folder of its own for the files that it makes."""
+"""A write: one attempt to change an index, with a folder of its own for the files that it makes.
+
+Its id is `<microsecond it began>-<head version then>-<random>`, and is never used again. Empty files named `write.*`
+in its folder mark its state. A live write holds GC's watermark back, and keeps every version since it began.
+"""
 
 import contextlib
 import os
