@@ -61,7 +61,7 @@ def measure(index: lateshard.Index, data: Vectors, k: int = 10, passes: int = 3)
 
 
 def peer(name: str, folder: Path, targets: list[tuple[int, Quality]]) -> dict:
-    # Tachiom's wheel needs glibc 2.39. On an older system, docs/benchmarks.md says how to fill these folders.
+    # Tachiom's wheel needs glibc 2.39. On an older system, `peers` says how to fill these folders.
     libraries, launcher = CACHE / "sysroot" / "x86_64-conda-linux-gnu" / "sysroot" / "lib64", []
     if name == "tachiom" and libraries.exists():
         search_path = os.pathsep.join([str(libraries), "/usr/lib/x86_64-linux-gnu"])

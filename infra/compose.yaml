@@ -1,4 +1,4 @@
-# Ray, Prefect and S3 on one machine. No secret has a default: docs/deploying.md shows how to make them.
+# Ray, Prefect and S3 on one machine. No secret has a default: docs/guides/deploying.md shows how to make them.
 name: lateshard
 
 x-image: &image

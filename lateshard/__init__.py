@@ -1,4 +1,4 @@
-"""Late-interaction and learned-sparse search. docs/python.md describes these names."""
+"""Late-interaction and learned-sparse search. docs/reference/python.md describes these names."""
 
 from importlib import import_module
 from typing import TYPE_CHECKING, Any

@@ -1,4 +1,4 @@
-"""What a request may ask of a server, beyond the limits of a search itself. docs/serving.md lists them."""
+"""What a request may ask of a server, beyond the limits of a search itself. docs/reference/http.md lists them."""
 
 from lateshard.indexing.core.errors import InputError, LateshardError
 

@@ -1,4 +1,4 @@
-"""Which documents of a snapshot pass a filter. docs/filters.md gives the rules."""
+"""Which documents of a snapshot pass a filter. docs/reference/filters.md gives the rules."""
 
 import difflib
 from collections.abc import Callable, Sequence, Set

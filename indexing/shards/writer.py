@@ -1,4 +1,4 @@
-"""Writing rows as a shard's files. docs/format.md lists their arrays."""
+"""Writing rows as a shard's files. docs/internals/format.md lists their arrays."""
 
 from collections.abc import Sequence
 from typing import Any

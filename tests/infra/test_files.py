@@ -113,7 +113,7 @@ def test_a_gpu_pod_and_the_documented_command_feed_an_h100():
     by_default = allocate(Capacity(pods, pods), None, None)
     assert by_default.workers == 12 * len(pods)
 
-    page = (INFRA.parent / "docs/deploying.md").read_text()
+    page = (INFRA.parent / "docs/guides/deploying.md").read_text()
     workers, gpus = re.search(r"--workers (\d+) --gpus-per-worker ([\d.]+)", page).groups()
     assert allocate(Capacity(pods, pods), int(workers), float(gpus)) == by_default
 
