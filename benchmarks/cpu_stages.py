@@ -21,17 +21,20 @@ from benchmarks.common import ONE_THREAD, hardware, print_table
 from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.encoding import Encoding
 from lateshard.indexing.modes.maxsim.codes import Codes
 from lateshard.indexing.modes.resolve import resolve_settings
-from lateshard.indexing.shards.rows import Origin, with_origin
+from lateshard.indexing.shards.rows import Origin, Rows, with_origin
 from lateshard.indexing.shards.writer import write_shard
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.storage.commit import begin
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing.batch import Encoder, chunk
+from lateshard.indexing.writing.chunked import chunk, encode
+from lateshard.indexing.writing.context import Context
 from lateshard.indexing.writing.planning import piece_tokens
+from lateshard.indexing.writing.workspace import Workspace
 
 
 class Placeholder:
@@ -59,7 +62,8 @@ def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
         yield
         seconds[stage] += time.process_time() - started
 
-    settings, write, encoder = models.settings, begin(Log(Store(folder))), Encoder(models)
+    settings, write, encoding = models.settings, begin(Log(Store(folder)), resumable=True), Encoding(models)
+    context = Context(Workspace(write), settings, 0)
     compressor = Placeholder(models.maxsim.dim, settings.bits)
     with timed("read and stage"):
         staged = [
@@ -70,16 +74,16 @@ def build(corpus: str, models: Models, folder: str) -> tuple[int, Counter[str]]:
             staging.load_bucket(write.store, [spill for split in staged for spill in split.spills], 0).table,
             Origin.SOURCE,
         )
-        tokens = piece_tokens(int(staging.estimate_tokens(documents).sum()), settings)
+        tokens = piece_tokens(int(staging.estimate_tokens(documents).sum()), context)
         pieces = list(staging.cut(documents, tokens))
     for piece in pieces:
         with timed("chunk"):
-            [batch] = chunk(models, piece, None)
+            [chunked] = chunk(models, piece, [None] * len(piece), context.catalog())
         with timed("tokenise, batch and count BM25 terms"):
-            rows = encoder.rows(batch, None, compressor, None)
+            rows = Rows.concat(list(encode(chunked, context.catalog(), encoding, lambda: compressor, None)))
         with timed("write"):
             write_shard(write, rows, "placeholder", settings.bits)
-    return encoder.tokens, seconds
+    return encoding.tokens, seconds
 
 
 def main() -> None:

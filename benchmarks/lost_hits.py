@@ -21,7 +21,7 @@ import lateshard
 from benchmarks import hard_queries, maxsim_inputs
 from benchmarks.common import one_thread, print_table, quality
 from benchmarks.maxsim_inputs import Queries, Vectors
-from lateshard.indexing.writing import codebooks, own_vectors
+from lateshard.indexing.writing import codebooks, planning
 from tests.partitions import search_across
 
 LATER_UPSERTS = 1000
@@ -64,7 +64,7 @@ def cases(data: Path, name: str, settings: dict, scratch: Path) -> Iterator[Case
 
     def index(label: str, writes: Callable[[], Iterator[list[dict]]]) -> Path:
         # A build cuts a corpus into shards, which partitions then share.
-        with patch.object(own_vectors, "SHARD_VECTORS", len(own.vectors) // SHARDS + 1):
+        with patch.object(planning, "SHARD_VECTORS", len(own.vectors) // SHARDS + 1):
             return _written(scratch / label, settings, writes)
 
     def at_once() -> Iterator[list[dict]]:

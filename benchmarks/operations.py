@@ -25,7 +25,7 @@ from benchmarks.common import duration, one_thread, print_table, quality, time_q
 from benchmarks.maxsim import SYNTHETIC_DOCUMENTS, measure
 from benchmarks.maxsim_inputs import Vectors
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing import own_vectors
+from lateshard.indexing.writing import planning
 from lateshard.workers.child import environment
 from tests.s3 import BUCKET, s3_server
 
@@ -41,9 +41,9 @@ def indexed(folder: Path) -> Path:
     """An index of a folder's vectors, in about 50 shards, whose text is their token ids. It is kept."""
     path, data = folder / "lateshard", Vectors.load(folder)
     if not path.exists():
-        with patch.object(own_vectors, "SHARD_CHUNKS", (len(data.offsets) - 1) / (SHARDS - 0.5)):
+        with patch.object(planning, "SHARD_CHUNKS", (len(data.offsets) - 1) / (SHARDS - 0.5)):
             index = lateshard.create(folder / "unfinished", model=None)
-            with patch("lateshard.indexing.writing.direct.tidy", lambda *given: given[-1]):
+            with patch("lateshard.indexing.upkeep.after_write.tidy", lambda _log, version, *_, **__: version):
                 index.upsert(
                     {**document, "text": _words(document["token_ids"]), "metadata": {"percentile": at % 100}}
                     for at, document in enumerate(data.documents())
@@ -128,7 +128,7 @@ def column(folder: Path) -> dict[str, str]:
 
         whole = lateshard.open(shutil.copytree(path, Path(scratch, "whole")))
         seconds["Compact the 50 shards"] = _seconds(whole.compact)
-        with patch("lateshard.indexing.writing.direct.tidy", lambda *given: given[-1]):
+        with patch("lateshard.indexing.upkeep.after_write.tidy", lambda _log, version, *_, **__: version):
             seconds["Delete 10%"] = _seconds(
                 lambda: index.delete([str(at) for at in range(0, len(index), 10)])
             )

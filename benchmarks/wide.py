@@ -16,8 +16,9 @@ from benchmarks.maxsim_inputs import best_by_maxsim
 from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.encoding import Encoding
+from lateshard.indexing.modes.maxsim.encoding import model_vectors
 from lateshard.indexing.modes.resolve import resolve_settings
-from lateshard.indexing.writing.batch import Encoder
 
 MODEL = "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2"
 QUERIES = 200
@@ -30,7 +31,7 @@ def main(collection: Path) -> None:
         for record in records(collection / "corpus.jsonl.gz")
         for start, end in models.chunk(record["title"], record["text"])
     ]
-    rows, asked = Encoder(models).vectors(passages), records(collection / "queries.jsonl.gz")
+    rows, asked = model_vectors(passages, Encoding(models)), records(collection / "queries.jsonl.gz")
     vectors = rows["vectors"].astype(np.float32)
     texts = [query["text"] for query in asked[:: max(len(asked) // QUERIES, 1)]]
     queries, token_ids = models.maxsim.encode_queries(texts), [*map(models.maxsim.query_token_ids, texts)]

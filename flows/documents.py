@@ -13,7 +13,6 @@ from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.writing.job import Job
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
-from lateshard.indexing.writing.visibility import Visibility
 
 
 @discreet
@@ -66,8 +65,7 @@ def write(request: Request, placement: Placement, outcome: Outcome, job: Job | N
         inputs.require_shared(*inputs.locations(request))
         job = job or Job(outcome.log(request.index), request)
         try:
-            probe = Visibility.of(job.write, job.splits).check
-            with ray_runner(placement, request.options.trust_remote_code, probe) as runner:
+            with ray_runner(placement, request.options.trust_remote_code, job.probe) as runner:
                 return outcome.run(job, runner, as_task)
         except BaseException:
             job.discard()

@@ -8,7 +8,8 @@ from threading import Thread
 from typing import Any, NamedTuple, TypeVar
 
 from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.search.query import Query, encode
+from lateshard.indexing.modes.mode import Query
+from lateshard.indexing.search.query import encode
 from lateshard.serving.limits import BusyError
 
 T = TypeVar("T")

@@ -12,11 +12,11 @@ from xxhash import xxh3_64_intdigest
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.modes.sparse.bm25 import Statistics
+from lateshard.indexing.modes.mode import Query
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
-from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Candidates, Ranked, Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
@@ -43,7 +43,7 @@ class Question(NamedTuple):
 
     query: Query
     options: SearchOptions
-    statistics: Statistics | None
+    statistics: dict[str, Any]
     fields: frozenset[int] | None
 
 
@@ -92,8 +92,9 @@ class Partition:
     def hold(self, version: Version) -> None:
         self._share(version)
 
-    def statistics(self, version: Version, text: str) -> Statistics:
-        return self._share(version).snapshot.bm25.statistics(text)
+    def statistics(self, version: Version, query: Query) -> dict[str, Any]:
+        opened = self._share(version).snapshot.opened
+        return {name: of(opened(name), query) for name in query.modes if (of := MODES[name].statistics)}
 
     def collect(self, version: Version, question: Question, decode: Decoder) -> tuple[Candidates, np.ndarray]:
         """With the size of each candidate's hit."""

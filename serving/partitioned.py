@@ -8,10 +8,11 @@ from typing import Any, Protocol
 import numpy as np
 
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.mode import Query
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
-from lateshard.indexing.search.query import Query
 from lateshard.indexing.search.search import Candidates, Ranked, merge, rank
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import FileRef
@@ -47,7 +48,9 @@ class PartitionedView:
         self._fields = frozenset[int]().union(*partitions.load(self._version))
 
     def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]:
-        statistics = reduce(add, self._ask_all("statistics", query.text)) if "bm25" in query.modes else None
+        wanted = [name for name in query.modes if MODES[name].statistics]
+        counted = self._ask_all("statistics", query) if wanted else []
+        statistics = {name: reduce(add, [each[name] for each in counted]) for name in wanted}
         question = Question(query, options, statistics, None if options.filter is None else self._fields)
         parts, sizes = zip(*self._ask_all("collect", question, decode), strict=True)
         candidates = merge(parts, [0] * len(parts))

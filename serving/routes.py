@@ -14,8 +14,8 @@ from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp
 
 from lateshard.indexing.core.errors import ClusterError, NotFoundError
+from lateshard.indexing.modes.summary import summarize
 from lateshard.indexing.sources.document import Document
-from lateshard.indexing.storage.summary import summarize
 from lateshard.indexing.writing.report import Report
 from lateshard.serving import compatible, shapes
 from lateshard.serving.guard import Guard

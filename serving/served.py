@@ -13,7 +13,7 @@ from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing import direct
+from lateshard.indexing.upkeep.after_write import delete_and_tidy, upsert_here
 from lateshard.indexing.writing.report import Report
 from lateshard.serving.metrics import Metrics
 from lateshard.serving.partitioned import PartitionedView, Partitions
@@ -93,10 +93,10 @@ class ServedIndex:
             self.can_answer = True
 
     def upsert(self, documents: Sequence[Any]) -> Report:
-        return direct.upsert(self._log, self.view.catalog.at, self._worker, documents)
+        return upsert_here(self._log, self.view.catalog, self._worker, documents)
 
     def delete(self, ids: Sequence[str]) -> Report:
-        return direct.delete(self._log, self.view.catalog.at, ids)
+        return delete_and_tidy(self._log, self.view.catalog, ids)
 
     def _head(self) -> Contents:
         latest = self._log.latest()

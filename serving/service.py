@@ -14,7 +14,7 @@ from lateshard.indexing.core.errors import DamagedError, NotFoundError
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
-from lateshard.indexing.search.query import plan_query
+from lateshard.indexing.search.query import plan_query, unencoded
 from lateshard.indexing.search.rerank import rerank_texts
 from lateshard.indexing.writing.report import Report
 from lateshard.serving import limits
@@ -156,9 +156,7 @@ class Service:
         )
         stages, started = self.metrics.stages, time.perf_counter()
         encoded = started
-        if ("maxsim" in query.modes and query.vectors is None) or (
-            "splade" in query.modes and not query.sparse
-        ):
+        if unencoded(query):
             await self._batcher.encode(query, view.models)
             encoded = time.perf_counter()
             stages.labels(name, query.mode, "encode").observe(encoded - started)

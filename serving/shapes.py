@@ -1,10 +1,12 @@
 """The bodies of requests and responses. Those of responses only describe: routes write their JSON directly."""
 
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import BaseModel, BeforeValidator, FailFast, Field, StrictInt, model_validator
 
 from lateshard.indexing.core.values import Value
+from lateshard.indexing.modes.maxsim.mode import MAX_QUERY_VECTORS
+from lateshard.indexing.modes.registry import ModeOrHybrid
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.search.options import (
     DEFAULT_K,
@@ -14,7 +16,6 @@ from lateshard.indexing.search.options import (
     SearchOptions,
     as_terms,
 )
-from lateshard.indexing.search.query import MAX_QUERY_VECTORS
 from lateshard.serving import limits
 
 # The engine checks this limit. Pydantic would refuse a lone surrogate in any string that it had to measure.
@@ -133,7 +134,7 @@ class RerankResponse(BaseModel):
 class DspyAddress(_Request):
     """DSPy's client sends only `query` and `k`, so its user puts these in the address."""
 
-    mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = None
+    mode: ModeOrHybrid | None = None
     filter: str | None = None
     must: list[str] = Field(default_factory=list, max_length=MAX_MUST_TERMS)
 

@@ -7,11 +7,10 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 import numpy as np
 
 from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.modes.maxsim.similarities import Comparer
+from lateshard.indexing.modes.mode import Query
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.hit_reader import Decoder
-from lateshard.indexing.search.options import Mode, SearchOptions
-from lateshard.indexing.search.query import Query
+from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.search import Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
@@ -76,20 +75,6 @@ def _document(id: str, text: memoryview, title: memoryview, metadata: memoryview
 
 
 def warm_snapshot(catalog: Catalog) -> Snapshot:
-    """Fetch, verify and map the files, and search once in each mode, which loads the kernels."""
     snapshot = Snapshot(catalog)
-    snapshot.load()
-    modes: tuple[Mode, ...] = ("splade", "bm25")
-    query = Query("hybrid", modes, "warm", sparse=([0], [1.0]))
-    if snapshot.maxsim:
-        query.modes = ("maxsim", *modes)
-        query.vectors = np.eye(2, snapshot.maxsim[0].codebook.dimensions, dtype=np.float32)
-        query.token_ids = np.zeros(2, np.int64)
-    search = Search(snapshot, query, SearchOptions(heat_map=True))
-    chunks = search.collect().chunks[:1]
-    # Sizes, `explain` and `must` have kernels of their own.
-    search.sizes(chunks, True)
-    if query.vectors is not None and len(chunks):
-        Comparer(snapshot.maxsim, query.vectors).similarities(int(chunks[0]))
-    snapshot.bm25.holders("warm")
+    snapshot.warm()
     return snapshot

@@ -47,6 +47,11 @@ class Ragged:
         offsets = offsets_of(self.offsets[rows + 1] - self.offsets[rows])
         return Ragged(offsets, {name: values[positions] for name, values in self.columns.items()})
 
+    def thinned(self, most: int) -> "Ragged":
+        """Rows from all over, with about `most` values at most."""
+        stride = int(self.offsets[-1]) // most + 1
+        return self if stride == 1 else self.take(np.arange(0, len(self), stride))
+
     def among(self, present: np.ndarray) -> "Ragged":
         """With an empty row wherever `present` is false."""
         return Ragged(self.offsets[offsets_of(present)], self.columns)

@@ -6,6 +6,9 @@ from pydantic import BaseModel, ConfigDict, ValidationError
 
 from lateshard.indexing.core.errors import InputError
 
+MAX_EXAMPLES = 20
+"""How many ids or rows of one kind a report names."""
+
 
 class Value(BaseModel):
     """Immutable, and strict about names: an unknown setting is refused, never ignored."""

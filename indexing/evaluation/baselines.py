@@ -23,12 +23,12 @@ from lateshard.indexing.models.finite import require_finite
 from lateshard.indexing.models.quiet import quiet
 from lateshard.indexing.models.revisions import explained
 from lateshard.indexing.models.uninitialised import restore_constants
+from lateshard.indexing.modes.summary import summarize
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query
 from lateshard.indexing.search.search import Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.sources.document import encodable
-from lateshard.indexing.storage.summary import summarize
 
 RERANKED = 100
 _BLOCK = 512

@@ -19,12 +19,14 @@ from lateshard.indexing.evaluation.searching import Answer, Encoded, Searcher, e
 from lateshard.indexing.evaluation.selves import with_selves
 from lateshard.indexing.evaluation.sparsity import sparsity
 from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.search.options import Mode
+from lateshard.indexing.modes.registry import HYBRID, MODES
+from lateshard.indexing.modes.splade import Splade
+from lateshard.indexing.modes.summary import summarize
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.sources.fields import Field
+from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.summary import live_documents, summarize
 
 if TYPE_CHECKING:
     from lateshard.indexing.evaluation.baselines import Baseline
@@ -56,9 +58,9 @@ class _Evaluator:
         """Finds what is wrong with the input before any query is run."""
         self._snapshot, self._options, self._progress = snapshot, options, progress
         self._models = Models(snapshot.manifest.settings, trust_remote_code=options.trust_remote_code)
-        present = modes_of(snapshot, "hybrid")
-        names = options.modes or (present if len(present) == 1 else (*present, "hybrid"))
-        self._modes: dict[str, tuple[Mode, ...]] = {name: modes_of(snapshot, name) for name in names}
+        present = modes_of(snapshot, HYBRID)
+        names = options.modes or (present if len(present) == 1 else (*present, HYBRID))
+        self._modes: dict[str, tuple[str, ...]] = {name: modes_of(snapshot, name) for name in names}
         self._grades = None
         if options.qrels is None:
             topics = _spread(read_queries(options.queries, options.encoding), options.limit)
@@ -88,7 +90,7 @@ class _Evaluator:
         searcher = Searcher(self._snapshot, self._models, name, self._options.exact)
         answers = self._timed(name, queries, searcher.answer)
         found = best = [answer.ranking for answer in answers]
-        if not self._options.exact and name != "bm25":
+        if not self._options.exact and (name == HYBRID or MODES[name].prunes):
             exact = Searcher(self._snapshot, self._models, name, exact=True)
             best = self._each(f"{name}, exact", queries, lambda query: exact.answer(query).ranking)
         if self._grades is None:
@@ -102,8 +104,9 @@ class _Evaluator:
             quality = measure([answer.ranking for answer in answers], self._grades)
         quality[BEST_FOUND] = best_found(found, best)
         sizes = summarize(self._snapshot.manifest)["bytes"]
-        terms = [each.query.sparse[0] for each in queries if each.query.sparse]
-        extra = sparsity(self._snapshot, terms) if name == "splade" else {}
+        extra = {}
+        if name == Splade.name:
+            extra = sparsity(self._snapshot, [each.query.encoded[name][0] for each in queries])
         return Result(answers, quality, sum(sizes[mode] for mode in self._modes[name]), extra)
 
     def _baseline(self, name: str, baseline: "Baseline") -> Result:

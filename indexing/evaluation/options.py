@@ -1,12 +1,13 @@
 """What an evaluation may be asked. The CLI, the Python API and the flow all fill in this one model."""
 
 import os
-from typing import Any, Literal, Self
+from typing import Any, Self
 
 from pydantic import Field, field_validator, model_validator
 
 from lateshard.indexing.core.settings import TrustRemoteCode
 from lateshard.indexing.core.values import Value
+from lateshard.indexing.modes.registry import ModeOrHybrid
 
 BASELINE_KINDS = ("dense", "cross-encoder")
 
@@ -16,7 +17,7 @@ class EvalOptions(Value):
     qrels: str | None = Field(
         default=None, description="BEIR or TREC judgments. Without them, compare with exact search."
     )
-    modes: tuple[Literal["maxsim", "splade", "bm25", "hybrid"], ...] = Field(
+    modes: tuple[ModeOrHybrid, ...] = Field(
         default=(), description="maxsim, splade, bm25 or hybrid. By default, all."
     )
     baselines: tuple[str, ...] = Field(default=(), description="dense:MODEL or cross-encoder:MODEL.")

@@ -10,8 +10,8 @@ from lateshard.indexing.evaluation import table
 from lateshard.indexing.evaluation.metrics import NDCG
 from lateshard.indexing.evaluation.plot import plot
 from lateshard.indexing.evaluation.results import Evaluation
+from lateshard.indexing.modes.summary import summarize
 from lateshard.indexing.search.snapshot import Snapshot
-from lateshard.indexing.storage.summary import summarize
 
 SHOWN_QUERIES = 15
 _SHOWN_CHARACTERS = 200

@@ -10,8 +10,9 @@ from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation.metrics import Ranking
 from lateshard.indexing.evaluation.queries import Topic
 from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.search.options import Mode, SearchOptions
-from lateshard.indexing.search.query import Query, encode, plan_query
+from lateshard.indexing.modes.mode import Query
+from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.search.query import encode, plan_query, unencoded
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
 
@@ -25,7 +26,7 @@ class Encoded:
 
     topic: Topic
     query: Query
-    seconds: dict[Mode, float] = field(default_factory=dict)
+    seconds: dict[str, float] = field(default_factory=dict)
 
 
 @dataclass(frozen=True)
@@ -35,18 +36,20 @@ class Answer:
     search_seconds: float
 
 
-def modes_of(snapshot: Snapshot, mode: str | None) -> tuple[Mode, ...]:
+def modes_of(snapshot: Snapshot, mode: str | None) -> tuple[str, ...]:
     """The one mode, or those that hybrid search fuses. Raises if the index cannot answer text that way."""
     return plan_query(snapshot.manifest, SearchOptions.of(mode=mode), "any").modes
 
 
-def encode_topic(snapshot: Snapshot, models: Models, topic: Topic, modes: Sequence[Mode]) -> Encoded:
+def encode_topic(snapshot: Snapshot, models: Models, topic: Topic, modes: Sequence[str]) -> Encoded:
     try:
         encoded = Encoded(topic, plan_query(snapshot.manifest, SearchOptions(), topic.text))
         for mode in modes:
             encoded.query.modes, started = (mode,), perf_counter()
-            encode([encoded.query], models)
-            encoded.seconds[mode] = 0.0 if mode == "bm25" else perf_counter() - started
+            encoded.seconds[mode] = 0.0
+            if unencoded(encoded.query):
+                encode([encoded.query], models)
+                encoded.seconds[mode] = perf_counter() - started
     except InputError as error:
         raise InputError(f"Query {topic.id!r:.200}: {error}") from None
     return encoded

@@ -4,6 +4,8 @@ from collections.abc import Sequence
 
 import numpy as np
 
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.modes.splade import Splade
 from lateshard.indexing.search.snapshot import Snapshot
 
 _BLOCK = 1 << 16
@@ -23,8 +25,8 @@ def sparsity(snapshot: Snapshot, queries: Sequence[np.ndarray]) -> dict[str, flo
     stored = shared = 0
     for number, _, rows in catalog.by_shard(chunks, catalog.chunk_base):
         for first in range(0, len(rows), _BLOCK):
-            postings = catalog.shards[number].postings("splade", rows[first : first + _BLOCK])
-            if postings is not None:
+            postings = catalog.shards[number].encoded(Splade(), rows[first : first + _BLOCK])
+            if isinstance(postings, Ragged):
                 held = postings["terms"]
                 stored += len(held)
                 shared += int(in_queries[terms.searchsorted(held[np.isin(held, terms)])].sum())

@@ -1,4 +1,4 @@
-"""What each way of searching offers the rest of the engine.
+"""A query bound to a snapshot, in one mode.
 
 Chunks are numbered across a snapshot: shard after shard, in the manifest's order.
 """

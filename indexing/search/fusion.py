@@ -5,24 +5,24 @@ from typing import NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.search.options import Mode, SearchOptions
+from lateshard.indexing.modes.registry import MODES
+from lateshard.indexing.search.options import SearchOptions
 
-DEFAULT_WEIGHTS: dict[Mode, float] = {"maxsim": 0.5, "splade": 0.2, "bm25": 0.3}
 RRF_OFFSET = 60
 
 
 class Fused(NamedTuple):
-    parts: dict[Mode, np.ndarray]
+    parts: dict[str, np.ndarray]
     """Each mode's share of each candidate's score."""
     scores: np.ndarray
     normalized: np.ndarray
 
 
 def fuse(
-    scores: Mapping[Mode, np.ndarray],
+    scores: Mapping[str, np.ndarray],
     near: np.ndarray,
     far: np.ndarray,
-    ceilings: Mapping[Mode, float],
+    ceilings: Mapping[str, float],
     options: SearchOptions,
 ) -> Fused:
     """Fuse every mode's scores for the same candidates.
@@ -30,7 +30,7 @@ def fuse(
     The results for those at the places `near`, of which there is at least one, depend on no others. `far` has the
     places of all that may be hits.
     """
-    given = DEFAULT_WEIGHTS | (options.weights or {})
+    given = {mode: MODES[mode].weight for mode in scores} | (options.weights or {})
     weights = {mode: given[mode] / sum(given[mode] for mode in scores) for mode in scores}
     relative = {mode: scores[mode].astype(np.float64) / ceilings[mode] for mode in scores}
     if options.fusion == "rrf":

@@ -3,6 +3,8 @@
 from dataclasses import asdict, dataclass
 from typing import Any
 
+from lateshard.indexing.modes.explanation import Contribution, HeatMap
+
 
 def normalized(score: float, ceiling: float) -> float:
     return all_normalized([score], ceiling)[0]
@@ -10,33 +12,6 @@ def normalized(score: float, ceiling: float) -> float:
 
 def all_normalized(scores: list[float], ceiling: float) -> list[float]:
     return [0.0 if score < 0.0 else 1.0 if score > ceiling else score / ceiling for score in scores]
-
-
-@dataclass(slots=True)
-class Contribution:
-    """One query token's or term's part of a hit's score."""
-
-    mode: str
-    term: str
-    score: float
-    match: str | None = None
-    """The token or word of the hit that it matched. None for a SPLADE term that the hit does not spell out."""
-    field: str | None = None
-    """Whether `start` and `end` count in the document's "text" or its "title". None where there is no span."""
-    start: int | None = None
-    end: int | None = None
-    similarity: float | None = None
-    """MaxSim only. It equals `score`, except in hybrid search."""
-    expansion: bool = False
-    """Whether the model added this to the query or to the hit: a mask token, or a SPLADE expansion term."""
-
-
-@dataclass(slots=True)
-class HeatMap:
-    query_tokens: list[str]
-    tokens: list[str]
-    similarities: list[list[float]]
-    """A row for each query token."""
 
 
 @dataclass(slots=True)
@@ -55,6 +30,16 @@ class Hit:
     explanation: list[Contribution] | None = None
     """These add up to `score`."""
     heat_map: HeatMap | None = None
+
+    def add_explanation(self, parts: list[Contribution], share: float | None) -> None:
+        """Takes one mode's parts of the chunk's score. In hybrid search they are scaled to the mode's `share`."""
+        whole = sum(part.score for part in parts)
+        for part in parts:
+            if share is not None and whole:
+                part.score *= share / whole
+            if part.field == "text" and part.start is not None and part.end is not None:
+                part.start, part.end = part.start + self.start, part.end + self.start
+        self.explanation = [*(self.explanation or ()), *parts]
 
     def to_json(self) -> dict[str, Any]:
         value = {name: getattr(self, name) for name in _ALWAYS}

@@ -7,15 +7,12 @@ from typing import Annotated, Any, Literal
 from pydantic import Field, field_validator
 
 from lateshard.indexing.core.values import Value
+from lateshard.indexing.modes.registry import MODES, ModeName, ModeOrHybrid
 
 DEFAULT_K = 10
 MAX_K = 10_000
 MAX_QUERY_CHARACTERS = 16_384
 MAX_MUST_TERMS = 32
-
-Mode = Literal["maxsim", "splade", "bm25"]
-MODES: tuple[Mode, ...] = ("maxsim", "splade", "bm25")
-"""Best first."""
 
 
 def as_terms(terms: Any) -> Any:
@@ -25,7 +22,7 @@ def as_terms(terms: Any) -> Any:
 
 class SearchOptions(Value):
     k: int = Field(default=DEFAULT_K, ge=1, le=MAX_K, description="How many hits.")
-    mode: Literal["maxsim", "splade", "bm25", "hybrid"] | None = Field(
+    mode: ModeOrHybrid | None = Field(
         default=None, description="maxsim, splade, bm25 or hybrid. By default, the first that the index has."
     )
     filter: dict[str, Any] | str | None = Field(default=None, description='Such as {"year": {"$gte": 2024}}.')
@@ -40,7 +37,7 @@ class SearchOptions(Value):
     explain: bool = Field(default=False, description="Show what each query token or term matched.")
     heat_map: bool = False
     """With MaxSim, give each hit the similarity of every query token to every one of its tokens."""
-    weights: dict[Mode, Annotated[float, Field(ge=0, le=1e6)]] | None = Field(
+    weights: dict[ModeName, Annotated[float, Field(ge=0, le=1e6)]] | None = Field(
         default=None,
         max_length=len(MODES),
         description="For hybrid search. A mode that is not named keeps its default weight.",

@@ -1,40 +1,17 @@
 """From what a user gives to an encoded query, which any partition of the index can answer."""
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass
 from functools import lru_cache
-from itertools import compress
 from typing import TYPE_CHECKING, Any
 
-import numpy as np
-
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.modes.maxsim.own import as_matrix, as_token_ids
-from lateshard.indexing.search.options import MAX_QUERY_CHARACTERS, MODES, Mode, SearchOptions
+from lateshard.indexing.modes.mode import Query
+from lateshard.indexing.modes.registry import HYBRID, MODES
+from lateshard.indexing.search.options import MAX_QUERY_CHARACTERS, SearchOptions
 from lateshard.indexing.storage.manifest import Manifest
 
 if TYPE_CHECKING:
     from lateshard.indexing.models.loaded import Models
-
-MAX_QUERY_VECTORS = 1024
-_MISSING = {
-    "maxsim": "This index has no MaxSim model. Rebuild it with --model, or pass your own `vectors`",
-    "splade": "This index has no SPLADE model. Rebuild it with --splade, or pass your own `sparse` vector",
-}
-_NO_INPUT = "Nothing was given that {} can search with. Pass the query's text"
-
-
-@dataclass(slots=True)
-class Query:
-    mode: str
-    modes: tuple[Mode, ...]
-    """The one mode, or those that hybrid search fuses."""
-    text: str | None = None
-    vectors: np.ndarray | None = None
-    sparse: tuple[Any, Any] | None = None
-    """Terms and weights."""
-    token_ids: np.ndarray | None = None
-    """One for each of the `vectors`, if they are known."""
 
 
 def check_text(text: object) -> None:
@@ -61,46 +38,33 @@ def plan_query(
     token_ids: Any = None,
 ) -> Query:
     """Check the input and choose the modes. `encode` then fills in what the models must supply."""
-    settings, matrix, weights = manifest.settings, None, None
+    encoded, readers = {}, []
     if text is not None:
         check_text(text)
-    if vectors is not None:
-        matrix = as_matrix(vectors, "The query")
-        if len(matrix) > MAX_QUERY_VECTORS:
-            raise InputError(f"The query has over {MAX_QUERY_VECTORS:,} vectors, which is the limit.")
-        _require(settings.model or manifest.codebooks or not manifest.shards, "token vectors")
-    if token_ids is not None:
-        token_ids = as_token_ids(token_ids, 0 if matrix is None else len(matrix), "The query")
-    if sparse is not None:
-        if not isinstance(sparse, Mapping):
-            raise InputError("`sparse` maps term ids to weights, as in {17: 1.2}.")
-        _require(settings.splade or settings.sparse_step or not manifest.shards, "sparse vectors")
-        weights = [*sparse], [*sparse.values()]
-    mode, modes = _choose_modes(
-        options.mode,
-        options.fusion,
-        None if options.weights is None else tuple(options.weights.items()),
-        (matrix is not None, weights is not None, False),
-        None if text is None else (settings.model is not None, settings.splade is not None, True),
-    )
-    return Query(mode, modes, text, matrix, weights, token_ids)
+        settings = manifest.settings
+        readers = [name for name, mode in MODES.items() if not mode.without_model or mode.model(settings)]
+    if vectors is not None or sparse is not None or token_ids is not None:
+        given = {"vectors": vectors, "sparse": sparse, "token_ids": token_ids}
+        encoded = {name: own for name, mode in MODES.items() if (own := mode.own_query(manifest, given))}
+    weights = None if options.weights is None else tuple(options.weights.items())
+    chosen, modes = _choose_modes(options.mode, options.fusion, weights, tuple(encoded), tuple(readers))
+    return Query(chosen, modes, text, encoded)
 
 
 @lru_cache(maxsize=256)
 def _choose_modes(
     asked: str | None,
     fusion: str,
-    weights: tuple[tuple[Mode, float], ...] | None,
-    given: tuple[bool, ...],
-    encodable: tuple[bool, ...] | None,
-) -> tuple[str, tuple[Mode, ...]]:
-    """The last two have a bool for each of `MODES`. With no text, nothing is `encodable`."""
-    own = list(compress(MODES, given))
-    usable = [mode for mode in MODES if mode in own or mode in compress(MODES, encodable or ())]
+    weights: tuple[tuple[str, float], ...] | None,
+    own: tuple[str, ...],
+    readers: tuple[str, ...],
+) -> tuple[str, tuple[str, ...]]:
+    """`own` are the modes that the user gave vectors for, and `readers` those that can take the query's text."""
+    usable = [mode for mode in MODES if mode in own or mode in readers]
     if not usable:
         raise InputError("There is nothing to search for. Give a query, `vectors` or `sparse`.")
-    chosen = asked or ("hybrid" if len(own) > 1 else (own or usable)[0])
-    if chosen == "hybrid":
+    chosen = asked or (HYBRID if len(own) > 1 else (own or usable)[0])
+    if chosen == HYBRID:
         wanted = [mode for mode in MODES if dict(weights or ()).get(mode, mode in usable)]
         if not wanted:
             raise InputError("Every hybrid weight is zero. Give at least one mode a weight above zero.")
@@ -109,30 +73,27 @@ def _choose_modes(
             "Weights and fusion apply to hybrid search. Choose the mode hybrid, or leave them out."
         )
     else:
-        wanted = [mode for mode in MODES if mode == chosen]
+        wanted = [chosen]
     for mode in wanted:
         if mode not in usable:
-            cause = _MISSING[mode] if encodable else _NO_INPUT.format(mode)
+            no_input = f"Nothing was given that {mode} can search with. Pass the query's text"
+            cause = MODES[mode].without_model if readers else no_input
             raise InputError(f"{cause}, or choose another mode: {', '.join(usable)}.")
     return chosen, tuple(wanted)
 
 
-def _require(present: object, what: str) -> None:
-    if not present:
-        raise InputError(f"This index holds no {what}. Upsert documents with them, or search by text.")
+def unencoded(query: Query) -> list[str]:
+    """The modes whose models have yet to read the query."""
+    return [name for name in query.modes if MODES[name].without_model and name not in query.encoded]
 
 
 def encode(queries: Sequence[Query], models: "Models") -> None:
-    """Fill in the queries' vectors, a batch for each model."""
-    dense = [query for query in queries if "maxsim" in query.modes and query.vectors is None]
-    if dense and models.maxsim:
-        for query, vectors in zip(dense, models.maxsim.encode_queries(_texts(dense)), strict=True):
-            query.vectors, query.token_ids = vectors, models.maxsim.query_token_ids(query.text or "")
-    sparse = [query for query in queries if "splade" in query.modes and query.sparse is None]
-    if sparse and models.splade:
-        for query, weights in zip(sparse, models.splade.encode_queries(_texts(sparse)), strict=True):
-            query.sparse = weights
-
-
-def _texts(queries: Sequence[Query]) -> list[str]:
-    return [query.text or "" for query in queries]
+    """Fill in what the models must supply, a batch for each."""
+    waiting: dict[str, list[Query]] = {}
+    for query in queries:
+        for name in unencoded(query):
+            waiting.setdefault(name, []).append(query)
+    for name, batch in waiting.items():
+        results = MODES[name].encode_queries([query.text or "" for query in batch], models)
+        for query, encoded in zip(batch, results, strict=True):
+            query.encoded[name] = encoded

@@ -8,7 +8,7 @@ import numpy as np
 from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.ragged import offsets_of
-from lateshard.indexing.modes.maxsim.own import ceiling_of
+from lateshard.indexing.core.vectors import ceiling_of
 from lateshard.indexing.search.hit import Hit, normalized
 from lateshard.indexing.search.query import check_text, listed
 

@@ -3,23 +3,24 @@
 One process does all three. Partitions each collect, and their `merge`d candidates are ranked once.
 """
 
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.modes.mode import Explaining, Query
+from lateshard.indexing.modes.registry import HYBRID, MODES
 from lateshard.indexing.modes.scorer import Scored, Scorer
 from lateshard.indexing.search.fusion import fuse
 from lateshard.indexing.search.hit import Hits, all_normalized
-from lateshard.indexing.search.options import MAX_K, Mode, SearchOptions
-from lateshard.indexing.search.query import Query
+from lateshard.indexing.search.options import MAX_K, SearchOptions
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.sources.document import decode_metadata
 
 if TYPE_CHECKING:
     from lateshard.indexing.models.loaded import Models
-    from lateshard.indexing.modes.sparse.bm25 import Statistics
     from lateshard.indexing.search.hit_reader import Decoder
 
 HYBRID_DEPTH = 50
@@ -35,9 +36,9 @@ class Candidates:
     chunks: np.ndarray
     groups: np.ndarray
     """Chunks of one group make one hit: their document's number, or their own."""
-    scores: dict[Mode, np.ndarray]
-    ceilings: dict[Mode, float]
-    proposed: dict[tuple[Mode, int], np.ndarray]
+    scores: dict[str, np.ndarray]
+    ceilings: dict[str, float]
+    proposed: dict[tuple[str, int], np.ndarray]
     """For hybrid search, which of the chunks each mode put forward at each depth."""
 
 
@@ -45,35 +46,36 @@ class Ranked(NamedTuple):
     chunks: list[int] | np.ndarray
     scores: list[float]
     normalized: list[float]
-    parts: dict[Mode, list[float]]
+    parts: dict[str, list[float]]
     """For hybrid search, each mode's share of each score."""
 
 
 class Search:
-    """One query on one snapshot. A partition passes the whole index's BM25 `statistics` and filter `fields`."""
+    """One query on one snapshot. A partition passes the whole index's `statistics`, by mode, and filter `fields`."""
 
     def __init__(
         self,
         snapshot: Snapshot,
         query: Query,
         options: SearchOptions,
-        statistics: "Statistics | None" = None,
+        statistics: Mapping[str, Any] | None = None,
         fields: frozenset[int] | None = None,
     ) -> None:
         self.snapshot = snapshot
         self.query = query
         self.options = options
         self._fields = fields
-        self.scorers: dict[Mode, Any] = {}
-        for mode in query.modes:
-            self.scorers[mode] = self._scorer(mode, statistics)
+        self.scorers: dict[str, Scorer] = {}
+        for name in query.modes:
+            whole = statistics.get(name) if statistics else None
+            self.scorers[name] = MODES[name].scorer(snapshot.opened(name), query, whole)
 
     def run(self, models: "Models") -> Hits:
         return self.hits(self.ranked(), models)
 
     def ranked(self) -> Ranked:
         options = self.options
-        if self.query.mode == "hybrid":
+        if self.query.mode == HYBRID:
             return rank(self.collect(), self.query, options)
         [scorer] = self.scorers.values()
         chunks, scores = self._top(scorer, options.k, self._allowed())
@@ -82,7 +84,7 @@ class Search:
 
     def collect(self) -> Candidates:
         allowed, k = self._allowed(), self.options.k
-        if self.query.mode != "hybrid":
+        if self.query.mode != HYBRID:
             [(mode, scorer)] = self.scorers.items()
             chunks, scores = self._top(scorer, k, allowed)
             return Candidates(chunks, self._groups(chunks), {mode: scores}, self._ceilings(), {})
@@ -103,10 +105,9 @@ class Search:
     def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
         """About how many bytes of JSON each chunk's hit would be. None of it is read or worked out."""
         sizes = self.snapshot.hits.sizes(chunks, with_metadata) + FIELD_BYTES
-        if self.options.explain or self.options.heat_map:
-            from lateshard.indexing.search.explain import explanation_sizes
-
-            sizes += explanation_sizes(self.snapshot, self.query, self.scorers, self.options, chunks)
+        explain, heat_map = self.options.explain, self.options.heat_map
+        for name, scorer in self.scorers.items() if explain or heat_map else ():
+            sizes += MODES[name].explanation_bytes(scorer, chunks, explain, heat_map)
         return sizes
 
     def hits(self, ranked: Ranked, models: "Models", decode: "Decoder" = decode_metadata) -> Hits:
@@ -114,26 +115,23 @@ class Search:
         chunks, snapshot = np.asarray(chunks, np.int64), self.snapshot
         hits = Hits(snapshot.hits.read(chunks, scores, normalized, decode), snapshot.version, self.query.mode)
         if self.options.explain or self.options.heat_map:
-            from lateshard.indexing.search.explain import Explainer
-
-            explainer = Explainer(snapshot, self.query, self.scorers, self.options, models)
-            for place, (hit, chunk) in enumerate(zip(hits, chunks.tolist(), strict=True)):
-                explainer.explain(hit, chunk, {mode: shares[place] for mode, shares in parts.items()})
+            self._explain(hits, chunks.tolist(), parts, models)
         return hits
 
-    def _scorer(self, mode: Mode, statistics: "Statistics | None") -> Scorer:
-        query, snapshot = self.query, self.snapshot
-        if mode == "splade" and query.sparse is not None:
-            return snapshot.splade.scorer(*query.sparse)
-        if mode == "maxsim" and query.vectors is not None:
-            from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
+    def _explain(
+        self, hits: Hits, chunks: list[int], shares: dict[str, list[float]], models: "Models"
+    ) -> None:
+        """Fill in the hits. In hybrid search, `shares` is what each mode gave to each one's score."""
+        passages = [(chunk, Passage(hit.title, hit.text)) for chunk, hit in zip(chunks, hits, strict=True)]
+        for name, scorer in self.scorers.items() if hits else ():
+            asked = Explaining(self.query, scorer, models, self.options.heat_map)
+            explained = MODES[name].explain(self.snapshot.opened(name), asked, passages)
+            for place, (hit, (parts, heat_map)) in enumerate(zip(hits, explained, strict=True)):
+                hit.heat_map = hit.heat_map or heat_map
+                if self.options.explain:
+                    hit.add_explanation(parts, shares[name][place] if shares else None)
 
-            return MaxSimScorer(snapshot.maxsim, query.vectors, query.token_ids)
-        if mode == "bm25" and query.text is not None:
-            return snapshot.bm25.scorer(query.text, statistics)
-        raise RuntimeError(f"The query was not encoded for {mode}.")
-
-    def _ceilings(self) -> dict[Mode, float]:
+    def _ceilings(self) -> dict[str, float]:
         return {mode: scorer.ceiling for mode, scorer in self.scorers.items()}
 
     def _groups(self, chunks: np.ndarray) -> np.ndarray:
@@ -148,7 +146,7 @@ class Search:
             matching = snapshot.chunk_mask(snapshot.filters.mask(parse_filter(options.filter), self._fields))
             allowed = matching if allowed is None else matching & allowed
         for term in options.must:
-            holders = snapshot.bm25.holders(term)
+            holders = snapshot.words.holders(term)
             holders = np.ones(len(snapshot.owners), bool) if holders is None else holders
             allowed = holders if allowed is None else holders & allowed
         return allowed
@@ -175,7 +173,7 @@ class Search:
 
     def _hold_terms(self, chunks: np.ndarray) -> np.ndarray:
         """A bool for each chunk. Postings hold stems and parts, so only the text can tell."""
-        holds, terms = self.snapshot.analyzer.holds, self.options.must
+        holds, terms = self.snapshot.words.analyzer.holds, self.options.must
         hits = self.snapshot.hits.scan(chunks)
         holding = [all(holds(hit.text, term) or holds(hit.title, term) for term in terms) for hit in hits]
         return np.array(holding, bool)
@@ -195,13 +193,13 @@ def merge(parts: Sequence[Candidates], first_chunks: Sequence[int]) -> Candidate
 
 def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked:
     chunks, groups = candidates.chunks, candidates.groups
-    if query.mode != "hybrid" or not len(chunks):
+    if query.mode != HYBRID or not len(chunks):
         mode = query.modes[0]
         best = _best(chunks, groups, candidates.scores[mode], options.k)
         scores = candidates.scores[mode][best].tolist()
         return Ranked(chunks[best].tolist(), scores, all_normalized(scores, candidates.ceilings[mode]), {})
 
-    near, far = (np.flatnonzero(_pool(candidates, depth)) for depth in (HYBRID_DEPTH, MAX_K))
+    near, far = (np.flatnonzero(_put_forward(candidates, depth)) for depth in (HYBRID_DEPTH, MAX_K))
     fused = fuse(candidates.scores, near, far, candidates.ceilings, options)
     first = near[_best(chunks[near], groups[near], fused.scores[near], min(options.k, FIRST_HITS))]
     others = far[~np.isin(groups[far], groups[first])]
@@ -215,15 +213,15 @@ def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked
     return Ranked(chunks[best].tolist(), scores.tolist(), fused.normalized[best].tolist(), parts)
 
 
-def _pool(candidates: Candidates, deepest: int) -> np.ndarray:
+def _put_forward(candidates: Candidates, deepest: int) -> np.ndarray:
     """Which candidates one process would have put forward, down to a depth. Partitions together give more."""
-    pool = np.full(len(candidates.chunks), not candidates.proposed)
+    forward = np.full(len(candidates.chunks), not candidates.proposed)
     for (mode, depth), proposed in candidates.proposed.items():
         if depth <= deepest:
             places = np.flatnonzero(proposed)
             own = candidates.chunks[places], candidates.groups[places], candidates.scores[mode][places]
-            pool[places[_best(*own, depth)]] = True
-    return pool
+            forward[places[_best(*own, depth)]] = True
+    return forward
 
 
 def _firsts(groups: np.ndarray) -> list[int]:

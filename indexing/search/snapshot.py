@@ -1,22 +1,20 @@
-"""One version, ready for queries. Each way of searching opens its files when first used."""
+"""One version, ready for queries. Each mode opens its files when first used."""
 
-from collections import defaultdict
 from functools import cached_property
-from typing import TYPE_CHECKING
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
 from lateshard.indexing.core.ragged import spread
+from lateshard.indexing.modes.bm25 import Bm25
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards import former_fields
 from lateshard.indexing.shards.catalog import Catalog
 
 if TYPE_CHECKING:
     from lateshard.indexing.filters.masks import FilterIndex
-    from lateshard.indexing.modes.maxsim.family import Family
-    from lateshard.indexing.modes.sparse.analysis import Analyzer
-    from lateshard.indexing.modes.sparse.bm25 import Bm25Index
-    from lateshard.indexing.modes.sparse.splade import SpladeIndex
+    from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
     from lateshard.indexing.search.hit_reader import HitReader
 
 
@@ -34,18 +32,25 @@ class Snapshot:
         documents, chunks = int(catalog.document_base[-1]), int(catalog.chunk_base[-1])
         self.extra_chunks = (chunks - documents) / max(documents, 1)
         """How many chunks a document has beyond its first, on average."""
-        self._chunk_base: list[int] = catalog.chunk_base.tolist()
+        self._opened: dict[str, Any] = {}
 
     def load(self) -> None:
         """Fetch, verify and map every file now. After this, GC cannot take one away."""
         for part in ("keys", "text"):
             self.catalog.parts(part)
         self.hits.open(range(len(self.catalog.shards)))
-        for name in ("owners", "live", "filters", "bm25", "splade", "maxsim"):
+        for name in ("owners", "live", "filters"):
             getattr(self, name)
-        # These load the kernels that read hits and, if the index is large enough, that prune.
+        for mode in MODES:
+            self.opened(mode)
+
+    def warm(self) -> None:
+        """`load`, and load the kernels too, so that no query waits for anything."""
+        self.load()
         self.hits.read(np.zeros(0, np.int64), [], [])
-        self.splade.scorer([0], [1.0]).top(1, None, False)
+        self.hits.sizes(np.zeros(0, np.int64), True)
+        for name, mode in MODES.items():
+            mode.warm(self.opened(name))
 
     @cached_property
     def owners(self) -> np.ndarray:
@@ -79,40 +84,16 @@ class Snapshot:
 
         return HitReader(self.catalog.shards, self.catalog.chunk_base)
 
-    @cached_property
-    def maxsim(self) -> "list[Family]":
-        from lateshard.indexing.modes.maxsim.family import Family
-        from lateshard.indexing.modes.maxsim.layout import Shard
+    def opened(self, mode: str) -> Any:
+        """What a mode keeps of this version."""
+        if mode not in self._opened:
+            self._opened.setdefault(mode, MODES[mode].open(self.catalog, self.live))
+        return self._opened[mode]
 
-        catalog, members = self.catalog, defaultdict(list)
-        for part in ("maxsim", "centroids"):
-            catalog.parts(part)  # Fetched together, and not one by one below.
-        for ref, shard, first in zip(self.manifest.shards, catalog.shards, self._chunk_base, strict=False):
-            if ref.codebook:
-                members[ref.codebook].append(Shard(first, *shard.maxsim))
-        return [
-            Family(catalog.codebook(name), shards, self._chunk_base[-1]) for name, shards in members.items()
-        ]
-
-    @cached_property
-    def splade(self) -> "SpladeIndex":
-        from lateshard.indexing.modes.sparse.splade import SpladeIndex
-        from lateshard.indexing.modes.sparse.weights import SPLADE_STEP
-
-        step = self.manifest.settings.sparse_step or SPLADE_STEP
-        return SpladeIndex(self.catalog.parts("splade"), self.catalog.chunk_base, step)
-
-    @cached_property
-    def analyzer(self) -> "Analyzer":
-        from lateshard.indexing.modes.sparse.analysis import analyzer_for
-
-        return analyzer_for(self.manifest.settings.language)
-
-    @cached_property
-    def bm25(self) -> "Bm25Index":
-        from lateshard.indexing.modes.sparse.bm25 import Bm25Index
-
-        return Bm25Index(self.catalog.parts("bm25"), self.catalog.chunk_base, self.live, self.analyzer)
+    @property
+    def words(self) -> "Bm25Index":
+        """BM25's postings, which also say where the words of `must` may be."""
+        return self.opened(Bm25.name)
 
     @cached_property
     def filters(self) -> "FilterIndex":

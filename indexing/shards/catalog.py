@@ -138,6 +138,9 @@ class Catalog:
             values[positions] = self.shards[number].part("keys")[name][rows]
         return values
 
+    def of_origin(self, documents: np.ndarray, origins: Sequence[int]) -> np.ndarray:
+        return documents[np.isin(self.column("origin", documents), origins)]
+
     def ids(self, documents: np.ndarray) -> pa.ChunkedArray:
         """In the order of the documents' numbers."""
         parts = [self.shards[number].ids.take(rows) for number, _, rows in self.by_shard(documents)]

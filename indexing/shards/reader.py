@@ -1,23 +1,27 @@
 """Reading a shard. Each of its files is verified and mapped when first needed."""
 
+from collections.abc import Callable
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lateshard.indexing.core.ragged import Arrays, Ragged, spread
+from lateshard.indexing.filters.format_1 import has_misread_values
 from lateshard.indexing.filters.keys import filter_arrays
-from lateshard.indexing.modes.maxsim import codes
+from lateshard.indexing.modes.maxsim import format_1
 from lateshard.indexing.modes.maxsim.codebook import Codebook
-from lateshard.indexing.modes.maxsim.codes import Added, Codes
-from lateshard.indexing.modes.sparse.postings import rows_of
-from lateshard.indexing.shards import format_1
+from lateshard.indexing.modes.mode import ChunkRows, Mode
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.rows import SCHEMA, Rows
 from lateshard.indexing.sources.document import Document, decode_metadata, decode_text, from_table
 from lateshard.indexing.storage.arrays import unbundle, unpack
 from lateshard.indexing.storage.cache import Cache
 from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
+
+T = TypeVar("T")
 
 
 def open_codebook(cache: Cache, ref: CodebookRef) -> Codebook:
@@ -29,19 +33,26 @@ class Shard:
 
     def __init__(self, cache: Cache, ref: ShardRef, manifest: Manifest) -> None:
         self._cache = cache
-        self._ref = ref
-        self._codebook = manifest.codebooks.get(ref.codebook or "")
-        self._bits = manifest.settings.bits
+        self.ref = ref
+        self._codebooks = manifest.codebooks
+        self.bits: int = manifest.settings.bits
         self.files = ref.files
         self.loaded: dict[str, Arrays] = {}
+        self._derived: dict[str, Any] = {}
 
     def part(self, name: str) -> Arrays:
         if name not in self.loaded:
             # Kernels hold addresses, so threads that race here must end up with the same mapping.
             arrays = unpack(self._cache.open(self.files[name]))
-            for part, own in (unbundle(arrays) if self._ref.bundled else {name: arrays}).items():
+            for part, own in (unbundle(arrays) if self.ref.bundled else {name: arrays}).items():
                 self.loaded.setdefault(part, own)
         return self.loaded[name]
+
+    def codebook(self) -> Codebook:
+        return open_codebook(self._cache, self._codebooks[self.ref.codebook or ""])
+
+    def derived(self, name: str, make: Callable[[], T]) -> T:
+        return self._derived[name] if name in self._derived else self._derived.setdefault(name, make())
 
     @cached_property
     def ids(self) -> pa.Array:
@@ -80,37 +91,21 @@ class Shard:
 
     @cached_property
     def filters(self) -> Arrays:
-        if not format_1.has_misread_values(self.part("filters")):
+        if not has_misread_values(self.part("filters")):
             return self.part("filters")
         metadata = _strings(self.part("text"), "metadata", pa.large_binary())
         return filter_arrays([decode_metadata(each.as_py()) for each in metadata])
 
-    @cached_property
-    def maxsim(self) -> tuple[Arrays, Added | None]:
-        arrays = self.part("maxsim")
-        if "longest" not in arrays and self._codebook:
-            return format_1.maxsim(arrays, self._ref, open_codebook(self._cache, self._codebook), self._bits)
-        return arrays, self.added
-
-    @property
-    def added(self) -> Added | None:
-        """Those that are stored."""
-        return codes.added_from_arrays(self.part("centroids")) if "centroids" in self.files else None
-
-    def codes(self, chunks: np.ndarray) -> Codes | None:
-        return codes.from_arrays(*self.maxsim).take(chunks) if "maxsim" in self.files else None
-
-    def postings(self, part: str, chunks: np.ndarray) -> Ragged | None:
-        return rows_of(self.part(part), chunks) if part in self.files else None
+    def encoded(self, mode: Mode, chunks: np.ndarray) -> ChunkRows | None:
+        """What a mode holds for some chunks."""
+        return mode.load(self, chunks) if mode.name in self.files else None
 
     def rows(self, rows: np.ndarray) -> Rows:
         """Some documents, exactly as they were written."""
         spans, chunks = self.part("text")["spans"], self.chunks_of(rows)
         all_spans = Ragged(self.part("keys")["chunk_offsets"], {"starts": spans[::2], "ends": spans[1::2]})
-        bm25 = rows_of(self.part("bm25"), chunks)
-        return Rows(
-            self.table(rows), all_spans.take(rows), bm25, self.codes(chunks), self.postings("splade", chunks)
-        )
+        encoded = {name: own for name, mode in MODES.items() if (own := self.encoded(mode, chunks))}
+        return Rows(self.table(rows), all_spans.take(rows), encoded)
 
     def passages(self, row: int) -> tuple[str, list[str]]:
         """A document's title, and the text of each of its chunks."""

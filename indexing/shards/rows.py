@@ -9,7 +9,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from lateshard.indexing.core.ragged import Ragged
-from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.mode import ChunkRows
 from lateshard.indexing.sources import document
 
 SCHEMA = document.SCHEMA.append(pa.field("origin", pa.uint8())).append(pa.field("stamp", pa.uint64()))
@@ -24,12 +24,19 @@ class Origin(IntEnum):
     """Upserted with the user's vectors, so it cannot be encoded again."""
     OVER_SOURCE = 3
     """Upserted in place of a source's document, so a sync says when the source drops it."""
+    SOURCE_VECTORS = 4
+    """From a source, with the user's vectors."""
+
+
+FROM_SOURCE = (Origin.SOURCE, Origin.SOURCE_VECTORS)
+"""A sync removes these once the source lacks them."""
+WITH_VECTORS = (Origin.OWN_VECTORS, Origin.SOURCE_VECTORS)
 
 
 def with_origin(documents: pa.Table, origin: Origin | np.ndarray) -> pa.Table:
-    """From a table of new documents to one in `SCHEMA`."""
-    added = np.full(len(documents), origin, np.uint8), np.zeros(len(documents), np.uint64)
-    return pa.Table.from_arrays([*documents.columns, *added], schema=SCHEMA)
+    """Gives new documents the columns that `SCHEMA` adds."""
+    origins, no_stamps = np.full(len(documents), origin, np.uint8), np.zeros(len(documents), np.uint64)
+    return documents.append_column("origin", pa.array(origins)).append_column("stamp", pa.array(no_stamps))
 
 
 def stamps(documents: pa.Table, write_id: str) -> np.ndarray:
@@ -41,25 +48,20 @@ def stamps(documents: pa.Table, write_id: str) -> np.ndarray:
 class Rows:
     documents: pa.Table
     spans: Ragged
-    """For each document, its chunks' `starts` and `ends`, in code points. The rest have a row for each chunk."""
-    bm25: Ragged
-    codes: Codes | None
-    splade: Ragged | None
+    """For each document, its chunks' `starts` and `ends`, in code points."""
+    encoded: dict[str, ChunkRows]
+    """By mode. One that has nothing for these chunks is left out."""
+
+    @property
+    def chunks(self) -> int:
+        return int(self.spans.offsets[-1])
 
     @staticmethod
     def concat(parts: Sequence["Rows"]) -> "Rows":
-        chunks = [len(part.bm25) for part in parts]
-        codes, splade = (
-            [part.codes for part in parts if part.codes],
-            [part.splade for part in parts if part.splade],
-        )
-        has_codes, has_splade = (
-            np.repeat([bool(getattr(part, name)) for part in parts], chunks) for name in ("codes", "splade")
-        )
-        return Rows(
-            pa.concat_tables([part.documents for part in parts]),
-            Ragged.concat([part.spans for part in parts]),
-            Ragged.concat([part.bm25 for part in parts]),
-            Codes.concat(codes).among(has_codes) if codes else None,
-            Ragged.concat(splade).among(has_splade) if splade else None,
-        )
+        encoded = {}
+        for name in dict.fromkeys(name for part in parts for name in part.encoded):
+            own = [part.encoded[name] for part in parts if name in part.encoded]
+            present = np.repeat([name in part.encoded for part in parts], [part.chunks for part in parts])
+            encoded[name] = own[0].concat(own).among(present)
+        documents = pa.concat_tables([part.documents for part in parts])
+        return Rows(documents, Ragged.concat([part.spans for part in parts]), encoded)

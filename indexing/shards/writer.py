@@ -9,8 +9,7 @@ import pyarrow.compute as pc
 
 from lateshard.indexing.core.ragged import Arrays, offsets_of
 from lateshard.indexing.filters.keys import filter_arrays
-from lateshard.indexing.modes.maxsim import codes
-from lateshard.indexing.modes.sparse.postings import invert
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.rows import Rows, stamps
 from lateshard.indexing.sources.document import decode_metadata
 from lateshard.indexing.storage.arrays import bundle, pack
@@ -26,27 +25,26 @@ BUNDLE_BYTES = 240 << 10
 
 
 def write_shard(write: Write, rows: Rows, codebook: str | None, bits: int) -> ShardRef:
-    documents, chunks = rows.documents, len(rows.bm25)
+    documents = rows.documents
+    modes = [MODES[name].store(own, codebook, bits) for name, own in rows.encoded.items()]
+    no_vectors = np.zeros(rows.chunks + 1, np.int64)
+    vector_offsets = sum(
+        (each.vector_offsets for each in modes if each.vector_offsets is not None), no_vectors
+    )
     parts = {
-        "keys": _keys(rows, write.id),
+        "keys": _keys(rows, vector_offsets, write.id),
         "text": _text(rows),
         "filters": filter_arrays(_Decoded(documents["metadata"])),
-        "bm25": invert(rows.bm25),
+        **{part: arrays for each in modes for part, arrays in each.parts.items()},
     }
-    if rows.splade is not None:
-        parts["splade"] = invert(rows.splade)
-    maxsim: dict = {}
-    if rows.codes is not None and (vectors := int(rows.codes.vectors.offsets[-1])):
-        parts["maxsim"] = codes.to_arrays(rows.codes)
-        distortion = codes.distortion(rows.codes, bits)
-        maxsim = {"codebook": codebook, "vectors": vectors, "distortion": distortion}
-        if added := rows.codes.added:
-            parts["centroids"], maxsim["added_centroids"] = codes.added_to_arrays(added), len(added.centroids)
+    facts = {fact: value for each in modes for fact, value in each.facts.items()}
 
     name = write.unique_key("shard")
     ends = tuple(parts["keys"]["sorted_keys"][[0, -1]].tolist())
     stored = _put(write.store, name, parts)
-    return ShardRef(name=name, documents=len(documents), chunks=chunks, key_range=ends, **stored, **maxsim)
+    return ShardRef(
+        name=name, documents=len(documents), chunks=rows.chunks, key_range=ends, **stored, **facts
+    )
 
 
 def _put(store: Store, name: str, parts: dict[str, Arrays]) -> dict:
@@ -79,10 +77,9 @@ def _strings(name: str, column: pa.ChunkedArray) -> Arrays:
     return {name: data, f"{name}_offsets": offsets}
 
 
-def _keys(rows: Rows, write_id: str) -> Arrays:
+def _keys(rows: Rows, vector_offsets: np.ndarray, write_id: str) -> Arrays:
     keys = rows.documents["key"].to_numpy()
     order = np.argsort(keys, kind="stable")
-    vector_offsets = rows.codes.vectors.offsets if rows.codes else np.zeros(len(rows.bm25) + 1, np.int64)
     return {
         **_strings("id", rows.documents["id"]),
         "key": keys,

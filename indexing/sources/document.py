@@ -1,7 +1,7 @@
 """A document, and the Arrow table in which documents travel between stages."""
 
 import re
-from collections.abc import Container, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, field
 from typing import Any
 
@@ -10,9 +10,8 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.core.settings import SourceOptions
-from lateshard.indexing.sources.fields import DocumentFields
 from lateshard.indexing.sources.jsontext import canonical_json, parse_json
+from lateshard.indexing.sources.own import Own, pack_own, with_own
 
 MAX_ID_BYTES = 2048
 MAX_DOCUMENT_BYTES = 32 << 20
@@ -32,8 +31,8 @@ SCHEMA = pa.schema(
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-EncodedRow = tuple[int, bytes, int, bytes, bytes, bytes]
-"""One document, in the order of `SCHEMA`."""
+EncodedRow = tuple[int, bytes, int, bytes, bytes, bytes, Own | None]
+"""One document, in the order of `SCHEMA`, and the vectors that it brings."""
 
 
 @dataclass(frozen=True, slots=True)
@@ -74,7 +73,9 @@ def is_blank(text: str, title: str) -> bool:
     return (not text or text.isspace()) and (not title or title.isspace())
 
 
-def encode_row(id: str, text: str, title: str, metadata: dict[str, Any]) -> EncodedRow:
+def encode_row(
+    id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None = None
+) -> EncodedRow:
     """Hash a document, and hold it to the limits."""
     try:
         id_bytes = id.encode()
@@ -89,17 +90,18 @@ def encode_row(id: str, text: str, title: str, metadata: dict[str, Any]) -> Enco
         raise InputError(f"document {id!r} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB; split it")
     # UTF-8 never holds the byte FF, so text cannot move between the parts unnoticed.
     digest = xxh3_64_intdigest(b"\xff".join((title_bytes, text_bytes, metadata_bytes)))
-    return xxh3_64_intdigest(id_bytes), id_bytes, digest, title_bytes, text_bytes, metadata_bytes
+    digest = own.digest(digest) if own else digest
+    return xxh3_64_intdigest(id_bytes), id_bytes, digest, title_bytes, text_bytes, metadata_bytes, own
 
 
-def table_of_rows(rows: Sequence[EncodedRow]) -> pa.Table:
+def table_of_rows(rows: Sequence[EncodedRow], pack: Callable[[Own], bytes] = pack_own) -> pa.Table:
     columns = [pa.array([row[at] for row in rows], type) for at, type in enumerate(SCHEMA.types)]
-    return pa.Table.from_arrays(columns, schema=SCHEMA)
+    return with_own(pa.Table.from_arrays(columns, schema=SCHEMA), [row[-1] for row in rows], pack)
 
 
-def to_table(documents: Iterable[Document]) -> pa.Table:
-    """One row for each document, in the order given."""
-    return table_of_rows([encode_row(each.id, each.text, each.title, each.metadata) for each in documents])
+def concat(tables: Sequence[pa.Table]) -> pa.Table:
+    """Some may lack the columns of `own.with_own`."""
+    return pa.concat_tables(tables, promote_options="default")
 
 
 def from_table(table: pa.Table) -> list[Document]:
@@ -108,36 +110,3 @@ def from_table(table: pa.Table) -> list[Document]:
         Document(id, decode_text(text), decode_text(title), decode_metadata(metadata))
         for id, text, title, metadata in zip(*columns, strict=True)
     ]
-
-
-def parse_records(
-    records: Iterable[Mapping[str, Any]],
-    options: SourceOptions | None = None,
-    *,
-    textless: Container[int] = (),
-) -> tuple[list[Document | None], list[str]]:
-    """Documents from a caller's records, by the same rules as rows of a file.
-
-    Gives one entry for each record, None where it is blank, and the ids of those blank ones.
-    The records at the positions in `textless` bring their own vectors, and may have no text.
-    """
-    fields = DocumentFields(options or SourceOptions())
-    documents: list[Document | None] = []
-    blank_ids = []
-    for position, record in enumerate(records):
-        if not isinstance(record, Mapping):
-            kind = type(record).__name__
-            raise InputError(f"record {position} is a {kind}; pass a list of objects with an id and a text")
-        try:
-            id, text, title, metadata = fields.pick(dict(record), needs_text=position not in textless)
-            metadata = decode_metadata(encode_row(id, text, title, metadata)[-1])
-        except InputError as error:
-            id_name = fields.id.find(record)
-            known_id = f" (id {record[id_name]!r:.200})" if id_name else ""
-            raise InputError(f"record {position}{known_id}: {error}") from None
-        if is_blank(text, title) and position not in textless:
-            documents.append(None)
-            blank_ids.append(id)
-        else:
-            documents.append(Document(id, text, title, metadata))
-    return documents, blank_ids

@@ -5,7 +5,7 @@ import re
 import reprlib
 from collections.abc import Callable, Collection, Iterable, Mapping
 from contextlib import suppress
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from decimal import Decimal
 from typing import Any
 from uuid import UUID
@@ -13,6 +13,7 @@ from uuid import UUID
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources.jsontext import parse_json
+from lateshard.indexing.sources.own import OWN_FIELDS, Own, are_vectors, read_own
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "pid", "passage_id", "docno", "uid", "uuid")
 TEXT_NAMES = (
@@ -32,8 +33,8 @@ _SEPARATORS = re.compile(r"(?<=.)[\s_-]")
 _MAX_LAYOUTS = 1024
 _NAMES_SHOWN = 30
 
-_Layout = tuple[str, list[str], str | None, str | None]
-"""The names of a row's id, text, title and nested metadata."""
+_Layout = tuple[str, list[str], str | None, str | None, dict[str, str]]
+"""The names of a row's id, text, title and nested metadata, and of those `OWN_FIELDS` that it has."""
 
 
 class MissingField(InputError):
@@ -48,6 +49,11 @@ class Field:
     names: tuple[str, ...]
     flag: str | None = None
     """The command-line flag with which a user names the field."""
+    instead: tuple[str, ...] = ()
+    """A row that has one of these can do without it."""
+
+    def is_met(self, present: Collection[Any]) -> bool:
+        return bool(self.find(present) or Field(self.role, self.instead).find(present))
 
     def find(self, present: Iterable[Any]) -> str | None:
         """The field's name as it is written among `present`. Case, spaces and `_` or `-` may differ."""
@@ -82,9 +88,11 @@ def fold(name: str) -> str:
 class DocumentFields:
     """Takes rows apart. Each row is judged by its own names, so it does not matter where a file is split."""
 
-    def __init__(self, options: SourceOptions) -> None:
+    def __init__(self, options: SourceOptions, *, of_records: bool = False) -> None:
+        """In records the `OWN_FIELDS` are reserved. A file's columns may have those names by chance."""
+        self._of_records = of_records
         self.id = _field("id", options.id_field or ID_NAMES)
-        self.text = _field("text", options.text_field or TEXT_NAMES)
+        self.text = replace(_field("text", options.text_field or TEXT_NAMES), instead=("vectors", "sparse"))
         """A row needs one of its names."""
         self.title = _field("title", options.title_field or TITLE_NAMES)
         self._texts = [_field("text", name) for name in text_names(options)] or [self.text]
@@ -93,16 +101,15 @@ class DocumentFields:
         self._layouts: dict[tuple[Any, ...], _Layout] = {}
 
     def pick(
-        self,
-        row: dict[str, Any],
-        convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None,
-        *,
-        needs_text: bool = True,
-    ) -> tuple[str, str, str, dict[str, Any]]:
-        """The row's id, text, title and metadata. Uses the row up. `convert` types the extra fields."""
+        self, row: dict[str, Any], convert: Callable[[dict[str, Any]], dict[str, Any]] | None = None
+    ) -> tuple[str, str, str, dict[str, Any], Own | None]:
+        """The row's id, text, title, metadata and own vectors. Uses the row up. `convert` types the extra fields."""
         names = tuple(row)
-        id_name, text_names, title_name, nested_name = self._layouts.get(names) or self._layout(names)
-        if not text_names and needs_text:
+        id_name, text_names, title_name, nested_name, own_names = self._layouts.get(names) or self._layout(
+            names
+        )
+        brought = self._take_own(row, own_names) if own_names else None
+        if not text_names and not brought:
             raise self.text.missing(names)
 
         id = as_id(row[id_name])
@@ -114,7 +121,20 @@ class DocumentFields:
         metadata = convert(row) if convert else row
         if nested_name and (nested_name := _NESTED.find(metadata)):
             _merge_nested(metadata, nested_name)
-        return id, text, title, metadata
+        return id, text, title, metadata, read_own(id, **brought) if brought else None
+
+    def _take_own(self, row: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
+        brought = {role: row[name] for role, name in names.items() if row[name] is not None}
+        if not self._of_records:
+            vectors, sparse = are_vectors(brought.get("vectors")), are_vectors(brought.get("sparse"))
+            is_meant = {"vectors": vectors, "token_ids": vectors, "sparse": sparse}
+            brought = {role: value for role, value in brought.items() if is_meant[role]}
+        for role in names if self._of_records else brought:
+            del row[names[role]]
+        return brought
+
+    def _own_name(self, role: str, names: list[Any]) -> str | None:
+        return Field(role, (role,)).find([name for name in names if name == role or not self._of_records])
 
     def taken(self, names: Collection[Any]) -> set[str | None]:
         """Those of a row's names that are not metadata."""
@@ -128,7 +148,9 @@ class DocumentFields:
         self.seen.update(dict.fromkeys(filter(None, [*shown, *text_names, title_name])))
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
-        self._layouts[names] = id_name, text_names, title_name, _NESTED.find(names)
+        others = [name for name in names if name not in (id_name, *text_names, title_name)]
+        own_names = {role: name for role in OWN_FIELDS if (name := self._own_name(role, others))}
+        self._layouts[names] = id_name, text_names, title_name, _NESTED.find(names), own_names
         return self._layouts[names]
 
 

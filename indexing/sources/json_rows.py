@@ -69,7 +69,7 @@ def _unwrap(line: int, value: Any, wanted: Sequence[Field]) -> Iterator[Row]:
 
 
 def _has(value: Any, wanted: Sequence[Field]) -> bool:
-    return isinstance(value, dict) and all(field.find(value) for field in wanted)
+    return isinstance(value, dict) and all(field.is_met(value) for field in wanted)
 
 
 def _as_row(value: Any) -> dict[str, Any] | InputError:

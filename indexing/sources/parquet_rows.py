@@ -4,10 +4,11 @@ from collections.abc import Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
+import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from lateshard.indexing.sources.fields import Field, MissingField
+from lateshard.indexing.sources.fields import Field, MissingField, fold
 from lateshard.indexing.sources.files import Row, SourceFile, open_raw
 from lateshard.indexing.sources.spellings import typed
 
@@ -25,10 +26,10 @@ def parquet_rows(file: SourceFile, wanted: Sequence[Field], groups: range | None
     with open_raw(file, in_spans=groups is not None) as raw:
         # Without a buffer size, Arrow holds a whole row group's column in memory.
         parquet = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
-        names = [name for name in parquet.schema_arrow.names if name != "__index_level_0__"]
+        names = _names(parquet.schema_arrow)
         partition = {name: value for name, value in _partition(file).items() if name not in names}
         for field in wanted:
-            if not field.find([*names, *partition]):
+            if not field.is_met([*names, *partition]):
                 raise MissingField(f"{file.at('')}: {field.missing(names)}")
 
         footer = parquet.metadata
@@ -36,12 +37,21 @@ def parquet_rows(file: SourceFile, wanted: Sequence[Field], groups: range | None
         number = sum(footer.row_group(group).num_rows for group in range(groups.start))
         for group in groups:
             sizes = footer.row_group(group)
-            batch_rows = min(1024, 1 + sizes.num_rows * _BATCH_BYTES // (1 + sizes.total_byte_size))
-            for batch in parquet.iter_batches(batch_rows, [group], use_threads=False):
-                columns = [_values(batch.column(name)) for name in names]
-                for values in zip(*columns, strict=True):
+            at_once = min(1024, 1 + sizes.num_rows * _BATCH_BYTES // (1 + sizes.total_byte_size))
+            for batch in parquet.iter_batches(at_once, [group], use_threads=False):
+                for row in batch_rows(batch):
                     number += 1
-                    yield f"row {number}", dict(zip(names, values, strict=True), **partition)
+                    yield f"row {number}", row | partition if partition else row
+
+
+def batch_rows(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
+    names = _names(batch.schema)
+    columns = [_matrices(batch[name]) if fold(name) == "vectors" else _values(batch[name]) for name in names]
+    return (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
+
+
+def _names(schema: pa.Schema) -> list[str]:
+    return [name for name in schema.names if name != "__index_level_0__"]
 
 
 def without_nulls(cells: dict[str, Any]) -> dict[str, Any]:
@@ -61,6 +71,28 @@ def _partition(file: SourceFile) -> dict[str, Any]:
         for name, equals, value in folders
         if equals
     }
+
+
+def _matrices(column: pa.Array) -> list[Any]:
+    """A column of token vectors as views of its buffer. As Python's floats they would take minutes a million."""
+    if isinstance(column.type, pa.FixedShapeTensorType):
+        return [cell.to_numpy() if cell.is_valid else None for cell in column]
+    if not (_is_list(column.type) and _is_list(column.type.value_type)):
+        return _values(column)
+    vectors = column.flatten()
+    cells, widths = vectors.flatten(), vectors.value_lengths().unique()
+    is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
+    if not is_number or len(widths) != 1 or vectors.null_count:
+        return column.to_pylist()  # Row by row, so that the one at fault is named.
+    matrix = cells.to_numpy(zero_copy_only=False).reshape(len(vectors), widths[0].as_py())
+    lengths = column.value_lengths().fill_null(0).to_numpy()
+    return [rows if len(rows) else None for rows in np.split(matrix, np.cumsum(lengths)[:-1])]
+
+
+def _is_list(kind: pa.DataType) -> bool:
+    return isinstance(kind, pa.ListType | pa.LargeListType | pa.FixedSizeListType) and not pa.types.is_map(
+        kind
+    )
 
 
 def _values(column: pa.Array) -> list[Any]:

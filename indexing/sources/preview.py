@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources.fields import DocumentFields, named_fields, require_named
-from lateshard.indexing.sources.reader import LeftOut, Part, read_part
+from lateshard.indexing.sources.reader import FileSpan, LeftOut, read_part
 from lateshard.indexing.sources.splits import Split
 
 _FILES = 8
@@ -21,7 +21,7 @@ def check_fields(splits: Sequence[Split], source: SourceOptions, asked: BuildOpt
     fields, named = DocumentFields(source), named_fields(asked)
     has_seen_all, rows_left = step == 1, _ROWS
     for file in files[::step]:
-        for _ in read_part(Part(file, 0), source, fields, LeftOut(), typed=False):
+        for _ in read_part(FileSpan(file, 0), source, fields, LeftOut(), typed=False):
             rows_left -= 1
             if file.format not in ("json", "jsonl"):
                 break

@@ -8,19 +8,19 @@ from typing import Any
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
+from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources.columns import Columns
 from lateshard.indexing.sources.delimited import Cells
 from lateshard.indexing.sources.document import EncodedRow, encode_row, is_blank
 from lateshard.indexing.sources.fields import DocumentFields, MissingField
 from lateshard.indexing.sources.files import Row, SourceFile
+from lateshard.indexing.sources.own import Own
 from lateshard.indexing.sources.parquet_rows import without_nulls
 from lateshard.indexing.sources.rows import count_lines, read_rows
 
-MAX_EXAMPLES = 20
-
 
 @dataclass(frozen=True)
-class Part:
+class FileSpan:
     """A whole file, or a span of it: bytes of JSON Lines, or row groups of Parquet."""
 
     file: SourceFile
@@ -31,7 +31,8 @@ class Part:
 
 @dataclass(frozen=True)
 class BadRow:
-    part: Part
+    part: FileSpan | None
+    """None for a caller's record."""
     place: int | str
     cause: str
 
@@ -43,6 +44,9 @@ def describe(bad_rows: Iterable[BadRow]) -> Iterator[str]:
     """
     counted: dict[SourceFile, tuple[int, int]] = {}
     for row in bad_rows:
+        if row.part is None:
+            yield f"{row.place}: {row.cause}"
+            continue
         file, span, place = row.part.file, row.part.span, row.place
         if isinstance(place, int) and span is not None:
             offset, lines = counted.get(file, (0, 0))
@@ -61,9 +65,28 @@ class LeftOut:
     bad: int = 0
     bad_rows: list[BadRow] = field(default_factory=list)
 
+    def unless_blank(
+        self, id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None
+    ) -> EncodedRow | None:
+        encoded = encode_row(id, text, title, metadata, own)
+        if own or not is_blank(text, title):
+            return encoded
+        self.blank += 1
+        if len(self.blank_ids) < MAX_EXAMPLES:
+            self.blank_ids.append(id)
+        return None
+
+    def add_bad(self, row: BadRow, options: SourceOptions) -> None:
+        """Raises, unless bad rows are to be skipped."""
+        if not options.skip_bad_rows:
+            raise InputError(*describe([row])) from None
+        self.bad += 1
+        if len(self.bad_rows) < MAX_EXAMPLES:
+            self.bad_rows.append(row)
+
 
 def read_part(
-    part: Part, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
+    part: FileSpan, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
 ) -> Iterator[EncodedRow]:
     """Unless `typed`, a table's cells stay text, which spares a pass over all of it."""
     if part.file.format == "text":  # It has no fields for the options to name.
@@ -75,32 +98,22 @@ def read_part(
         try:
             if isinstance(row, InputError):
                 raise row
-            id, text, title, metadata = fields.pick(row, convert)
+            picked = fields.pick(row, convert)
             found_fields = True
-            encoded = encode_row(id, text, title, metadata)
+            if encoded := left_out.unless_blank(*picked):
+                yield encoded
         except InputError as error:
             bad_row = BadRow(part, place, str(error))
-            if not options.skip_bad_rows:
-                raise InputError(*describe([bad_row])) from None
+            left_out.add_bad(bad_row, options)
             if isinstance(error, MissingField):
                 first_missing = first_missing or bad_row
-            left_out.bad += 1
-            if len(left_out.bad_rows) < MAX_EXAMPLES:
-                left_out.bad_rows.append(bad_row)
-            continue
-        if not is_blank(text, title):
-            yield encoded
-            continue
-        left_out.blank += 1
-        if len(left_out.blank_ids) < MAX_EXAMPLES:
-            left_out.blank_ids.append(id)
     # A wrong field name is no bad row: skipping would lose the whole file.
     if first_missing and not found_fields and (part.span is None or part.span.start == 0):
         raise InputError(*describe([first_missing]))
 
 
 def _converter(
-    part: Part, fields: DocumentFields, options: SourceOptions
+    part: FileSpan, fields: DocumentFields, options: SourceOptions
 ) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
     """How a row's other fields become metadata. A table that has any is read once more, to learn their types."""
     if not part.file.is_table:
@@ -121,15 +134,15 @@ def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
     """False for a file that reads well but is about something else, such as `package.json`."""
     fields = DocumentFields(options)
     with suppress(MissingField):
-        for _, row in islice(_rows(Part(file, 0), fields, options.encoding), 100):
-            if isinstance(row, dict) and fields.id.find(row) and fields.text.find(row):
+        for _, row in islice(_rows(FileSpan(file, 0), fields, options.encoding), 100):
+            if isinstance(row, dict) and fields.id.find(row) and fields.text.is_met(row):
                 return True
             if not isinstance(row, dict | MissingField):
                 return True  # A broken row, under a header that names the fields.
     return False
 
 
-def _rows(part: Part, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
+def _rows(part: FileSpan, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
     named = fields.id.names[0] != "id" or fields.text.names[0] != "text"
     headerless = None if named else _ms_marco
     return read_rows(

@@ -12,7 +12,7 @@ import pyarrow as pa
 from xxhash import xxh3_64_intdigest
 
 from lateshard.indexing.core.errors import StoreError
-from lateshard.indexing.sources.document import SCHEMA
+from lateshard.indexing.sources.document import SCHEMA, concat
 from lateshard.indexing.storage.store import Store
 
 _ENTRY_BYTES = 24
@@ -22,7 +22,7 @@ class Spill(NamedTuple):
     key: str
     size: int
     """Its rows' bytes, uncompressed."""
-    parts: int
+    buckets: int
     """How many buckets it holds. The first one's number is a multiple of this."""
 
 
@@ -50,19 +50,19 @@ def write_spill(store: Store, key: str, table: pa.Table, held: range, buckets: i
 
 
 def read_spills(store: Store, spills: Sequence[Spill], bucket: int) -> pa.Table:
-    tables = store.each(lambda spill: _read_part(store, spill, bucket % spill.parts), spills)
-    return pa.concat_tables([SCHEMA.empty_table(), *tables]).combine_chunks()
+    tables = store.each(lambda spill: _read_bucket(store, spill, bucket % spill.buckets), spills)
+    return concat([SCHEMA.empty_table(), *tables]).combine_chunks()
 
 
-def _read_part(store: Store, spill: Spill, part: int) -> pa.Table:
+def _read_bucket(store: Store, spill: Spill, place: int) -> pa.Table:
     key = spill.key
     # A lone bucket takes one request for the whole file.
-    whole = store.read(key) if spill.parts == 1 else None
+    whole = store.read(key) if spill.buckets == 1 else None
 
     def read(start: int, stop: int) -> bytes:
         return store.read_range(key, start, stop) if whole is None else whole[start:stop]
 
-    entry = read(part * _ENTRY_BYTES, (part + 1) * _ENTRY_BYTES)
+    entry = read(place * _ENTRY_BYTES, (place + 1) * _ENTRY_BYTES)
     if len(entry) == _ENTRY_BYTES:
         start, stop, checksum = np.frombuffer(entry, "<u8").tolist()
         stream = read(start, stop)
@@ -75,6 +75,6 @@ def _read_part(store: Store, spill: Spill, part: int) -> pa.Table:
 def _pack(table: pa.Table) -> pa.Buffer:
     sink = pa.BufferOutputStream()
     options = pa.ipc.IpcWriteOptions(compression="lz4", use_threads=False)
-    with pa.ipc.new_stream(sink, SCHEMA, options=options) as writer:
+    with pa.ipc.new_stream(sink, table.schema, options=options) as writer:
         writer.write_table(table)
     return sink.getvalue()

@@ -12,7 +12,7 @@ from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.sources.files import DECOMPRESSORS, SourceFile, open_raw
 from lateshard.indexing.sources.listing import list_source, side_name
 from lateshard.indexing.sources.parquet_rows import row_group_sizes
-from lateshard.indexing.sources.reader import Part
+from lateshard.indexing.sources.reader import FileSpan
 from lateshard.indexing.sources.rows import is_utf8
 from lateshard.indexing.storage.backends import PARALLEL_REQUESTS
 
@@ -24,7 +24,7 @@ _USUAL_RATIO = 4.0
 
 @dataclass(frozen=True)
 class Split:
-    parts: tuple[Part, ...]
+    parts: tuple[FileSpan, ...]
 
     @property
     def size(self) -> int:
@@ -96,21 +96,23 @@ def _compression_ratio(files: list[SourceFile]) -> float:
         return max(_USUAL_RATIO, unpacked / raw.tell())
 
 
-def _parts(file: SourceFile, sizes: list[int] | None, ratio: float, lines_are_bytes: bool) -> Iterator[Part]:
+def _parts(
+    file: SourceFile, sizes: list[int] | None, ratio: float, lines_are_bytes: bool
+) -> Iterator[FileSpan]:
     """`sizes` are those of a large Parquet file's row groups."""
     if file.compression:
-        yield Part(file, int(file.size * ratio))
+        yield FileSpan(file, int(file.size * ratio))
     elif sizes is not None:
         for groups in _group(sizes, len(sizes)):
-            yield Part(file, sum(sizes[groups.start : groups.stop]), groups)
+            yield FileSpan(file, sum(sizes[groups.start : groups.stop]), groups)
     elif file.format == "parquet":
-        yield Part(file, int(file.size * _USUAL_RATIO))
+        yield FileSpan(file, int(file.size * _USUAL_RATIO))
     elif file.format == "jsonl" and file.size > SPLIT_BYTES and lines_are_bytes and not file.is_http:
         count = math.ceil(file.size / SPLIT_BYTES)
         for start, stop in pairwise(file.size * number // count for number in range(count + 1)):
-            yield Part(file, stop - start, range(start, stop))
+            yield FileSpan(file, stop - start, range(start, stop))
     else:
-        yield Part(file, file.size)
+        yield FileSpan(file, file.size)
 
 
 def _group(sizes: list[int], most: int) -> Iterator[range]:

@@ -1,33 +1,24 @@
 """Validates a source's rows and sorts them into buckets by key, before anything is encoded."""
 
-from collections.abc import Iterator, Sequence
-from dataclasses import dataclass
-from itertools import pairwise
+import math
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from dataclasses import dataclass, field
+from itertools import chain, pairwise
+from typing import NamedTuple
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
 from lateshard.indexing.core.settings import SourceOptions
-from lateshard.indexing.sources.document import EncodedRow, table_of_rows
+from lateshard.indexing.core.values import MAX_EXAMPLES
+from lateshard.indexing.sources.document import EncodedRow, concat, table_of_rows
 from lateshard.indexing.sources.fields import DocumentFields
-from lateshard.indexing.sources.reader import MAX_EXAMPLES, BadRow, LeftOut, describe, read_part
-from lateshard.indexing.sources.spill import Spill, bucket_range, read_spills, write_spill
+from lateshard.indexing.sources.own import Own, pack_own, vector_counts
+from lateshard.indexing.sources.reader import LeftOut, read_part
+from lateshard.indexing.sources.spill import Spill, read_spills, write_spill
 from lateshard.indexing.sources.splits import Split
 from lateshard.indexing.storage.store import Store
-
-__all__ = [
-    "Bucket",
-    "StagedSplit",
-    "Summary",
-    "bucket_count",
-    "bucket_range",
-    "cut",
-    "estimate_tokens",
-    "load_bucket",
-    "stage_split",
-    "summarize",
-]
 
 BUCKET_BYTES = 64 << 20
 SPILL_BYTES = 64 << 20
@@ -39,38 +30,48 @@ _ROW_BYTES = 44
 """A row's key, digest and offsets."""
 
 
-@dataclass(frozen=True)
-class StagedSplit:
-    """Every row read is counted once: in `rows`, `skipped` or `bad`."""
+@dataclass
+class Tally:
+    """What reading some rows has found."""
 
-    order: int
-    spills: tuple[Spill, ...]
-    """In source order."""
-    rows: int
-    """Rows staged, duplicates included."""
-    text_bytes: int
-    tokens: int
-    skipped: int
-    """Rows with no title and no text."""
-    skipped_ids: tuple[str, ...]
-    bad: int
-    """Above zero only with `skip_bad_rows`. Their ids are unknown, so a sync must then delete nothing."""
-    bad_rows: tuple[BadRow, ...]
-    names: tuple[str, ...]
+    left_out: LeftOut = field(default_factory=LeftOut)
+    names: dict[str, None] = field(default_factory=dict)
     """Of the rows' first few fields, and of their text and title."""
+    dimensions: dict[int, str] = field(default_factory=dict)
+    """For each width of own vectors, the first document that has it. Sparse ones alone have a width of 0."""
+    weights: list[float] = field(default_factory=list)
+    """The medians of runs of own sparse weights."""
+
+    def note_own(self, rows: Sequence[EncodedRow]) -> None:
+        brought = [(row[1], row[6]) for row in rows if row[6]]
+        for id, own in brought:
+            self.dimensions.setdefault(own.vectors.shape[1], id.decode())
+        weights = np.concatenate([np.zeros(0), *(own.weights for _, own in brought)])
+        if len(weights):
+            self.weights.append(float(np.median(weights[weights > 0])) if weights.any() else 0.0)
+
+    @staticmethod
+    def join(tallies: Sequence["Tally"]) -> "Tally":
+        """They are in source order, and so are the examples."""
+        parts = [each.left_out for each in tallies]
+        left_out = LeftOut(
+            blank=sum(part.blank for part in parts),
+            blank_ids=[id for part in parts for id in part.blank_ids][:MAX_EXAMPLES],
+            bad=sum(part.bad for part in parts),
+            bad_rows=[row for part in parts for row in part.bad_rows][:MAX_EXAMPLES],
+        )
+        whole = Tally(left_out)
+        for each in tallies:
+            whole.names |= each.names
+            whole.dimensions |= {**each.dimensions, **whole.dimensions}
+            whole.weights += each.weights
+        return whole
 
 
-@dataclass(frozen=True)
-class Summary:
-    """The counts of all splits, with the first few ids and messages in source order."""
-
-    rows: int
-    text_bytes: int
-    tokens: int
-    skipped: int
-    skipped_ids: tuple[str, ...]
-    bad: int
-    bad_rows: tuple[str, ...]
+class StagedSplit(NamedTuple):
+    spills: list[Spill]
+    """In source order."""
+    tally: Tally
 
 
 @dataclass(frozen=True)
@@ -82,9 +83,8 @@ class Bucket:
     duplicate_ids: tuple[str, ...]
 
 
-def bucket_count(splits: Sequence[Split]) -> int:
-    """The lowest power of two that keeps a bucket within `BUCKET_BYTES`."""
-    size = sum(split.size for split in splits)
+def bucket_count(size: int) -> int:
+    """The lowest power of two that keeps a bucket of so many bytes of rows within `BUCKET_BYTES`."""
     return 1 << (max(size - 1, 0) // BUCKET_BYTES).bit_length()
 
 
@@ -92,75 +92,62 @@ def stage_split(
     split: Split, order: int, options: SourceOptions, store: Store, prefix: str, buckets: int
 ) -> StagedSplit:
     """Read one split into spills under `prefix`. Running it again writes the same files."""
-    fields, left_out = DocumentFields(options), LeftOut()
-    parts = min(buckets, FAN_OUT)
+    fields = DocumentFields(options)
+    tally = Tally(names=fields.seen)
+    rows = chain.from_iterable(read_part(part, options, fields, tally.left_out) for part in split.parts)
+    spills = spill_tables(tables_of(rows, tally), store, f"{prefix}/{order:06}", min(buckets, FAN_OUT))
+    return StagedSplit(spills, tally)
+
+
+def tables_of(
+    rows: Iterable[EncodedRow], tally: Tally, pack: Callable[[Own], bytes] = pack_own
+) -> Iterator[pa.Table]:
+    held: list[EncodedRow] = []
+    size = 0
+    for row in rows:
+        held.append(row)
+        size += (
+            _ROW_BYTES
+            + len(row[1])
+            + len(row[3])
+            + len(row[4])
+            + len(row[5])
+            + (row[6].size if row[6] else 0)
+        )
+        if size >= _BATCH_BYTES:
+            tally.note_own(held)
+            yield table_of_rows(held, pack)
+            held, size = [], 0
+    if held:
+        tally.note_own(held)
+        yield table_of_rows(held, pack)
+
+
+def spill_tables(tables: Iterable[pa.Table], store: Store, prefix: str, buckets: int) -> list[Spill]:
     spills: list[Spill] = []
     held: list[pa.Table] = []
-    rows = text_bytes = tokens = 0
 
     def spill() -> None:
-        key = f"{prefix.rstrip('/')}/{order:06}-{len(spills):04}.spill"
-        table = pa.concat_tables(held).combine_chunks()
+        table = concat(held).combine_chunks()
         held.clear()
-        spills.append(write_spill(store, key, table, range(parts), parts))
+        spills.append(write_spill(store, f"{prefix}-{len(spills):04}.spill", table, range(buckets), buckets))
 
-    for table in _batches(split, options, fields, left_out):
-        rows += table.num_rows
-        text_bytes += int(pc.binary_length(table["text"]).to_numpy().sum())
-        tokens += int(estimate_tokens(table).sum())
+    for table in tables:
         held.append(table)
         if sum(each.nbytes for each in held) >= SPILL_BYTES:
             spill()
     if held:
         spill()
-    return StagedSplit(
-        order=order,
-        spills=tuple(spills),
-        rows=rows,
-        text_bytes=text_bytes,
-        tokens=tokens,
-        skipped=left_out.blank,
-        skipped_ids=tuple(left_out.blank_ids),
-        bad=left_out.bad,
-        bad_rows=tuple(left_out.bad_rows),
-        names=tuple(fields.seen),
-    )
-
-
-def _batches(
-    split: Split, options: SourceOptions, fields: DocumentFields, left_out: LeftOut
-) -> Iterator[pa.Table]:
-    rows: list[EncodedRow] = []
-    size = 0
-    for part in split.parts:
-        for row in read_part(part, options, fields, left_out):
-            rows.append(row)
-            size += _ROW_BYTES + len(row[1]) + len(row[3]) + len(row[4]) + len(row[5])
-            if size >= _BATCH_BYTES:
-                yield table_of_rows(rows)
-                rows, size = [], 0
-    if rows:
-        yield table_of_rows(rows)
-
-
-def summarize(staged: Sequence[StagedSplit]) -> Summary:
-    ordered = sorted(staged, key=lambda split: split.order)
-    bad_rows = [row for split in ordered for row in split.bad_rows][:MAX_EXAMPLES]
-    return Summary(
-        rows=sum(split.rows for split in staged),
-        text_bytes=sum(split.text_bytes for split in staged),
-        tokens=sum(split.tokens for split in staged),
-        skipped=sum(split.skipped for split in staged),
-        skipped_ids=tuple(id for split in ordered for id in split.skipped_ids)[:MAX_EXAMPLES],
-        bad=sum(split.bad for split in staged),
-        bad_rows=tuple(describe(bad_rows)),
-    )
+    return spills
 
 
 def load_bucket(store: Store, spills: Sequence[Spill], bucket: int) -> Bucket:
     """`spills` are the bucket's own, from `spills_by_bucket`."""
-    table = read_spills(store, spills, bucket)
-    if table.num_rows == 0:
+    return as_bucket(read_spills(store, spills, bucket))
+
+
+def as_bucket(table: pa.Table) -> Bucket:
+    if table.num_rows <= 1:
         return Bucket(table, 0, ())
 
     # The sort is stable, so the last of a run of equal ids is the last in source order.
@@ -172,7 +159,7 @@ def load_bucket(store: Store, spills: Sequence[Spill], bucket: int) -> Bucket:
 
 
 def estimate_tokens(table: pa.Table) -> np.ndarray:
-    """Each row's tokens, without a model: one for four ASCII characters, or for one CJK character."""
+    """Each row's tokens, without a model: one for four ASCII characters, one CJK character, or one own vector."""
     eighths = np.zeros(table.num_rows, np.int64)
     for name in ("title", "text"):
         # A view skips Arrow's check of the UTF-8, which lone surrogates would fail.
@@ -181,15 +168,15 @@ def estimate_tokens(table: pa.Table) -> np.ndarray:
         )
         eighths += 3 * pc.binary_length(text).to_numpy() - pc.utf8_length(text).to_numpy()
     markers = 3
-    return eighths // 8 + markers
+    return np.maximum(eighths // 8 + markers, vector_counts(table))
 
 
-def cut(table: pa.Table, piece_tokens: int) -> list[pa.Table]:
+def cut(table: pa.Table, piece_tokens: int, most_rows: float = math.inf) -> list[pa.Table]:
     """Consecutive pieces of similar token counts, near `piece_tokens`. None for an empty table."""
     if table.num_rows == 0:
         return []
-    ends = np.cumsum(estimate_tokens(table))
-    total = int(ends[-1])
+    ends = np.cumsum(np.maximum(estimate_tokens(table), piece_tokens / most_rows))
+    total = ends[-1]
     count = min(max(1, round(total / piece_tokens)), table.num_rows)
     share = total / count
     stops = np.unique(np.searchsorted(ends, share * np.arange(1, count)) + 1)

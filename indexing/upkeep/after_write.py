@@ -1,17 +1,22 @@
-"""The upkeep that follows each write."""
+"""Writes, with the upkeep that follows each."""
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
+from typing import Any
 
 from lateshard.indexing.core.errors import ConflictError
-from lateshard.indexing.core.runner import Runner
+from lateshard.indexing.core.runner import InProcess, Runner, Worker
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.sources.records import each_record
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.upkeep.compaction import compact
 from lateshard.indexing.upkeep.gc import collect_if_due
 from lateshard.indexing.upkeep.merge_policy import plan_due
+from lateshard.indexing.writing.committing import delete
 from lateshard.indexing.writing.job import Job, Step, directly
 from lateshard.indexing.writing.report import Report
+from lateshard.indexing.writing.request import Gate, Request
 
 logger = logging.getLogger("lateshard.maintenance")
 
@@ -22,6 +27,17 @@ def run_and_tidy(job: Job, runner: Runner, step: Step = directly) -> Report:
     if not job.published:
         return report
     return report.but(version=tidy(job.log, job.published, runner, merge=not job.request.replaces_all))
+
+
+def upsert_here(log: Log, opened: Catalog, worker: Worker, records: Any) -> Report:
+    """In the caller's process. There is no --force to offer here, so a failed check only warns."""
+    request = Request(operation="upsert", index=log.store.url, gate=Gate(force=True))
+    return run_and_tidy(Job(log, request, each_record(records), opened), InProcess(worker))
+
+
+def delete_and_tidy(log: Log, opened: Catalog, ids: Iterable[str | int]) -> Report:
+    report = delete(log, opened, ids)
+    return report.but(version=tidy(log, report.version)) if report.deleted else report
 
 
 def tidy(log: Log, written: int, runner: Runner | None = None, *, merge: bool = True) -> int:

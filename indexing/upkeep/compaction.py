@@ -6,6 +6,7 @@ import numpy as np
 
 from lateshard.indexing.core.runner import InProcess, Runner
 from lateshard.indexing.core.values import Value
+from lateshard.indexing.shards import changes
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.commit import begin
 from lateshard.indexing.storage.log import Log
@@ -13,7 +14,6 @@ from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.writes import Write, running
 from lateshard.indexing.upkeep.merge_policy import Group, plan_all
 from lateshard.indexing.upkeep.merging import merge
-from lateshard.indexing.writing import changes
 from lateshard.indexing.writing.committing import commit_shards
 
 

@@ -4,10 +4,10 @@ from lateshard.indexing.core.errors import LateshardError
 from lateshard.indexing.core.runner import Runner
 from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.core.values import Value
+from lateshard.indexing.storage.counts import drift, live_vectors
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.retention import periods
-from lateshard.indexing.storage.summary import drift, live_vectors
 from lateshard.indexing.upkeep.after_write import run_and_tidy
 from lateshard.indexing.upkeep.compaction import CompactionReport, compact
 from lateshard.indexing.upkeep.gc import GcReport, collect, set_retention

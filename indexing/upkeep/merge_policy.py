@@ -3,31 +3,29 @@
 import math
 from collections.abc import Sequence
 
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
 
 FAN_IN = 8
 """Unasked, this many shards of about one size are merged, so each row is copied a few times in all."""
 MOST_INPUTS = 512
-PART_BYTES = {
-    "keys": 32 << 20,
-    "text": 64 << 20,
-    "filters": 24 << 20,
-    "bm25": 24 << 20,
-    "splade": 48 << 20,
-    "maxsim": 192 << 20,
-}
-"""What a merged shard's parts may hold. Building one takes several times its size in memory, postings most of all."""
+PART_BYTES = {"keys": 32 << 20, "text": 64 << 20, "filters": 24 << 20}
+"""What a merged shard's parts may hold, besides those of the modes. Building one takes several times its size."""
 
 Group = tuple[ShardRef, ...]
 
 
+def part_limits() -> dict[str, int]:
+    return {name: mode.merge_bytes for name, mode in MODES.items()} | PART_BYTES
+
+
 def plan_all(manifest: Manifest) -> list[Group]:
-    families: dict[str | None, list[ShardRef]] = {}
+    by_codebook: dict[str | None, list[ShardRef]] = {}
     for shard in manifest.shards:
         if shard.deleted or _fullness(shard) < 0.5:
-            families.setdefault(shard.codebook, []).append(shard)
-    return [group for family in families.values() for group in _pack(family)]
+            by_codebook.setdefault(shard.codebook, []).append(shard)
+    return [group for shards in by_codebook.values() for group in _pack(shards)]
 
 
 def plan_due(manifest: Manifest) -> list[Group]:
@@ -47,7 +45,7 @@ def _fullness(shard: ShardRef) -> float:
     """The share of a merged shard that its live rows would fill, by whichever limit they come nearest."""
     vectors, chunks = shard.vectors - shard.deleted_vectors, shard.chunks - shard.deleted_chunks
     live = 1 - shard.deleted_documents / shard.documents
-    by_bytes = live * max(shard.size(part) / limit for part, limit in PART_BYTES.items())
+    by_bytes = live * max(shard.size(part) / limit for part, limit in part_limits().items())
     return max(vectors / SHARD_VECTORS, chunks / SHARD_CHUNKS, by_bytes)
 
 

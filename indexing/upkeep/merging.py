@@ -5,13 +5,15 @@ from collections.abc import Iterator
 import numpy as np
 
 from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.modes.mode import DocumentSizes
+from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.reader import Shard
 from lateshard.indexing.shards.rows import Rows
 from lateshard.indexing.shards.writer import write_shard
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.upkeep.merge_policy import PART_BYTES, Group
+from lateshard.indexing.upkeep.merge_policy import Group, part_limits
 
 SLACK = 1.1
 """A plan cannot know which rows are the large ones, and a small error should not leave a sliver of a shard."""
@@ -37,17 +39,15 @@ def _loads(ref: ShardRef, shard: Shard) -> np.ndarray:
     """[parts, documents]: about what share of each part's limit each document takes."""
     keys, text = shard.part("keys"), shard.part("text")
     title, body, metadata = (np.diff(text[f"{name}_offsets"]) for name in ("title", "text", "metadata"))
-    chunks = np.diff(keys["chunk_offsets"])
+    sizes = DocumentSizes(title, body, np.diff(keys["chunk_offsets"]), keys["vector_counts"])
     weights = {
         "keys": np.diff(keys["id_offsets"]),
         "text": title + body + metadata,
         "filters": metadata,
-        "bm25": title * chunks + body,
-        "splade": chunks,
-        "maxsim": keys["vector_counts"],
+        **{name: mode.shares(sizes) for name, mode in MODES.items()},
     }
     shares = {part: weight / max(weight.sum(), 1) for part, weight in weights.items()}
-    return np.stack([shares[part] * ref.size(part) / limit for part, limit in PART_BYTES.items()])
+    return np.stack([shares[part] * ref.size(part) / limit for part, limit in part_limits().items()])
 
 
 def _runs(loads: np.ndarray) -> Iterator[slice]:

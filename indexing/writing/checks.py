@@ -1,30 +1,18 @@
 """What a new version must pass before it is published."""
 
+from collections.abc import Mapping
 from typing import TYPE_CHECKING
 
-import numpy as np
-
-from lateshard.indexing.core.errors import CheckError
-from lateshard.indexing.core.ragged import Ragged
-from lateshard.indexing.core.runner import Worker
-from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.modes.maxsim import codes
-from lateshard.indexing.modes.maxsim.codebook import Codebook
-from lateshard.indexing.shards.catalog import ABSENT, Catalog
-from lateshard.indexing.storage.manifest import Manifest
-from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing.codebooks import some_of
+from lateshard.indexing.core.errors import CheckError, InputError
+from lateshard.indexing.core.settings import IndexSettings
+from lateshard.indexing.evaluation.text_loss import TextLoss
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate
-from lateshard.indexing.writing.text_loss import TextLoss
 
 if TYPE_CHECKING:
-    from lateshard.indexing.evaluation.gate import Judged
+    from lateshard.indexing.evaluation import judged
 
-NDCG_BEFORE, NDCG_AFTER = "ndcg_before", "ndcg_after"
 LEAST_AGREEMENT = LEAST_RARE_WORDS = 0.8
-_QUERIES = 16
-_LEAST_CHUNKS = 24
 _LEAST_TEXT_LIMIT = 0.4
 """Documents differ in length, so the share of the text that may go is twice that of documents, and at least this."""
 _FEW_BYTES, _FEW_TEXTS = 1000, 1
@@ -34,47 +22,28 @@ _REMEDY = (
 )
 
 
-def score_agreement(codebook: Codebook, sample: Ragged, bits: int) -> float | None:
-    """The correlation of compressed scores with uncompressed ones, with a few chunks as queries for the rest.
-
-    None where the sample is too small or too uniform to tell.
-    """
-    from lateshard.indexing.modes.maxsim.compressor import Compressor
-
-    sample = some_of(sample, 20_000)
-    if len(sample) < _QUERIES + _LEAST_CHUNKS:
-        return None
-    chunks = sample.take(np.arange(_QUERIES, len(sample)))
-    forms = (
-        chunks["vectors"].astype(np.float32),
-        codes.decompress(Compressor(codebook, bits).compress_rows(chunks), codebook),
+def check_agreement(gate: Gate, report: Report, agreement: float) -> Report:
+    report = report.measuring(score_agreement=agreement)
+    if agreement >= LEAST_AGREEMENT:
+        return report
+    fault = (
+        f"Compression changes this model's rankings: compressed scores correlate {agreement:.2f} with "
+        f"uncompressed ones, and {LEAST_AGREEMENT} is the least."
     )
-    correlations = []
-    for start, end in zip(sample.offsets[:_QUERIES], sample.offsets[1:], strict=False):
-        query = sample["vectors"][start:end][:32].astype(np.float32)
-        true, stored = (
-            np.maximum.reduceat(query @ form.T, chunks.offsets[:-1], axis=1).sum(0) for form in forms
-        )
-        if np.median(np.abs(true - np.median(true))) > 1e-4 * np.abs(true).max():
-            correlations.append(np.corrcoef(true, stored)[0, 1] if stored.std() else 0.0)
-    return float(np.mean(correlations)) if correlations else None
+    if gate.force:
+        return report.warning(f"{fault} An index with more bits would do better.")
+    raise CheckError(
+        f"{fault} Nothing was published. Build with more --bits, or add --force to publish all the same."
+    )
 
 
-def check_agreement(gate: Gate, agreement: float | None) -> None:
-    if agreement is not None and not agreement >= LEAST_AGREEMENT and not gate.force:
-        raise CheckError(
-            f"Compression changes this model's rankings: compressed scores correlate {agreement:.2f} with "
-            f"uncompressed ones, and {LEAST_AGREEMENT} is the least. Nothing was published. Build with more "
-            "--bits, or add --force to publish all the same."
-        )
-
-
-def check_rare_words(gate: Gate, found: float) -> None:
-    if found < LEAST_RARE_WORDS and not gate.force:
+def check_rare_words(gate: Gate, report: Report, found: float | None) -> Report:
+    if found is not None and found < LEAST_RARE_WORDS and not gate.force:
         raise CheckError(
             f"Searches for rare words find only {found:.0%} of the chunks that hold them, and {LEAST_RARE_WORDS:.0%} "
             "is the least. Nothing was published. Add --force to publish all the same, and search with --exact."
         )
+    return report.measuring(rare_words_found=found)
 
 
 def check_deletions(gate: Gate, planned: Report, held: int) -> None:
@@ -113,30 +82,35 @@ def check_text(gate: Gate, planned: Report, loss: TextLoss) -> None:
         )
 
 
-def judge(worker: Worker, item: "tuple[Store, Manifest | None, Manifest, Judged]") -> dict[str, float]:
-    """nDCG@10 of the current version, if it can be judged, and of the new one."""
-    from lateshard.indexing.evaluation.gate import ndcg
-    from lateshard.indexing.search.snapshot import Snapshot
+def load_judged(gate: Gate) -> "judged.Judged | None":
+    if gate.queries is None or gate.qrels is None:
+        return None
+    from lateshard.indexing.evaluation import judged
 
-    store, current, new, judged = item
-    ids = list({id for grades in judged.grades.values() for id in grades})
-
-    def figure(catalog: Catalog) -> float:
-        return ndcg(Snapshot(catalog), Models.on(worker, catalog.manifest.settings), judged)
-
-    def can_judge(catalog: Catalog) -> bool:
-        return bool((catalog.locate(ids) != ABSENT).any())
-
-    after = Catalog(store, new)
-    if current is None or not can_judge(before := after.at(current)):
-        return {NDCG_AFTER: figure(after)}
-    return {NDCG_BEFORE: figure(before), NDCG_AFTER: figure(after) if can_judge(after) else 0.0}
+    return judged.load_judged(gate.queries, gate.qrels)
 
 
-def check_ndcg(gate: Gate, figures: dict[str, float]) -> None:
-    before, after = figures.get(NDCG_BEFORE, 0.0), figures[NDCG_AFTER]
-    if after < before - gate.margin and not gate.force:
+def check_ndcg(gate: Gate, report: Report, before: float | None, after: float) -> Report:
+    if before is not None and after < before - gate.margin and not gate.force:
         raise CheckError(
             f"nDCG@10 would fall from {before:.4f} to {after:.4f}, by more than the margin of {gate.margin:g}. "
             "Nothing was published. Check the source and the settings, or raise --margin or add --force."
         )
+    return report.measuring(ndcg_before=before, ndcg_after=after)
+
+
+def check_own_vectors(settings: IndexSettings, brought: Mapping[int, str], held: int | None) -> None:
+    """`brought` has a document for each width of own vectors, and `held` is the width of those that stay."""
+    if brought and (model := settings.model or settings.splade):
+        raise InputError(
+            f"Document {next(iter(brought.values()))!r} brings its own vectors, but this index encodes with "
+            f"{model.name}, and vectors of different models must not mix. Give text alone, or use an index with no "
+            "model: --model none, or model=None."
+        )
+    for dimensions, id in brought.items():
+        held = held or dimensions
+        if dimensions and dimensions != held:
+            raise InputError(
+                f"Document {id!r} has vectors of {dimensions} dimensions, and the others have {held}. "
+                "Encode all with one model."
+            )

@@ -5,15 +5,17 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
+from lateshard.indexing.core.devices import best_device
 from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.modes.maxsim import codes
 from lateshard.indexing.modes.maxsim.codebook import Codebook
+from lateshard.indexing.modes.maxsim.mode import ADDED
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.changes import with_shards
 from lateshard.indexing.storage.arrays import pack
 from lateshard.indexing.storage.manifest import CodebookRef, Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.writing.changes import with_shards
 
 if TYPE_CHECKING:
     from lateshard.indexing.modes.maxsim.compressor import Compressor
@@ -39,12 +41,6 @@ def newest(manifest: Manifest) -> Chosen | None:
     return Chosen(name=name, ref=manifest.codebooks[name]) if name else None
 
 
-def some_of(sample: Ragged, most: int) -> Ragged:
-    """Rows from all over a sample, with about `most` vectors at most."""
-    stride = int(sample.offsets[-1]) // most + 1
-    return sample if stride == 1 else sample.take(np.arange(0, len(sample), stride))
-
-
 def save_new(write: Write, codebook: Codebook, incoming: float) -> Chosen:
     """Its distortion is left for `with_written`, because the sample that it was trained on fits too well."""
     file = write.store.put(write.unique_key("codebook"), pack(codebook.arrays()))
@@ -52,33 +48,32 @@ def save_new(write: Write, codebook: Codebook, incoming: float) -> Chosen:
     return Chosen(name=file.checksum[-12:], ref=ref)
 
 
+def is_kept(manifest: Manifest, incoming: float) -> bool:
+    """Whether a write of this many vectors is too small to get a new codebook, whatever they are like."""
+    current = newest(manifest)
+    return current is not None and incoming < max(LARGE_WRITE, current.ref.trained_on / 2)
+
+
 def keep(base: Catalog, sample: Callable[[], Ragged], incoming: float) -> Chosen | None:
     """The newest codebook, or None if a write of this many vectors, like those of the sample, calls for a new one."""
     current = newest(base.manifest)
-    if current is None or incoming < max(LARGE_WRITE, current.ref.trained_on / 2):
+    if current is None or is_kept(base.manifest, incoming):
         return current
     if incoming >= 2 * current.ref.trained_on:
         return None
     from lateshard.indexing.modes.maxsim.compressor import Compressor
 
     codebook, bits = base.codebook(current.name), base.manifest.settings.bits
-    stored = Compressor(codebook, bits).compress_rows(some_of(sample(), MEASURED_VECTORS))
+    stored = Compressor(codebook, bits, best_device()).compress_rows(sample().thinned(MEASURED_VECTORS))
     return current if codes.distortion(stored, bits) <= BAD_FIT * current.ref.distortion else None
 
 
-def choose(write: Write, base: Catalog, sample: Ragged, incoming: float) -> Chosen:
-    """Keep the newest, or else train one here."""
-    from lateshard.indexing.modes.maxsim import training
-
-    if chosen := keep(base, lambda: sample, incoming):
-        return chosen
-    sample = some_of(sample, SAMPLE_VECTORS)
-    trained = len(sample["vectors"])
-    codebook = training.train(sample["vectors"], sample["token_ids"], max(incoming / trained, 1))
-    return save_new(write, codebook, incoming)
+def dimensions(catalog: Catalog) -> int | None:
+    current = newest(catalog.manifest)
+    return catalog.codebook(current.name).dimensions if current else None
 
 
-def compressor_for(catalog: Catalog, name: str, bits: int) -> "Compressor":
+def compressor_for(catalog: Catalog, bits: int, name: str) -> "Compressor":
     """It also has the centroids that the newest shards have added, so that a new word needs only one."""
     from lateshard.indexing.modes.maxsim.compressor import Compressor
 
@@ -87,10 +82,9 @@ def compressor_for(catalog: Catalog, name: str, bits: int) -> "Compressor":
         if shard.codebook == name and 0 < shard.added_centroids <= room:
             shards.append(shard)
             room -= shard.added_centroids
-    parts = catalog.at(catalog.manifest.but(shards=tuple(shards))).parts("centroids")
-    return Compressor(
-        catalog.codebook(name), bits, [codes.added_from_arrays(part).centroids for part in parts if part]
-    )
+    parts = catalog.at(catalog.manifest.but(shards=tuple(shards))).parts(ADDED)
+    added = [codes.added_from_arrays(part).centroids for part in parts if part]
+    return Compressor(catalog.codebook(name), bits, best_device(), added)
 
 
 def with_codebook(manifest: Manifest, chosen: Chosen | None) -> Manifest:

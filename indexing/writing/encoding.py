@@ -1,44 +1,56 @@
-"""Stage functions that encode a piece on a worker: a sample of it for training, and then its shards."""
+"""The stages that encode pieces on a worker: a sample of each for training, and then their shards."""
 
-import contextlib
+from collections.abc import Sequence
+from contextlib import suppress
+from functools import cache, partial
 
+import numpy as np
+
+from lateshard.indexing.chunking.chunker import LONG_TITLE, Passage
 from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.storage.arrays import pack, unpack, unpack_table
+from lateshard.indexing.modes.encoding import Encoding
+from lateshard.indexing.modes.maxsim.encoding import model_vectors, own_vectors
+from lateshard.indexing.modes.registry import MODES
+from lateshard.indexing.shards.rows import Rows
+from lateshard.indexing.shards.writer import write_shard
+from lateshard.indexing.sources import staging
+from lateshard.indexing.sources.own import own_in, vector_counts
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
-from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.writing import piece
-from lateshard.indexing.writing.batch import Encoder, chunk
-from lateshard.indexing.writing.codebooks import Chosen
-from lateshard.indexing.writing.planning import Context, Piece
-from lateshard.indexing.writing.receipts import Ticket, Work
-from lateshard.indexing.writing.workspace import SAMPLES
+from lateshard.indexing.writing.chunked import chunk, encode
+from lateshard.indexing.writing.codebooks import Chosen, compressor_for, with_codebook
+from lateshard.indexing.writing.context import Context
+from lateshard.indexing.writing.planning import Piece
+from lateshard.indexing.writing.receipts import Receipt, Work
 
 
-class Sample(Work):
+class Encoded(Work):
+    chunks: int = 0
+    """How many it encoded that the other of the two stages does not."""
+    tokens: int = 0
+    unknown: int = 0
+
+
+class Sample(Encoded):
     file: FileRef | None = None
     vectors: int = 0
     expected: float = 0.0
     """About how many vectors the whole piece has that need a codebook."""
-    chunks: int = 0
-    tokens: int = 0
-    unknown: int = 0
 
     def files(self) -> list[FileRef]:
         return [self.file] if self.file else []
 
 
-class Written(Work):
+class Written(Encoded):
     shards: tuple[ShardRef, ...]
-    chunks: int
-    """How many were encoded here, and not for the sample."""
-    tokens: int
-    unknown: int
 
     def files(self) -> list[FileRef]:
         return [file for shard in self.shards for file in shard.files.values()]
+
+
+Pieces = Sequence[tuple[Piece, Sample | None]]
 
 
 class _Meter:
@@ -46,69 +58,75 @@ class _Meter:
 
     def __init__(self, worker: Worker, tokens: int) -> None:
         self._worker = worker
-        self._tokens = tokens
-        self.passages = 0
+        self._left = tokens
+        self._rate = 0.0
+
+    def expect(self, tokens: int, passages: int) -> None:
+        self._rate = tokens / max(passages, 1)
 
     def advance(self, passages: int) -> None:
-        share = min(self._tokens, self._tokens * passages // max(self.passages, 1))
-        self._tokens, self.passages = self._tokens - share, self.passages - passages
+        share = min(self._left, int(self._rate * passages))
+        self._left -= share
         self._worker.advance(share)
 
     def finish(self) -> None:
-        self._worker.advance(self._tokens)
+        self._worker.advance(self._left)
 
 
-def load_sample(write: Write, file: FileRef) -> Ragged:
-    arrays = unpack(write.store.get(file))
-    return Ragged(arrays.pop("offsets"), arrays)
-
-
-def sample_piece(worker: Worker, item: tuple[Context, Ticket, Piece, float]) -> Sample:
-    context, ticket, given, budget = item
-    meter = _Meter(worker, int(min(given.tokens, budget)))
-    sample = _earlier_sample(ticket) or ticket.save(_sample(worker, meter, context, given, budget))
+def sample_piece(worker: Worker, item: tuple[Context, Receipt, Piece, int]) -> Sample:
+    context, receipt, piece, budget = item
+    meter = _Meter(worker, min(piece.tokens, budget))
+    sample = _earlier_sample(context, receipt) or receipt.save(_sample(worker, meter, context, piece, budget))
     meter.finish()
     return sample
 
 
-def _earlier_sample(ticket: Ticket) -> Sample | None:
-    sample, write = ticket.find(Sample), ticket.write
+def _earlier_sample(context: Context, receipt: Receipt) -> Sample | None:
+    sample, workspace = receipt.find(Sample), context.workspace
     if sample is None or sample.file is None or not sample.reused:
         return sample
     # The earlier run may be alive, and delete its samples when it ends.
-    with contextlib.suppress(DamagedError):
-        copy = write.store.put(write.unique_key("sample", SAMPLES), write.store.get(sample.file))
-        return sample.but(file=copy)
+    with suppress(DamagedError):
+        return sample.but(file=workspace.put_sample(workspace.sample(sample.file)))
     return None
 
 
-def _sample(worker: Worker, meter: _Meter, context: Context, given: Piece, budget: float) -> Sample:
-    write, encoder = context.write, Encoder(Models.on(worker, context.settings), meter.advance)
-    documents = unpack_table(write.store.get(given.file))
-    leading = piece.leading(documents, budget)
-    batches = chunk(encoder.models, leading, context.catalog())
-    meter.passages = sum(len(batch.passages) for batch in batches)
-    sampled = piece.sample(encoder, batches, budget)
-    if sampled is None:
+def _sample(worker: Worker, meter: _Meter, context: Context, piece: Piece, budget: int) -> Sample:
+    """Of the first documents. Pieces are in the order of a hash, so those are random ones."""
+    workspace, factor = context.workspace, context.settings.pool
+    documents = workspace.table(piece.file)
+    if piece.own_vectors:
+        counts = vector_counts(documents)
+        leading = np.flatnonzero(counts[: counts.cumsum().searchsorted(budget) + 1])
+        rows = own_vectors(own_in(documents.take(leading), workspace.unpack_own), factor)
+        return _saved(context, rows, Sample(expected=piece.own_vectors / factor))
+
+    leading = documents.slice(0, int(staging.estimate_tokens(documents).cumsum().searchsorted(budget)) + 1)
+    encoding = Encoding(Models.on(worker, context.settings), meter.advance)
+    groups = chunk(encoding.models, leading, [None] * len(leading), context.catalog())
+    passages = next((each.passages for each in groups if each.codebook is None), None)
+    if not passages:
         return Sample()
-    rows = sampled.vectors
-    packed = pack({"offsets": rows.offsets, **rows.columns})
-    return Sample(
-        file=write.store.put(write.unique_key("sample", SAMPLES), packed),
-        vectors=int(rows.offsets[-1]),
-        expected=sampled.expected * len(documents) / len(leading),
-        chunks=len(rows),
-        tokens=encoder.tokens,
-        unknown=encoder.unknown,
+    # One document can be far longer than the budget.
+    sizes = np.cumsum([len(Passage(title[:LONG_TITLE], text).joined) + 8 for title, text in passages])
+    count = min(int(sizes.searchsorted(8 * budget)) + 1, len(passages))
+    meter.expect(min(piece.tokens, budget), count)
+    rows = model_vectors(passages[:count], encoding)
+    expected = rows.offsets[-1] * sizes[-1] / sizes[count - 1] * len(documents) / len(leading)
+    sample = Sample(expected=expected, chunks=count, tokens=encoding.tokens, unknown=encoding.unknown)
+    return _saved(context, rows, sample)
+
+
+def _saved(context: Context, rows: Ragged | None, sample: Sample) -> Sample:
+    return (
+        sample.but(file=context.workspace.put_sample(rows), vectors=int(rows.offsets[-1])) if rows else sample
     )
 
 
-def write_piece(
-    worker: Worker, item: tuple[Context, Ticket, Piece, Chosen | None, FileRef | None]
-) -> Written:
-    context, ticket, given, chosen, sample = item
-    meter = _Meter(worker, given.tokens)
-    written = ticket.find(Written) or ticket.save(_write(worker, meter, context, given, chosen, sample))
+def write_pieces(worker: Worker, item: tuple[Context, Receipt, Pieces, Chosen | None]) -> Written:
+    context, receipt, pieces, chosen = item
+    meter = _Meter(worker, sum(piece.tokens for piece, _ in pieces))
+    written = receipt.find(Written) or receipt.save(_write(worker, meter, context, pieces, chosen))
     meter.finish()
     return written
 
@@ -117,16 +135,29 @@ def _write(
     worker: Worker,
     meter: _Meter,
     context: Context,
-    given: Piece,
+    pieces: Pieces,
     chosen: Chosen | None,
-    sample: FileRef | None,
 ) -> Written:
-    write, base, settings = context.write, context.catalog(), context.settings
-    encoder = Encoder(Models.on(worker, settings), meter.advance)
-    batches = chunk(encoder.models, unpack_table(write.store.get(given.file)), base)
-    sampled = load_sample(write, sample) if sample else None
-    fresh = sum(len(batch.fresh) for batch in batches)
-    left = fresh - len(sampled or ())
-    meter.passages = left * bool(settings.model) + fresh * bool(settings.splade)
-    shards = piece.write_batches(write, base, encoder, batches, chosen, sampled)
-    return Written(shards=tuple(shards), chunks=left, tokens=encoder.tokens, unknown=encoder.unknown)
+    """A shard for each codebook that the pieces use. Only one piece is in memory uncompressed."""
+    workspace, base, settings = context.workspace, context.catalog(), context.settings
+    encoding = Encoding(Models.on(worker, settings), meter.advance)
+    compressor = cache(partial(compressor_for, base.at(with_codebook(base.manifest, chosen)), settings.bits))
+    models = sum(bool(mode.model(settings)) for mode in MODES.values())
+    rows: dict[str | None, list[Rows]] = {}
+    encoded = 0
+    for piece, sample in pieces:
+        documents = workspace.table(piece.file)
+        groups = chunk(encoding.models, documents, own_in(documents, workspace.unpack_own), base)
+        sampled = workspace.sample(sample.file) if sample and sample.file and sample.chunks else None
+        fresh, done = sum(len(each.fresh) for each in groups), len(sampled or ())
+        meter.expect(piece.tokens, fresh * models - done)
+        encoded += fresh - done
+        for each in groups:
+            name, ready = (
+                (each.codebook, None) if each.codebook else (chosen.name if chosen else None, sampled)
+            )
+            rows.setdefault(name, []).extend(encode(each, base, encoding, partial(compressor, name), ready))
+    shards = [
+        write_shard(context.write, Rows.concat(rows.pop(name)), name, settings.bits) for name in list(rows)
+    ]
+    return Written(shards=tuple(shards), chunks=encoded, tokens=encoding.tokens, unknown=encoding.unknown)

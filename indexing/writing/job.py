@@ -1,47 +1,58 @@
-"""A build, sync, bulk upsert or retraining, from its sources to its commit. This side runs on the driver."""
+"""The one pipeline of a build, sync, upsert or retraining: stage, plan, encode, check and commit.
+
+This side runs on the driver. It takes any source and any runner.
+"""
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
 from functools import partial
-from typing import TYPE_CHECKING, Any
+from typing import Any
 
-import pyarrow as pa
+import numpy as np
 
-from lateshard.indexing.core.errors import CheckError, InputError
+from lateshard.indexing.core.errors import CheckError, ConflictError, InputError
 from lateshard.indexing.core.runner import Runner, Worker
 from lateshard.indexing.core.settings import BuildOptions, IndexSettings, SourceOptions
+from lateshard.indexing.evaluation.rare_words import rare_words_found
+from lateshard.indexing.modes.encoding import unknown_warning
+from lateshard.indexing.modes.sparse.weights import choose_step
+from lateshard.indexing.shards import changes
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.sources import staging
-from lateshard.indexing.sources.fields import require_named
-from lateshard.indexing.sources.preview import check_fields
-from lateshard.indexing.sources.regrouping import spills_by_bucket
-from lateshard.indexing.sources.splits import find_splits, side_files_in
-from lateshard.indexing.storage.commit import attempts, begin, too_busy
+from lateshard.indexing.sources.reader import describe
+from lateshard.indexing.sources.records import each_record, fitted, peek
+from lateshard.indexing.sources.source import Files, HeldRecords, Source, SpilledRecords
+from lateshard.indexing.sources.splits import find_splits
+from lateshard.indexing.storage.commit import attempts, too_busy
+from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
-from lateshard.indexing.storage.summary import live_documents
-from lateshard.indexing.storage.writes import running
-from lateshard.indexing.writing import changes, checks, codebooks, history, planning, undone
-from lateshard.indexing.writing.batch import unknown_warning
-from lateshard.indexing.writing.committing import commit_shards
-from lateshard.indexing.writing.planning import Context, Piece, Plan
-from lateshard.indexing.writing.publishing import Change, Start, Sync, Upsert
-from lateshard.indexing.writing.rare_words import rare_words_found
+from lateshard.indexing.storage.writes import begin, running
+from lateshard.indexing.writing import checks, codebooks, planning, rebase, undone
+from lateshard.indexing.writing.committing import commit_shards, manifest_for
+from lateshard.indexing.writing.context import Context
+from lateshard.indexing.writing.history import History
+from lateshard.indexing.writing.planning import Piece, Plan
+from lateshard.indexing.writing.rebase import (
+    Answer,
+    Change,
+    Conflict,
+    EncodeFirst,
+    Publish,
+    StartAgain,
+    Unchanged,
+)
 from lateshard.indexing.writing.receipts import Receipts
-from lateshard.indexing.writing.replacing import Rebuild, Retraining
 from lateshard.indexing.writing.report import Report
-from lateshard.indexing.writing.request import Gate, Request
+from lateshard.indexing.writing.request import Request
 from lateshard.indexing.writing.side_files import was_read
 from lateshard.indexing.writing.stages import Stages
-from lateshard.indexing.writing.workspace import SCRATCH, Workspace
-
-if TYPE_CHECKING:
-    from lateshard.indexing.evaluation.gate import Judged
+from lateshard.indexing.writing.visibility import Visibility
+from lateshard.indexing.writing.workspace import READING, SCRATCH, MemoryWorkspace, Workspace
 
 Step = Callable[[str, Callable[[], Any]], Any]
-"""Runs one named stage. A flow makes each a Prefect task."""
+"""Runs one named stage. A flow makes each a Prefect task. Any but "publish" may be tried again."""
 
-_CHANGES: dict[str, type[Change]] = {"build": Rebuild, "retrain": Retraining, "sync": Sync, "upsert": Upsert}
 _NO_INDEX = Manifest(settings=IndexSettings(model=None, chunk_tokens=0, overlap=0))
 
 
@@ -50,9 +61,15 @@ def directly(_name: str, stage: Callable[[], Any]) -> Any:
 
 
 class Job:
-    """Making one checks the index and finds the sources, so a wrong path fails before any cluster starts."""
+    """Making one checks the index and opens the source, so a wrong path or record fails before any cluster starts.
 
-    def __init__(self, log: Log, request: Request) -> None:
+    The source is `records` if there are any, and otherwise the request's files. A caller that gives a version which
+    it has `opened` will run the job in its own process, so nothing but the result is written to the store.
+    """
+
+    def __init__(
+        self, log: Log, request: Request, records: Any = None, opened: Catalog | None = None
+    ) -> None:
         self.log = log
         self.request = request
         self.report = Report(dry_run=request.gate.dry_run)
@@ -60,23 +77,22 @@ class Job:
         """The version, from the moment that its commit lands."""
         if request.operation != "build":
             log.head()
-        self._judged = _load_judged(request.gate)
-        began = log.clock()
-        self.write = begin(log, resumable=True)
-        self._workspace = Workspace(self.write)
+        self._judged = checks.load_judged(request.gate)
+        self._began = log.clock()
+        self.write = begin(log, resumable=not opened)
+        self._workspace = (MemoryWorkspace if opened else Workspace)(self.write)
         try:
-            self._start = self._begin(began)
-            named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
-            self._source = self._base.manifest.settings.source.but(**named)
-            is_spared = partial(was_read, self._base, self._source)
-            self.splits = find_splits(request.sources, self._source, log.store.url, is_spared)
-            # A whole source that lacks one of the index's text fields would drop that text from every document.
-            stored = {"text_field": self._source.text_field} if request.reads_source else {}
-            self._required = request.options.but(**stored)
-            check_fields(self.splits, self._source, self._required)
+            if request.reads_source and not request.gate.dry_run:
+                log.store.write(self.write.key(READING), b"")
+            head = log.head_or_none() or _NO_INDEX
+            self._base = self._first = opened.at(head) if opened else Catalog(log.store, head)
+            self._history = History(log, self._base, request)
+            self._source = self._open_source(records)
         except BaseException:
             self.discard()
             raise
+        self.size = self._source.size
+        self.probe = Visibility(self.write, tuple(self._source.paths)).check
 
     def run(self, runner: Runner, step: Step = directly) -> Report:
         self._runner, self._step = runner, step
@@ -93,94 +109,121 @@ class Job:
         """After a failure, keep only what another run can take over."""
         self._workspace.abandon()
 
-    def _begin(self, began: float) -> Start:
-        log, request = self.log, self.request
-        if request.reads_source and not request.gate.dry_run:
-            log.store.write(self.write.key(history.READING), b"")
-        self._base = first = Catalog(log.store, log.head_or_none() or _NO_INDEX)
-        meanwhile = history.Meanwhile(log, first, () if request.operation == "retrain" else history.BY_JOBS)
-        return Start(log, self.write, request, began, first.manifest.source_read_at, meanwhile)
+    def _open_source(self, records: Any) -> Source:
+        request, store, scratch = self.request, self.log.store, self.write.key(SCRATCH)
+        stored = self._base.manifest.settings.source
+        named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
+        self._reading = options = stored.but(**named)
+        if records is not None:
+            first, records = peek(each_record(records))
+            options = fitted(stored, first).but(**named)
+        # A whole source that lacks one of the index's text fields would drop that text from every document.
+        required = (
+            request.options.but(text_field=options.text_field) if request.reads_source else request.options
+        )
+        if records is None:
+            splits = find_splits(request.sources, options, store.url, partial(was_read, self._base, options))
+            return Files(splits, options, required, store, scratch)
+        if not self.write.resumable:
+            return HeldRecords(records, options, required, self._workspace.pack_own)
+        with running(self.log, self.write):
+            return SpilledRecords(records, options, required, store, scratch)
 
     def _until_published(self) -> None:
-        self._step("settings", self._rebase)
-        self._step("stage", self._stage)
+        self._step("settings", self._settle)
+        stored = (
+            sum(shard.size("text") for shard in self._base.manifest.shards)
+            if self.request.covers_index
+            else 0
+        )
+        # Buckets also bound how much of the index one worker compares, or carries into a rebuild.
+        buckets = staging.bucket_count(max(self.size, stored))
+        self._staged = self._step("stage", partial(self._source.stage, self._runner, buckets))
         for _ in attempts():
             plan = self._step("plan", self._plan)
             if self.request.gate.dry_run:
                 return
-            kind = _CHANGES[self.request.operation]
-            new = self._encode(plan.pieces)
-            change = kind(self._start, self._base, plan, new, self._encode_more, self._runner)
-            if self._step("publish", partial(self._publish, change)):
+            new = self._base.at(self._encode(plan.pieces))
+            read_at = self._first.manifest.source_read_at
+            if self._publish(Change(self._base, new, plan.touched, plan.report, self._began, read_at)):
                 return
-            self._step("settings", self._rebase)
+            self._base = self._base.at(self.log.head_or_none() or _NO_INDEX)
+            self._history.start_again(self._base)
+            self._step("settings", self._settle)
         raise too_busy(self.log.store)
 
-    def _rebase(self) -> None:
-        self._base = self._base.at(self.log.head_or_none() or _NO_INDEX)
-        self._start.meanwhile.follow(self._base)
+    def _settle(self) -> None:
+        """The settings that the documents are encoded under."""
         head = self._base.manifest
-        settings = head.settings.but(source=self._source)
+        settings = head.settings.but(source=self._reading)
         if self.request.operation == "build":
             item = self.request.options, head.settings if head.version else None
             [settings] = self._runner.map(_resolve, [item], stage="Models")
-        self._context = Context(self.write, settings, head.version)
-
-    def _stage(self) -> None:
-        buckets = planning.bucket_count(self.request, self.splits, self._base.manifest)
-        items = [(self._context, order, split, buckets) for order, split in enumerate(self.splits)]
-        self._staged = self._runner.map(planning.stage_split, items, stage="Reading", unit="parts")
-        self._has_bad_rows = any(split.bad for split in self._staged)
-        require_named(self._required, [name for split in self._staged for name in split.names])
-        self._spills = spills_by_bucket(
-            self.log.store, self._runner, self._staged, self.write.key(SCRATCH), buckets
+        self._context = Context(
+            self._workspace, settings, head.version, None if self.write.resumable else self._base
         )
 
     def _plan(self) -> Plan:
-        gate, base = self.request.gate, self._base.manifest
+        request, base, (buckets, tally) = self.request, self._base.manifest, self._staged
+        left_out = tally.left_out
         items = [
-            (self._context, self.request, spills, bucket, len(self._spills), self._has_bad_rows)
-            for bucket, spills in enumerate(self._spills)
+            (self._context, request, load, at, len(buckets), left_out.bad > 0)
+            for at, load in enumerate(buckets)
         ]
-        plan = Plan.join(
-            self._runner.map(planning.plan_bucket, items, stage="Comparing", unit="parts"), self._staged
-        )
+        plan = Plan.join(self._runner.map(planning.plan_bucket, items, stage="Comparing", unit="buckets"))
         self.report = plan.report.but(
-            version=base.version, dry_run=gate.dry_run, chunks_encoded=self.report.chunks_encoded
-        )
-        if plan.own_vectors and not base.settings.encodes_like(self._context.settings):
-            raise InputError(
-                f"{plan.own_vectors:,} documents were upserted with their own vectors, so they cannot be encoded "
-                "under new settings. Keep the settings, or add --prune to remove those documents."
-            )
+            version=base.version,
+            dry_run=request.gate.dry_run,
+            chunks_encoded=self.report.chunks_encoded,
+            skipped=plan.report.skipped + left_out.blank + left_out.bad,
+            skipped_ids=tuple(left_out.blank_ids),
+            bad_rows=tuple(describe(left_out.bad_rows)),
+        ).explained()
+        self._fit_own_vectors(len(plan.touched.irreplaceable))
         try:
-            checks.check_deletions(gate, plan.report, live_documents(base))
-            checks.check_text(gate, plan.report, plan.loss)
-            if self.request.scheduled:
+            checks.check_deletions(request.gate, plan.report, live_documents(base))
+            checks.check_text(request.gate, plan.report, plan.loss)
+            if request.scheduled:
                 undone.require_new(self.log.store, base, self._context.settings, plan.redone_ids)
         except CheckError as error:
-            if not gate.dry_run:
+            if not request.gate.dry_run:
                 raise
             self.report = self.report.warning(f"A real run would stop. {error}")
         return plan
 
+    def _fit_own_vectors(self, irreplaceable: int) -> None:
+        """Those that the source brings must go with those that stay. If none stay, they set the sparse scale."""
+        settings, tally = self._context.settings, self._staged.tally
+        if irreplaceable and not self._base.manifest.settings.encodes_like(settings):
+            raise InputError(
+                f"{irreplaceable:,} documents were upserted with their own vectors, so they cannot be encoded "
+                "under new settings. Keep the settings, or add --prune to remove those documents."
+            )
+        any_stay = irreplaceable or not self.request.replaces_all
+        held = codebooks.dimensions(self._base) if any_stay and tally.dimensions else None
+        checks.check_own_vectors(settings, tally.dimensions, held)
+        if tally.weights and not (any_stay and settings.sparse_step):
+            step = choose_step(np.array(tally.weights))
+            self._context = replace(self._context, settings=settings.but(sparse_step=step))
+
     def _encode(self, pieces: Sequence[Piece], chosen: codebooks.Chosen | None = None) -> Manifest:
         """The pieces' shards, with the settings and codebooks that they need."""
-        settings = self._context.settings
+        settings, gate = self._context.settings, self.request.gate
         base = (_NO_INDEX if self.request.replaces_all else self._base.manifest).but(settings=settings)
         if not pieces:
             return changes.with_shards(base, [])
         context = replace(self._context, base=base.version)
         stages = Stages(context, self._runner, Receipts(self.log, self.write), pieces)
-        samples = [] if chosen else self._step("sample", stages.sample)
-        trained = self._step("train", partial(stages.train, samples)) if samples else None
-        if trained and trained.agreement is not None:
-            self._note_checks({"score_agreement": trained.agreement})
-            checks.check_agreement(self.request.gate, trained.agreement)
+        samples, trained = {}, None
+        if not chosen and stages.vectors() and not codebooks.is_kept(base, stages.vectors()):
+            samples = self._step("sample", stages.sample)
+            trained = self._step("train", partial(stages.train, list(samples.values())))
+        if is_measured := trained and trained.agreement is not None:
+            self.report = checks.check_agreement(gate, self.report, trained.agreement)
         chosen = trained.chosen if trained else chosen or codebooks.newest(base)
         written = self._step("write", partial(stages.write, samples, chosen))
 
-        works, report = [*samples, *written], self.report
+        works, report = [*samples.values(), *written], self.report
         tokens, unknown = sum(work.tokens for work in works), sum(work.unknown for work in works)
         self.report = report.but(
             chunks_encoded=report.chunks_encoded + sum(work.chunks for work in works if not work.reused),
@@ -188,74 +231,74 @@ class Job:
         ).warning(*unknown_warning(settings, tokens, unknown))
         shards = [shard.but(built=self.request.replaces_all) for work in written for shard in work.shards]
         new = codebooks.with_written(base, chosen, shards)
-        if trained and trained.agreement is not None:
-            self._check_rare_words(new)
+        if is_measured and settings.model and self.write.resumable:
+            # In one shard, so that the cost does not grow with the corpus.
+            item = self.log.store, changes.with_shards(new, [max(shards, key=lambda shard: shard.vectors)])
+            [found] = self._runner.map(rare_words_found, [item], stage="Checking")
+            self.report = checks.check_rare_words(gate, self.report, found)
         return new
-
-    def _check_rare_words(self, new: Manifest) -> None:
-        """In one shard, so that the cost does not grow with the corpus."""
-        item = self.log.store, changes.with_shards(new, [max(new.shards, key=lambda shard: shard.vectors)])
-        [found] = self._runner.map(rare_words_found, [item], stage="Checking")
-        if found is not None:
-            self._note_checks({"rare_words_found": found})
-            checks.check_rare_words(self.request.gate, found)
-
-    def _encode_more(self, documents: pa.Table, new: Manifest) -> Manifest:
-        tokens = planning.piece_tokens(int(staging.estimate_tokens(documents).sum()), new.settings)
-        more = self._encode(planning.save_pieces(self._context, documents, tokens), codebooks.newest(new))
-        return more.but(shards=tuple(shard.but(built=False) for shard in more.shards))
 
     def _publish(self, change: Change) -> bool:
         """False if the work has to be prepared again."""
-        result = None
+        for _ in attempts():
+            answer = self._step("publish", partial(self._commit, change))
+            if isinstance(answer, Conflict):
+                raise ConflictError(answer.reason)
+            if not isinstance(answer, EncodeFirst):
+                return not isinstance(answer, StartAgain)
+            new = answer.change.new
+            more = self._encode(
+                planning.save_pieces(self._context, answer.documents), codebooks.newest(new.manifest)
+            )
+            more = more.but(shards=tuple(shard.but(built=False) for shard in more.shards))
+            ours = changes.remove(self.write, new, answer.withdrawn, self._runner)
+            change = answer.change._replace(new=new.at(changes.add(ours, more)))
+        raise too_busy(self.log.store)
+
+    def _commit(self, change: Change) -> Answer:
+        """Asks the rule again after each lost race, and gives its last answer."""
+        answer: Answer = StartAgain()
 
         def resolve(head: Manifest | None) -> Manifest | None:
-            nonlocal result
-            result = change.resolve(self._base.at(head or _NO_INDEX))
-            self.report = self.report.but(**change.counts)
-            if result:
-                self._judge(head, result)
-                self._workspace.offered = True
-                result = self._noting_source(head or _NO_INDEX, result)
-            return result
+            nonlocal answer
+            current = change.base.at(head or _NO_INDEX)
+            since = self._history.since(change, current, self._runner)
+            answer = rebase.RULES[self.request.operation](change, current, since)
+            if isinstance(answer, Publish | Unchanged):
+                self.report = self.report.but(**answer.counts)
+            if not isinstance(answer, Publish):
+                return None
+            result = manifest_for(answer, change.new, self.write, self._runner)
+            self._judge(head, result)
+            self._workspace.offered = True
+            return self._noting_source(current.manifest, result)
 
-        try:
-            head = commit_shards(
-                self.log, self.write, self.request.operation, resolve, lambda: self.report.counts()
-            )
-        except changes.Stale:
-            return False
+        head = commit_shards(
+            self.log, self.write, self.request.operation, resolve, lambda: self.report.counts()
+        )
         self.report = self.report.but(version=head.version)
-        self.published = head.version if result else None
-        return True
+        self.published = head.version if isinstance(answer, Publish) else None
+        return answer
 
     def _noting_source(self, head: Manifest, new: Manifest) -> Manifest:
         """A reading of every row of the source settles the rollbacks that it knew of."""
-        is_whole = self.request.reads_source and not self._has_bad_rows
-        is_settled = is_whole and head.rolled_back == self._base.manifest.rolled_back
+        if not self.request.reads_source:
+            return new
+        is_settled = (
+            not self._staged.tally.left_out.bad and head.rolled_back == self._base.manifest.rolled_back
+        )
         return new.but(
-            rolled_back=None if is_settled else head.rolled_back,
-            side_files=side_files_in(self.splits) if self.request.reads_source else head.side_files,
+            rolled_back=None if is_settled else head.rolled_back, side_files=self._source.side_files
         )
 
     def _judge(self, head: Manifest | None, new: Manifest) -> None:
         """Once for each plan: searching again after every lost race could lose the next one too."""
-        if self._judged and checks.NDCG_AFTER not in self.report.checks:
+        if self._judged and "ndcg_after" not in self.report.checks:
+            from lateshard.indexing.evaluation.gate import judge
+
             item = self.log.store, head, new, self._judged
-            [figures] = self._step("judge", lambda: self._runner.map(checks.judge, [item], stage="Checking"))
-            self._note_checks(figures)
-            checks.check_ndcg(self.request.gate, figures)
-
-    def _note_checks(self, figures: dict[str, float]) -> None:
-        self.report = self.report.but(checks={**self.report.checks, **figures})
-
-
-def _load_judged(gate: Gate) -> "Judged | None":
-    if gate.queries is None or gate.qrels is None:
-        return None
-    from lateshard.indexing.evaluation.gate import load_judged
-
-    return load_judged(gate.queries, gate.qrels)
+            [figures] = self._step("judge", lambda: self._runner.map(judge, [item], stage="Checking"))
+            self.report = checks.check_ndcg(self.request.gate, self.report, *figures)
 
 
 def _resolve(_worker: Worker, item: tuple[BuildOptions, IndexSettings | None]) -> IndexSettings:

@@ -32,8 +32,8 @@ W = TypeVar("W", bound=Work)
 
 
 @dataclass(frozen=True)
-class Ticket:
-    """Where a piece of work's receipt goes, and where an earlier run may have left one."""
+class Receipt:
+    """Where some work's receipt goes, if its write can be resumed, and where an earlier run may have left one."""
 
     write: Write
     fingerprint: str
@@ -45,6 +45,8 @@ class Ticket:
 
     def find(self, kind: type[W]) -> W | None:
         """The earlier result, if there is one and its files are whole."""
+        if not self.write.resumable:
+            return None
         store = self.write.store
         # A worker that died just after finishing has left the receipt in this run's own folder.
         for key in filter(None, (self._key, self.earlier)):
@@ -59,7 +61,8 @@ class Ticket:
         return None
 
     def save(self, work: W) -> W:
-        self.write.store.write(self._key, seal(work))
+        if self.write.resumable:
+            self.write.store.write(self._key, seal(work))
         return work
 
 
@@ -68,10 +71,11 @@ class Receipts:
 
     def __init__(self, log: Log, write: Write) -> None:
         self._write = write
-        folders = [folder for folder in reversed(unrevoked_writes(log)) if folder != write.folder]
+        unfinished = unrevoked_writes(log) if write.resumable else []
+        folders = [folder for folder in reversed(unfinished) if folder != write.folder]
         entries = [entry for folder in folders for entry in log.store.list(f"{folder}/{RECEIPTS}")]
         self._earlier = {entry.key.rpartition("/")[2]: entry.key for entry in entries}
 
-    def ticket(self, *depends_on: object) -> Ticket:
+    def of(self, *depends_on: object) -> Receipt:
         fingerprint = xxh3_128_hexdigest(ascii((FORMAT, *depends_on)).encode())
-        return Ticket(self._write, fingerprint, self._earlier.get(fingerprint))
+        return Receipt(self._write, fingerprint, self._earlier.get(fingerprint))

@@ -1,8 +1,11 @@
 """What a write tells its caller."""
 
+from collections.abc import Sequence
+from typing import Any
+
 from pydantic import Field
 
-from lateshard.indexing.core.values import Value
+from lateshard.indexing.core.values import MAX_EXAMPLES, Value
 
 _MEANINGS = {
     "skipped_ids": "Skipped rows with no text, such as: {}",
@@ -56,6 +59,27 @@ class Report(Value):
     def warning(self, *sentences: str) -> "Report":
         """With these warnings too."""
         return self.but(warnings=tuple(dict.fromkeys((*self.warnings, *sentences))))
+
+    def measuring(self, **figures: float | None) -> "Report":
+        """With these checks' figures too, where there are any."""
+        return self.but(
+            checks=self.checks | {name: each for name, each in figures.items() if each is not None}
+        )
+
+    @staticmethod
+    def total(reports: Sequence["Report"]) -> "Report":
+        """The sums of the counts, and the first few of each kind of example."""
+        totals: dict[str, Any] = {}
+        for report in reports:
+            for name in report.model_fields_set:
+                value = getattr(report, name)
+                totals[name] = totals[name] + value if name in totals else value
+        return Report().but(
+            **{
+                name: each[:MAX_EXAMPLES] if isinstance(each, tuple) else each
+                for name, each in totals.items()
+            }
+        )
 
     def explained(self) -> "Report":
         """With a warning for each kind of example."""

@@ -1,4 +1,4 @@
-"""What a build, sync, bulk upsert or retraining is asked to do."""
+"""What a build, sync, upsert or retraining is asked to do."""
 
 import os
 from typing import Any, Literal, Self
@@ -57,6 +57,11 @@ class Request(Value):
     def reads_source(self) -> bool:
         """Whether its sources stand for the whole corpus."""
         return self.operation in ("build", "sync")
+
+    @property
+    def covers_index(self) -> bool:
+        """Whether it also has to look at the documents that its source lacks."""
+        return self.reads_source or self.replaces_all
 
     @property
     def replaces_all(self) -> bool:

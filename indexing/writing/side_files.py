@@ -6,13 +6,13 @@ from itertools import islice
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
+from lateshard.indexing.shards.comparison import compare
 from lateshard.indexing.shards.rows import Origin, with_origin
 from lateshard.indexing.sources.document import EncodedRow, table_of_rows
 from lateshard.indexing.sources.fields import DocumentFields
 from lateshard.indexing.sources.files import SourceFile
 from lateshard.indexing.sources.listing import side_name
-from lateshard.indexing.sources.reader import LeftOut, Part, read_part
-from lateshard.indexing.writing.comparison import compare
+from lateshard.indexing.sources.reader import FileSpan, LeftOut, read_part
 
 _ROWS = 1000
 
@@ -24,10 +24,11 @@ def was_read(catalog: Catalog, source: SourceOptions, file: SourceFile) -> bool:
     rows: list[EncodedRow] = []
     if catalog.shards:
         with suppress(InputError):
-            rows += islice(read_part(Part(file, 0), source, DocumentFields(source), LeftOut()), _ROWS)
+            rows += islice(read_part(FileSpan(file, 0), source, DocumentFields(source), LeftOut()), _ROWS)
     if not rows:
         return False
-    held, same, _ = compare(catalog, with_origin(table_of_rows(rows), Origin.SOURCE))
+    table = with_origin(table_of_rows(rows), Origin.SOURCE)
+    held, same, _ = compare(catalog, table, catalog.locate(table["id"]))
     is_held = (held != ABSENT) & (catalog.column("origin", held) == Origin.SOURCE)
     # Queries often share ids with documents, and a few may equal them.
     return bool(is_held.all() and (file.format == "text" or same.mean() > 0.5))

@@ -4,15 +4,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lateshard.indexing.core.runner import Runner
-from lateshard.indexing.writing import codebooks
-from lateshard.indexing.writing.clustering import Trained, Training, assemble, keep_or_plan, train_part
+from lateshard.indexing.writing import codebooks, planning
 from lateshard.indexing.writing.codebooks import Chosen
-from lateshard.indexing.writing.encoding import Sample, Written, sample_piece, write_piece
-from lateshard.indexing.writing.planning import Context, Piece
-from lateshard.indexing.writing.receipts import Receipts, Ticket
+from lateshard.indexing.writing.context import Context
+from lateshard.indexing.writing.encoding import Sample, Written, sample_piece, write_pieces
+from lateshard.indexing.writing.planning import Piece
+from lateshard.indexing.writing.receipts import Receipt, Receipts
+from lateshard.indexing.writing.training import Trained, Training
 
 _SAMPLED_PIECES = 256
-_VECTORS_A_PART = 200_000
 
 
 @dataclass(frozen=True)
@@ -24,48 +24,48 @@ class Stages:
     receipts: Receipts
     pieces: Sequence[Piece]
 
-    def _ticket(self, *depends_on: object) -> Ticket:
-        settings = self.context.settings.model_dump(exclude={"source"})
-        # Which chunks keep their codes, and so which are sampled, depends on the very version.
-        return self.receipts.ticket(settings, self.context.base, *depends_on)
+    def vectors(self) -> float:
+        """About how many token vectors the pieces will have."""
+        settings = self.context.settings
+        return (
+            sum(piece.tokens if settings.model else piece.own_vectors for piece in self.pieces)
+            / settings.pool
+        )
 
-    def _budget(self) -> float:
-        return codebooks.SAMPLE_VECTORS / min(len(self.pieces), _SAMPLED_PIECES)
-
-    def sample(self) -> list[Sample]:
-        """One for each of the first pieces. A corpus under the sample's bound is encoded whole here."""
-        if self.context.settings.model is None or not self.pieces:
-            return []
-        some, budget = self.pieces[:_SAMPLED_PIECES], self._budget()
+    def sample(self) -> dict[Piece, Sample]:
+        """Of the first pieces that have vectors. A corpus under the sample's bound is encoded whole here."""
+        some = self._with_vectors()[:_SAMPLED_PIECES]
+        budget = -(-codebooks.SAMPLE_VECTORS // len(some))
         items = [
-            (self.context, self._ticket("sample", each.fingerprint, budget), each, budget) for each in some
+            (self.context, self._receipt("sample", each.fingerprint, budget), each, budget) for each in some
         ]
-        total = sum(int(min(each.tokens, budget)) for each in some)
-        return self.runner.map(sample_piece, items, stage="Encoding a sample", total=total, unit="tokens")
+        total = sum(min(each.tokens, budget) for each in some)
+        samples = self.runner.map(sample_piece, items, stage="Encoding a sample", total=total, unit="tokens")
+        return dict(zip(some, samples, strict=True))
 
     def train(self, samples: Sequence[Sample]) -> Trained | None:
         files = [sample.file for sample in samples if sample.file]
         if not files:
             return None
-        incoming = sum(sample.expected for sample in samples) * len(self.pieces) / len(samples)
+        incoming = sum(sample.expected for sample in samples) * len(self._with_vectors()) / len(samples)
+        receipt = self._receipt("train", [file.checksum for file in files], round(incoming))
         size = sum(sample.vectors for sample in samples)
-        ticket = self._ticket("train", [file.checksum for file in files], round(incoming))
-        job = Training(self.context, ticket, files, size, incoming)
-        [planned] = self.runner.map(keep_or_plan, [job], stage="Measuring")
-        if isinstance(planned, Trained):
-            return planned
-        count = size // _VECTORS_A_PART + 1
-        parts = self.runner.map(
-            train_part, [(job, planned, at, count) for at in range(count)], stage="Clustering"
-        )
-        return self.runner.map(assemble, [(job, planned, parts)], stage="Codebook")[0]
+        return Training(self.context, receipt, files, size, incoming).run(self.runner)
 
-    def write(self, samples: Sequence[Sample], chosen: Chosen | None) -> list[Written]:
-        depends_on = chosen and (chosen.name, chosen.ref.file.checksum)
-        files = [sample.file for sample in samples] + [None] * (len(self.pieces) - len(samples))
-        items = [
-            (self.context, self._ticket("write", each.fingerprint, depends_on), each, chosen, file)
-            for each, file in zip(self.pieces, files, strict=True)
-        ]
+    def write(self, samples: dict[Piece, Sample], chosen: Chosen | None) -> list[Written]:
+        codebook, items = chosen and (chosen.name, chosen.ref.file.checksum), []
+        for run in planning.by_shard(self.context, self.pieces):
+            receipt = self._receipt("write", [piece.fingerprint for piece in self.pieces[run]], codebook)
+            items.append(
+                (self.context, receipt, [(each, samples.get(each)) for each in self.pieces[run]], chosen)
+            )
         total = sum(each.tokens for each in self.pieces)
-        return self.runner.map(write_piece, items, stage="Encoding shards", total=total, unit="tokens")
+        return self.runner.map(write_pieces, items, stage="Encoding shards", total=total, unit="tokens")
+
+    def _with_vectors(self) -> list[Piece]:
+        return [piece for piece in self.pieces if self.context.settings.model or piece.own_vectors]
+
+    def _receipt(self, *depends_on: object) -> Receipt:
+        settings = self.context.settings.model_dump(exclude={"source"})
+        # Which chunks keep their codes, and so which are sampled, depends on the very version.
+        return self.receipts.of(settings, self.context.base, *depends_on)

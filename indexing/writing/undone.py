@@ -3,16 +3,18 @@
 from typing import NamedTuple
 
 import numpy as np
+import pyarrow as pa
 
 from lateshard.indexing.core.errors import CheckError
 from lateshard.indexing.core.settings import IndexSettings
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.comparison import only_in, text_hashes
 from lateshard.indexing.storage.arrays import pack, unpack
 from lateshard.indexing.storage.manifest import FileRef, Manifest
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import Write
-from lateshard.indexing.writing.comparison import text_hashes
-from lateshard.indexing.writing.history import only_in
+
+_NAMED = 5
 
 
 class Undone(NamedTuple):
@@ -73,12 +75,22 @@ def _of_texts(catalog: Catalog, documents: np.ndarray) -> np.ndarray:
     return np.concatenate([np.zeros(0, np.uint64), *parts])
 
 
+def redone_ids(catalog: Catalog, changed: pa.Table, vanished: np.ndarray) -> tuple[str, ...]:
+    """A few of the documents that a run would write or remove, and whose change a rollback has undone before."""
+    undone = read(catalog.store, catalog.manifest).marks
+    if not len(undone):
+        return ()
+    keys, written = changed["key"].to_numpy(), np.zeros(len(changed), bool)
+    for hashes in (changed["digest"].to_numpy(), text_hashes(changed["text"])):
+        written |= np.isin(marks(keys, hashes), undone)
+    removed = vanished[np.isin(marks(catalog.column("key", vanished)), undone)]
+    return (*changed["id"].filter(written)[:_NAMED].to_pylist(), *catalog.ids(removed[:_NAMED]).to_pylist())
+
+
 def require_new(store: Store, base: Manifest, settings: IndexSettings, redone_ids: tuple[str, ...]) -> None:
     """Raises if a run has settings, or changes to these documents, that a rollback undid."""
     if redone_ids:
-        cause = (
-            f"the source still holds changes that were rolled back, such as to {', '.join(redone_ids[:5])}"
-        )
+        cause = f"the source still holds changes that were rolled back, such as to {', '.join(redone_ids[:_NAMED])}"
     elif not settings.encodes_like(base.settings) and any(
         map(settings.encodes_like, read(store, base).settings)
     ):

@@ -1,11 +1,9 @@
 """Making sure that a worker sees the driver's store and sources, before it is given any work."""
 
-from collections.abc import Sequence
 from dataclasses import dataclass
 
 from lateshard.indexing.core.errors import ClusterError
 from lateshard.indexing.sources.files import locate, without_secrets
-from lateshard.indexing.sources.splits import Split
 from lateshard.indexing.storage.writes import HEARTBEAT, Write
 
 _REMEDY = "Put it on object storage, or on a disk that every node mounts at the same path."
@@ -15,13 +13,6 @@ _REMEDY = "Put it on object storage, or on a disk that every node mounts at the 
 class Visibility:
     write: Write
     paths: tuple[str, ...]
-
-    @staticmethod
-    def of(write: Write, splits: Sequence[Split]) -> "Visibility":
-        """A few of the paths tell as much as all."""
-        return Visibility(
-            write, tuple({split.paths[0] for split in splits[:: len(splits) // 8 + 1] if split.paths})
-        )
 
     def check(self) -> None:
         # The write's folder is new, so a look-alike index on the worker's own disk cannot pass for it.

@@ -124,7 +124,7 @@ def _written(request: Request, placement: Placement) -> tuple[Report, Log]:
 def _is_small(job: "Job", placement: Placement) -> bool:
     if job.request.operation != "upsert" or placement != Placement(progress=placement.progress):
         return False
-    return sum(split.size for split in job.splits) <= SMALL_UPSERT_BYTES
+    return job.size <= SMALL_UPSERT_BYTES
 
 
 def _in_process(job: "Job", placement: Placement, outcome: Outcome) -> Report:

@@ -1,6 +1,5 @@
 """An index that `lateshard serve` holds, used over HTTP. Searching it loads neither NumPy nor Arrow."""
 
-import dataclasses
 import json
 import logging
 from collections.abc import Iterable, Mapping, Sequence
@@ -147,12 +146,13 @@ class RemoteIndex:
 
     def upsert(self, documents: Iterable["Mapping[str, Any] | Document"]) -> Report:
         """Add documents, or replace those with the same ids, as one new version."""
-        from lateshard.indexing.sources.document import Document
         from lateshard.indexing.sources.jsontext import canonical_json
+        from lateshard.indexing.sources.parquet_rows import without_nulls
+        from lateshard.indexing.sources.records import TableRow, each_record
 
-        if isinstance(documents, Mapping | Document | str):
-            raise InputError("Give a list of documents, such as [{'id': 'a', 'text': '...'}].")
-        records = [dataclasses.asdict(each) if isinstance(each, Document) else each for each in documents]
+        records = (
+            without_nulls(each) if isinstance(each, TableRow) else each for each in each_record(documents)
+        )
         body = canonical_json({"documents": [_with_lists(record) for record in records]})
         return self._write("documents", body)
 

@@ -11,19 +11,19 @@ import numpy as np
 from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.summary import summarize
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.options import DEFAULT_K, MAX_K, SearchOptions
-from lateshard.indexing.search.query import encode, listed, plan_query
+from lateshard.indexing.search.query import encode, listed, plan_query, unencoded
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.sources.document import Document
+from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.log import Log, VersionInfo
-from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.retention import periods
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.storage.summary import live_documents, summarize
 from lateshard.indexing.writing.report import Report
 
 if TYPE_CHECKING:
@@ -77,7 +77,7 @@ class Index:
             head = self._snapshot.manifest if self._pinned else self._log.head()
             moved = head is not self._snapshot.manifest and head != self._snapshot.manifest
             if moved:
-                self._snapshot = Snapshot(self._catalog_of(head))
+                self._snapshot = Snapshot(self._snapshot.catalog.at(head))
             self._is_behind = False
             return moved
 
@@ -152,19 +152,19 @@ class Index:
         return self._read(lambda snapshot: snapshot.catalog.get(str(id)))
 
     def upsert(self, documents: Iterable[Mapping[str, Any] | Document]) -> Report:
-        """Add documents, or replace those with the same ids, as one new version."""
-        from lateshard.indexing.writing import direct
+        """Add documents, or replace those with the same ids, as one new version. A DataFrame or a table will do."""
+        from lateshard.indexing.upkeep.after_write import upsert_here
 
-        report = self._write(lambda: direct.upsert(self._log, self._catalog_of, self._worker, documents))
+        report = self._write(lambda: upsert_here(self._log, self._snapshot.catalog, self._worker, documents))
         for warning in report.warnings:
             logger.warning(warning)
         return report
 
     def delete(self, ids: Iterable[str]) -> Report:
         """An id that the index lacks is no error."""
-        from lateshard.indexing.writing import direct
+        from lateshard.indexing.upkeep.after_write import delete_and_tidy
 
-        return self._write(lambda: direct.delete(self._log, self._catalog_of, ids))
+        return self._write(lambda: delete_and_tidy(self._log, self._snapshot.catalog, ids))
 
     def compact(self) -> "CompactionReport":
         """Merge small shards and drop deleted rows. Nothing is encoded, and no score changes."""
@@ -201,15 +201,12 @@ class Index:
     def versions(self, limit: int | None = None) -> list[VersionInfo]:
         return self._log.versions(limit)
 
-    def _catalog_of(self, manifest: Manifest) -> Catalog:
-        return self._snapshot.catalog.at(manifest)
-
     def _models(self, snapshot: Snapshot) -> Any:
         return Models.on(self._worker, snapshot.manifest.settings)
 
     def _prepare(self, snapshot: Snapshot, options: SearchOptions, *given: Any) -> Search:
         query = plan_query(snapshot.manifest, options, *given)
-        if query.text is not None and query.mode != "bm25":
+        if unencoded(query):
             encode([query], self._models(snapshot))
         return Search(snapshot, query, options)
 

@@ -30,10 +30,10 @@ def create(index: Location, model: Location | None = DEFAULT_MODEL, **settings: 
 
     The other settings are those of `build`.
     """
-    from lateshard.indexing.writing import direct
+    from lateshard.indexing.writing import committing
 
     options, log = BuildOptions.of(model=model or "none", **settings), Log(Store(index))
-    direct.create(log, lambda: resolve_settings(options, None))
+    committing.create(log, lambda: resolve_settings(options, None))
     return Index(log, trust_remote_code=options.trust_remote_code)
 
 

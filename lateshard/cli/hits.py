@@ -4,7 +4,8 @@ from rich.console import Console
 from rich.text import Text
 
 from lateshard.cli.output import printable
-from lateshard.indexing.search.hit import Contribution, Hit
+from lateshard.indexing.modes.explanation import Contribution
+from lateshard.indexing.search.hit import Hit
 
 SNIPPET_CHARACTERS = 320
 

@@ -46,9 +46,9 @@ def search(
 
 def info(index: flags.Index, version: flags.Version = None, as_json: flags.Json = False) -> None:
     """Show an index's version, counts, settings and sizes."""
+    from lateshard.indexing.modes.summary import summarize
     from lateshard.indexing.storage.log import Log
     from lateshard.indexing.storage.store import Store
-    from lateshard.indexing.storage.summary import summarize
 
     log = Log(Store(index))
     print_fields(summarize(log.head() if version is None else log.at(version)), as_json)

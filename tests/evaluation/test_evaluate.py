@@ -15,6 +15,7 @@ from lateshard.indexing.evaluation import gate, metrics
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.models.maxsim import MaxSimEncoder
 from lateshard.indexing.modes.maxsim import scorer
+from lateshard.indexing.modes.splade import Splade
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
@@ -101,7 +102,7 @@ def test_splade_costs(collection, summary):
     for number, _, rows in snapshot.catalog.by_shard(
         np.flatnonzero(snapshot.live), snapshot.catalog.chunk_base
     ):
-        stored = snapshot.catalog.shards[number].postings("splade", rows)
+        stored = snapshot.catalog.shards[number].encoded(Splade(), rows)
         chunks += [set(terms.tolist()) for terms in np.split(stored["terms"], stored.offsets[1:-1])]
     values = summary["splade"]
     assert values["query_nonzeros"] == pytest.approx(np.mean([*map(len, queries)]))

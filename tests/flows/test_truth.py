@@ -109,7 +109,7 @@ def test_a_signal_before_the_commit_claims_no_version_of_another_writer(changed,
         lateshard.open(changed[0]).delete(["d0"])
         raise KeyboardInterrupt
 
-    monkeypatch.setattr("lateshard.indexing.writing.job.Job._publish", overtaken)
+    monkeypatch.setattr("lateshard.indexing.writing.job.Job._commit", overtaken)
     with pytest.raises(KeyboardInterrupt):
         upsert(*changed)
     assert not caplog.messages

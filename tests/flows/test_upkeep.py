@@ -39,7 +39,7 @@ def test_a_sync_with_nothing_to_do_loads_no_model(reference, client, monkeypatch
     monkeypatch.setattr(RayRunner, "__exit__", look_and_exit)
     report = lateshard.sync(source.parent / "index", source, workers=1).report
     assert (report.version, report.unchanged, report.chunks_encoded) == (1, 1000, 0)
-    assert "lateshard.indexing.writing.comparison" in loaded
+    assert "lateshard.indexing.shards.comparison" in loaded
     assert not {"torch", "transformers", "onnxruntime"} & set(loaded)
 
 

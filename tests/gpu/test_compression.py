@@ -4,15 +4,14 @@ import torch
 
 from lateshard.indexing.core.errors import ModelError
 from lateshard.indexing.core.ragged import Ragged
-from lateshard.indexing.modes.maxsim import assigning_on_gpu, clustering, codes, compressor, training
-from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN
+from lateshard.indexing.core.vectors import NO_TOKEN
+from lateshard.indexing.modes.maxsim import assigning_on_gpu, clustering, codes, compressor
+from tests.codebooks import train
 
 
-def place(patch, device, as_gpu):
+def place(patch, as_gpu):
     for module in (clustering, compressor):
         patch.setattr(module, "is_gpu", lambda _: as_gpu)
-    for module in (training, compressor):
-        patch.setattr(module, "best_device", lambda: device)
 
 
 def sample(count, seed, tokens=300):
@@ -24,14 +23,14 @@ def sample(count, seed, tokens=300):
     return (vectors / np.linalg.norm(vectors, axis=1, keepdims=True)).astype(np.float32), ids
 
 
-def compress(codebook, vectors, ids, bits=2):
+def compress(codebook, vectors, ids, bits=2, device="cpu"):
     rows = Ragged(np.array([0, len(ids)]), {"vectors": vectors, "token_ids": ids})
-    return compressor.Compressor(codebook, bits).compress_rows(rows)
+    return compressor.Compressor(codebook, bits, device).compress_rows(rows)
 
 
 @pytest.fixture(scope="module")
 def codebook():
-    return training.train(*sample(4000, 1))
+    return train(*sample(4000, 1))
 
 
 @pytest.mark.parametrize(
@@ -39,7 +38,7 @@ def codebook():
 )
 @pytest.mark.parametrize("as_gpu", [True, False])
 def test_the_nearest_centroid_of_each_group_is_found(device, monkeypatch, count, centroids, groups, as_gpu):
-    place(monkeypatch, device, as_gpu)
+    place(monkeypatch, as_gpu)
     monkeypatch.setattr(assigning_on_gpu, "_BLOCKS_AT_ONCE", 5)
     generator = np.random.default_rng(count)
     # Small whole numbers make every product exact, and many of them equal.
@@ -57,19 +56,21 @@ def test_the_nearest_centroid_of_each_group_is_found(device, monkeypatch, count,
 @pytest.mark.parametrize("bits", [1, 2, 4])
 def test_codes_are_those_of_the_cpu(codebook, device, monkeypatch, bits):
     vectors, ids = sample(3000, 2, tokens=400)
-    place(monkeypatch, "cpu", as_gpu=False)
+    place(monkeypatch, as_gpu=False)
     expected = compress(codebook, vectors, ids, bits).vectors
-    place(monkeypatch, device, as_gpu=True)
-    found = compress(codebook, vectors, ids, bits).vectors
+    place(monkeypatch, as_gpu=True)
+    found = compress(codebook, vectors, ids, bits, device).vectors
     for name in codes.COLUMNS:  # Rounding may settle a near tie the other way.
         assert found[name].dtype == expected[name].dtype and np.mean(found[name] == expected[name]) > 0.995
 
 
 def test_no_centroid_for_any_token(codebook, device, monkeypatch):
-    place(monkeypatch, device, as_gpu=True)
+    place(monkeypatch, as_gpu=True)
     vectors = codebook.trained.take(slice(40)).vectors() @ codebook.query_basis.T + codebook.mean
-    assert compress(codebook, vectors, np.full(40, NO_TOKEN)).vectors["centroids"].tolist() == list(range(40))
-    unseen = compress(codebook, vectors, np.arange(9000, 9040))
+    assert compress(codebook, vectors, np.full(40, NO_TOKEN), device=device).vectors[
+        "centroids"
+    ].tolist() == list(range(40))
+    unseen = compress(codebook, vectors, np.arange(9000, 9040), device=device)
     assert unseen.added.centroids.tokens[unseen.vectors["centroids"] - len(codebook)].tolist() == [
         *range(9000, 9040)
     ]
@@ -77,12 +78,14 @@ def test_no_centroid_for_any_token(codebook, device, monkeypatch):
 
 def test_training_is_as_good_and_repeats(device, monkeypatch):
     vectors, ids = sample(4000, 1)
-    place(monkeypatch, "cpu", as_gpu=False)
-    expected = codes.errors(compress(training.train(vectors, ids), vectors, ids), 2).mean()
-    place(monkeypatch, device, as_gpu=True)
-    first, second = training.train(vectors, ids), training.train(vectors, ids)
+    place(monkeypatch, as_gpu=False)
+    expected = codes.errors(compress(train(vectors, ids), vectors, ids), 2).mean()
+    place(monkeypatch, as_gpu=True)
+    first, second = train(vectors, ids, device), train(vectors, ids, device)
     assert np.array_equal(first.centroids, second.centroids)
-    assert codes.errors(compress(first, vectors, ids), 2).mean() == pytest.approx(expected, rel=0.02)
+    assert codes.errors(compress(first, vectors, ids, device=device), 2).mean() == pytest.approx(
+        expected, rel=0.02
+    )
 
 
 def test_out_of_memory_halves_the_vectors_at_once(codebook, monkeypatch):

@@ -8,14 +8,15 @@ import pytest
 
 from lateshard.indexing.core.ragged import Ragged, offsets_of
 from lateshard.indexing.core.topk import drain, new_heap, offer
-from lateshard.indexing.modes.maxsim import codes, lists, training
+from lateshard.indexing.modes.maxsim import codes, lists
 from lateshard.indexing.modes.maxsim.codes import Codes
 from lateshard.indexing.modes.maxsim.compressor import Compressor
-from lateshard.indexing.modes.maxsim.family import Family
 from lateshard.indexing.modes.maxsim.fixed_point import ROW_ZERO, blend_weight, residual_levels
+from lateshard.indexing.modes.maxsim.group import ShardGroup
 from lateshard.indexing.modes.maxsim.integers import to_integers, to_rows
-from lateshard.indexing.modes.maxsim.layout import Shard
+from lateshard.indexing.modes.maxsim.layout import ShardCodes
 from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
+from tests.codebooks import train
 from tests.maxsim.collections import collection, maxsim, unit
 
 
@@ -28,18 +29,20 @@ def compressed(data, bits):
     """The codebook never saw the last token ids, so some centroids are added."""
     rows = rows_of(data)
     seen = rows["token_ids"] < 350
-    codebook = training.train(rows["vectors"][seen], rows["token_ids"][seen])
-    return codebook, Compressor(codebook, bits).compress_rows(rows)
+    codebook = train(rows["vectors"][seen], rows["token_ids"][seen])
+    return codebook, Compressor(codebook, bits, "cpu").compress_rows(rows)
 
 
 def shards_of(stored, count=1):
     parts = np.array_split(np.arange(len(stored)), count)
     taken = [stored.take(rows).trimmed() for rows in parts]
-    return [Shard(rows[0], codes.to_arrays(own), own.added) for rows, own in zip(parts, taken, strict=True)]
+    return [
+        ShardCodes(rows[0], codes.to_arrays(own), own.added) for rows, own in zip(parts, taken, strict=True)
+    ]
 
 
 def scorer(codebook, shards, query):
-    return MaxSimScorer([Family(codebook, shards, shards[-1].end)], query)
+    return MaxSimScorer([ShardGroup(codebook, shards, shards[-1].end)], query)
 
 
 @pytest.mark.parametrize(
@@ -108,12 +111,12 @@ def test_shards_and_code_widths_change_no_answer():
 
 def test_a_pooled_vector_gets_a_centroid_sooner_than_one_that_its_token_id_names_whole():
     rows = rows_of(collection(600, 64))
-    codebook = training.train(rows["vectors"], rows["token_ids"])
+    codebook = train(rows["vectors"], rows["token_ids"])
     vectors = unit(rows["vectors"] + np.roll(rows["vectors"], 1, axis=0))
     merged = Ragged(rows.offsets, rows.columns | {"vectors": vectors})
     pooled = Ragged(rows.offsets, merged.columns | {"places": np.zeros(len(vectors), np.uint32)})
     whole, shared = (
-        codes.errors(Compressor(codebook, 4).compress_rows(each), 4) for each in (merged, pooled)
+        codes.errors(Compressor(codebook, 4, "cpu").compress_rows(each), 4) for each in (merged, pooled)
     )
     assert np.quantile(shared, 0.99) < 1.1 * codebook.error_limits.mean() < np.quantile(whole, 0.99)
 
@@ -124,21 +127,21 @@ def test_merged_lists_change_no_answer(monkeypatch):
     codebook, stored = compressed(data, 2)
     shards = shards_of(stored, 10)
     del shards[2]  # As if another codebook had it.
-    family, allowed = Family(codebook, shards, 1500), np.arange(1500) % 10 > 0
+    group, allowed = ShardGroup(codebook, shards, 1500), np.arange(1500) % 10 > 0
 
     def answers(family_for):
         return [MaxSimScorer([family_for()], query).top(10, allowed, exact=False) for query in data.queries]
 
-    apart = answers(lambda: Family(codebook, shards, 1500))
-    assert len(family.lists.table()) > 3
+    apart = answers(lambda: ShardGroup(codebook, shards, 1500))
+    assert len(group.lists.table()) > 3
     for _ in range(2):
-        np.testing.assert_array_equal(answers(lambda: family), apart)
-    assert len(family.lists.table()) == 3
+        np.testing.assert_array_equal(answers(lambda: group), apart)
+    assert len(group.lists.table()) == 3
 
 
 def test_added_centroids_fit_new_vectors_and_survive_cutting_and_joining():
     (codebook, old), other = compressed(collection(100), 2), rows_of(collection(100, seed=1))
-    new = Compressor(codebook, 2).compress_rows(other)
+    new = Compressor(codebook, 2, "cpu").compress_rows(other)
     assert 0 < len(new.added.centroids) < len(other["vectors"]) / 4
     assert np.quantile(codes.errors(new, 2), 0.99) < 1.3 * codebook.error_limits[0]
 

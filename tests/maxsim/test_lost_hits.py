@@ -5,7 +5,7 @@ import pytest
 
 import lateshard
 from lateshard.indexing.modes.maxsim import pruning, rescoring, routing
-from lateshard.indexing.writing import codebooks, own_vectors
+from lateshard.indexing.writing import codebooks, planning
 from tests.maxsim.collections import Collection, collection, indexed, unit
 from tests.partitions import search_across
 
@@ -120,7 +120,7 @@ def test_a_new_word_long_after_it_was_written(tmp_path, kind):
 
 def test_words_that_the_sample_missed_in_one_process_and_across_partitions(tmp_path, monkeypatch):
     monkeypatch.setattr(codebooks, "SAMPLE_VECTORS", 4500)
-    monkeypatch.setattr(own_vectors, "SHARD_CHUNKS", 700)
+    monkeypatch.setattr(planning, "SHARD_CHUNKS", 700)
     data = with_rare_words(collection(3000, WIDTH))
     index = indexed(tmp_path, data)
     assert index.info()["shards"] > 3
@@ -134,12 +134,12 @@ def test_a_querys_own_token_is_scored_whatever_its_parent(tmp_path, monkeypatch)
     index = indexed(tmp_path, data)
     holders = [(np.vstack([data.vectors[at], word]), [*data.token_ids[at], 9000]) for at in range(12)]
     index.upsert(records(Collection(*zip(*holders, strict=True), []), 2000))
-    [family] = index._snapshot.maxsim
-    parent_of, sizes = family.router._children
+    [group] = index._snapshot.opened("maxsim")
+    parent_of, sizes = group.router._children
     monkeypatch.setattr(routing.Router, "_children", property(lambda _: (moved, np.append(sizes[:-1], 0))))
-    parents = family.codebook.parents.astype(np.float32) - 64
+    parents = group.codebook.parents.astype(np.float32) - 64
     moved = parent_of.copy()
-    moved[len(family.codebook) :] = (parents @ (word @ family.codebook.query_basis)[0]).argmin()
+    moved[len(group.codebook) :] = (parents @ (word @ group.codebook.query_basis)[0]).argmin()
     assert all(int(hit.id) >= 2000 for hit in index.search(vectors=word, token_ids=[9000]))
 
 
@@ -203,7 +203,7 @@ def test_one_document_of_another_length_leaves_pruning_on(tmp_path, rescored, le
     index.compact()
     assert min(agreement(index, data.queries)) >= 0.98
     assert len(rescored) >= len(data.queries) and np.median(rescored) < 150
-    assert len(index._snapshot.maxsim[0].long) == (length > 1)
+    assert len(index._snapshot.opened("maxsim")[0].long) == (length > 1)
 
 
 def test_documents_of_many_lengths(tmp_path):

@@ -5,12 +5,20 @@ import uuid
 from typing import NamedTuple
 
 from lateshard.indexing.core.runner import InProcess
-from lateshard.indexing.core.settings import SourceOptions
-from lateshard.indexing.sources.document import from_table
-from lateshard.indexing.sources.regrouping import spills_by_bucket
+from lateshard.indexing.core.settings import BuildOptions, SourceOptions
+from lateshard.indexing.sources.document import encode_row, from_table, table_of_rows
+from lateshard.indexing.sources.reader import describe
+from lateshard.indexing.sources.source import Files
 from lateshard.indexing.sources.splits import find_splits
-from lateshard.indexing.sources.staging import Summary, load_bucket, stage_split, summarize
 from lateshard.indexing.storage.store import Store
+
+
+class Summary(NamedTuple):
+    rows: int
+    skipped: int
+    skipped_ids: tuple
+    bad: int
+    bad_rows: tuple
 
 
 class Read(NamedTuple):
@@ -23,13 +31,20 @@ def stage(*sources, buckets=1, exclude=None, store=None, **options):
     options = SourceOptions(**options)
     store = store or Store(f"memory://{uuid.uuid4().hex}")
     splits = find_splits(sources, options, exclude)
-    staged = [stage_split(split, at, options, store, "staging", buckets) for at, split in enumerate(splits)]
-    # Reversed, because the order in which workers finish must not matter.
-    holders = spills_by_bucket(store, InProcess(), staged[::-1], "staging", buckets)
-    loaded = [load_bucket(store, spills, bucket) for bucket, spills in enumerate(holders)]
-    store.delete(spill.key for spills in holders for spill in spills)
+    files = Files(splits, options, BuildOptions(), store, "staging")
+    loads, tally = files.stage(InProcess(), buckets)
+    loaded = [load() for load in loads]
+    store.delete(spill.key for load in loads for spill in load.args[1])
     documents = {each.id: each for bucket in loaded for each in from_table(bucket.table)}
-    return Read(documents, summarize(staged[::-1]), loaded)
+    left_out, rows = tally.left_out, len(documents) + sum(bucket.duplicates for bucket in loaded)
+    bad_rows = tuple(describe(left_out.bad_rows))
+    return Read(
+        documents, Summary(rows, left_out.blank, tuple(left_out.blank_ids), left_out.bad, bad_rows), loaded
+    )
+
+
+def to_table(documents):
+    return table_of_rows([encode_row(each.id, each.text, each.title, each.metadata) for each in documents])
 
 
 def texts(*sources, **options):

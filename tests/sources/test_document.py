@@ -16,9 +16,12 @@ from lateshard.indexing.sources.document import (
     Document,
     from_table,
     id_keys,
-    parse_records,
-    to_table,
+    table_of_rows,
 )
+from lateshard.indexing.sources.fields import DocumentFields
+from lateshard.indexing.sources.reader import LeftOut
+from lateshard.indexing.sources.records import read_records
+from tests.sources.reading import to_table
 
 TEXT = st.text(st.characters() | st.just("\ud800"), max_size=8)
 JSON = st.recursive(
@@ -32,8 +35,15 @@ def digest(document):
     return to_table([document])["digest"][0].as_py()
 
 
+def parse_records(records, **options):
+    """The documents, and the ids of the blank records."""
+    options, left_out = SourceOptions(**options), LeftOut()
+    rows = read_records(records, options, DocumentFields(options, of_records=True), left_out)
+    return from_table(table_of_rows(list(rows))), left_out.blank_ids
+
+
 def parsed(record, **options):
-    return parse_records([record], SourceOptions(**options))[0][0]
+    return parse_records([record], **options)[0][0]
 
 
 @settings(max_examples=60, derandomize=True, deadline=None)
@@ -100,8 +110,12 @@ def test_fields_are_found_by_name_or_by_option():
 
 
 def test_blank_records_are_reported_unless_they_bring_vectors():
-    records = [{"id": "a", "text": " \u3000"}, {"id": "b"}, {"id": "c", "text": None, "title": "T"}]
-    assert parse_records(records, textless={1}) == ([None, Document("b", ""), Document("c", "", "T")], ["a"])
+    records = [
+        {"id": "a", "text": " \u3000"},
+        {"id": "b", "sparse": {1: 2}},
+        {"id": "c", "text": None, "title": "T"},
+    ]
+    assert parse_records(records) == ([Document("b", ""), Document("c", "", "T")], ["a"])
 
 
 @pytest.mark.parametrize(

@@ -1,6 +1,5 @@
 import gzip
 import random
-from types import SimpleNamespace
 
 import pyarrow as pa
 import pytest
@@ -11,18 +10,18 @@ from lateshard.indexing.core.errors import StoreError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.sources import document, staging
 from lateshard.indexing.sources import splits as sources
-from lateshard.indexing.sources.document import SCHEMA, Document, to_table
+from lateshard.indexing.sources.document import SCHEMA, Document
+from lateshard.indexing.sources.spill import bucket_range
 from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.sources.staging import (
     bucket_count,
-    bucket_range,
     cut,
     estimate_tokens,
     load_bucket,
     stage_split,
 )
 from lateshard.indexing.storage.store import Store
-from tests.sources.reading import jsonl, stage, texts, write
+from tests.sources.reading import jsonl, stage, texts, to_table, write
 
 
 @pytest.mark.parametrize(
@@ -48,7 +47,6 @@ def test_staging_agrees_with_a_dictionary(tmp_path, monkeypatch, split_bytes, sp
     assert {id: each.text for id, each in read.documents.items()} == expected
     assert (read.summary.rows, read.summary.skipped) == (360, 40)
     assert read.summary.skipped_ids == tuple(row["id"] for row in rows[::10][:20])
-    assert read.summary.text_bytes == sum(len(row["text"]) for row in kept)
     assert sum(bucket.duplicates for bucket in read.buckets) == 360 - len(expected)
     for number, bucket in enumerate(read.buckets):
         keys = bucket.table["key"].to_pylist()
@@ -106,7 +104,7 @@ def test_a_damaged_spill_is_refused(tmp_path, buckets, damage):
 
 
 def test_bucket_count_is_a_power_of_two():
-    counts = [bucket_count([SimpleNamespace(size=size << 20)]) for size in (0, 64, 65, 256, 257)]
+    counts = [bucket_count(size << 20) for size in (0, 64, 65, 256, 257)]
     assert counts == [1, 1, 2, 4, 8]
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 from lateshard.indexing.modes.sparse.analysis import Analyzer, term_hash
-from lateshard.indexing.modes.sparse.bm25 import Bm25Index
+from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
 from lateshard.indexing.modes.sparse.postings import invert, rows_of
 from lateshard.indexing.storage.arrays import pack, unpack
 

@@ -6,11 +6,10 @@ import numpy as np
 import pytest
 
 from lateshard.indexing.core.ragged import Ragged, offsets_of
-from lateshard.indexing.modes.sparse.postings import quantise
 from lateshard.indexing.modes.sparse.pruning import likely_best
 from lateshard.indexing.modes.sparse.strongest import candidates
 from lateshard.indexing.modes.sparse.table import all_slots
-from lateshard.indexing.modes.sparse.weights import merge_repeats
+from lateshard.indexing.modes.sparse.weights import merge_repeats, quantise
 from tests.sparse.vectors import (
     STEP,
     best_of,

@@ -4,8 +4,9 @@ import numpy as np
 import pytest
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.modes.sparse.postings import choose_step, invert, quantise, rows_of
-from lateshard.indexing.modes.sparse.splade import SpladeIndex
+from lateshard.indexing.modes.sparse.postings import invert, rows_of
+from lateshard.indexing.modes.sparse.splade_index import SpladeIndex
+from lateshard.indexing.modes.sparse.weights import choose_step, quantise
 from lateshard.indexing.storage.arrays import pack, unpack
 from tests.sparse.vectors import (
     STEP,
@@ -51,7 +52,7 @@ def test_recall_against_unquantised_weights(scale):
     rng = np.random.default_rng(1)
     rows = random_rows(rng, 3000, 90)
     rows["weights"][:] *= scale
-    step = choose_step(rows)
+    step = choose_step(rows["weights"])
     index, matrix, shared = index_of(quantise(rows, step), step=step), matrix_of(rows), 0
     for _ in range(100):
         query = rows.take(rng.choice(np.flatnonzero(rows.lengths > 20), 1))
@@ -121,7 +122,7 @@ def test_a_bad_weight_is_refused(weight):
 
 def test_a_weight_beyond_the_scale_is_refused_not_clipped():
     with pytest.raises(InputError, match="Scale it down"):
-        quantise(rows_from([{1: 1e9}]), choose_step(rows_from([{1: 1e-9}])))
+        quantise(rows_from([{1: 1e9}]), choose_step(np.array([1e-9])))
 
 
 def test_threads_share_an_index():

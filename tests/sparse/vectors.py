@@ -6,12 +6,12 @@ import numpy as np
 from scipy import sparse
 
 from lateshard.indexing.core.ragged import Ragged, offsets_of
-from lateshard.indexing.modes.sparse.postings import choose_step, invert
-from lateshard.indexing.modes.sparse.splade import SpladeIndex
-from lateshard.indexing.modes.sparse.weights import merge_repeats
+from lateshard.indexing.modes.sparse.postings import invert
+from lateshard.indexing.modes.sparse.splade_index import SpladeIndex
+from lateshard.indexing.modes.sparse.weights import SPLADE_STEP, merge_repeats
 from lateshard.indexing.storage.arrays import pack, unpack
 
-STEP = choose_step(None)
+STEP = SPLADE_STEP
 VOCABULARY = 200_000
 
 

@@ -158,7 +158,7 @@ def test_no_file_removes_the_documents_of_another(site, tmp_path, monkeypatch, f
 
     with monkeypatch.context() as patch:
         if format_1:
-            patch.setattr("lateshard.indexing.writing.job.side_files_in", lambda _: None)
+            patch.setattr("lateshard.indexing.sources.source.side_files_in", lambda _: None)
         read("build", first, model="none")
     assert (site.log().head().side_files is None) == format_1
     assert (

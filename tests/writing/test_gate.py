@@ -5,7 +5,7 @@ from itertools import product
 import pytest
 
 from lateshard.indexing.core.errors import CheckError, InputError, LateshardError
-from lateshard.indexing.modes.maxsim import scorer
+from lateshard.indexing.modes.maxsim import codes, scorer
 from lateshard.indexing.writing import checks
 from tests.indexes import write_jsonl
 from tests.writing.site import counts, records, texts, without
@@ -69,8 +69,8 @@ def test_a_dry_run_gives_the_plan_and_writes_nothing(site):
 
 def test_compression_that_changes_rankings_is_refused(site, model, monkeypatch):
     assert site.run("build", texts(60), model=model).checks["score_agreement"] > 0.95
-    decompress = checks.codes.decompress
-    monkeypatch.setattr(checks.codes, "decompress", lambda *arguments: decompress(*arguments)[::-1])
+    decompress = codes.decompress
+    monkeypatch.setattr(codes, "decompress", lambda *arguments: decompress(*arguments)[::-1])
     with pytest.raises(CheckError, match="--bits"):
         site.run("build", bits=1)
     assert site.open().version == 1

@@ -10,8 +10,9 @@ import pytest
 import lateshard
 from lateshard.indexing.core.errors import InputError, LateshardError, StoreError
 from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.shards import changes
 from lateshard.indexing.sources import staging
-from lateshard.indexing.writing import changes, codebooks, encoding, piece, planning
+from lateshard.indexing.writing import chunked, codebooks, encoding, planning
 from tests import indexes
 from tests.indexes import sentence
 from tests.writing.site import Site, counts, own_documents, records, scores, texts, without
@@ -60,7 +61,7 @@ def test_a_piece_gives_the_same_shard_in_slices(tmp_path, model, monkeypatch):
         return report.chunks_encoded, [scores(site.open(), BASE["d0"], mode) for mode in ("maxsim", "bm25")]
 
     whole = outcome("whole")
-    monkeypatch.setattr(piece, "SLICE_TOKENS", 40)
+    monkeypatch.setattr(chunked, "SLICE_TOKENS", 40)
     assert outcome("sliced") == (whole[0], [pytest.approx(each, abs=0.01) for each in whole[1]])
 
 
@@ -131,6 +132,7 @@ def test_a_title_field_that_no_row_has_is_refused(site):
 def test_many_buckets_give_what_one_does(site, monkeypatch):
     monkeypatch.setattr(staging, "BUCKET_BYTES", 300)
     monkeypatch.setattr(staging, "FAN_OUT", 2)
+    monkeypatch.setattr(planning, "SHARD_CHUNKS", 3)
     monkeypatch.setattr(changes, "SHARDS_AT_ONCE", 1)
     site.build(BASE)
     site.upsert(a="cat")
@@ -156,7 +158,7 @@ def test_swapped_index_and_source_are_refused(site, tmp_path, operation, is_fold
 @pytest.fixture
 def interrupted(site, model, monkeypatch):
     """A build of 5 pieces that failed after 2."""
-    monkeypatch.setattr(planning, "piece_tokens", lambda total, settings: total // 5)
+    monkeypatch.setattr(planning, "piece_tokens", lambda total, context: total // 5)
     monkeypatch.setattr(codebooks, "SAMPLE_VECTORS", 200)
     write, written = encoding._write, []
 

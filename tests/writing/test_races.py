@@ -14,7 +14,7 @@ from lateshard.indexing.storage import writes
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.upkeep.compaction import compact
 from lateshard.indexing.upkeep.gc import collect
-from lateshard.indexing.writing import replacing
+from lateshard.indexing.writing import rebase
 from tests import checkpoints
 from tests.faults import FaultyStore
 from tests.indexes import sentence
@@ -227,10 +227,10 @@ def test_a_rebuild_with_a_new_model_encodes_the_writes_made_meanwhile(site, mode
 
 def test_a_rebuild_ends_however_busy_the_writers_are(site, model):
     site.build(BASE, model)
-    late = texts(replacing.MOST_CATCH_UPS + 3, "late")
+    late = texts(rebase.MOST_CATCH_UPS + 3, "late")
     rivals = [lambda id=id: site.upsert(**{id: late[id]}) for id in late]
     report = site.run("build", BASE | {"d0": "dog"}, store=stalling(site, *rivals))
-    assert report.chunks_encoded == len(BASE) + replacing.MOST_CATCH_UPS
+    assert report.chunks_encoded == len(BASE) + rebase.MOST_CATCH_UPS
     assert settled(site) == BASE | late | {"d0": "dog"}
     index = site.open()
     assert all(index.search(text)[0].id == id for id, text in late.items())

@@ -11,6 +11,8 @@ from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.core.settings import IndexSettings, ModelPin
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.encoding import Encoding
+from lateshard.indexing.modes.maxsim.encoding import model_vectors
 from lateshard.indexing.shards import writer
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.sources import staging
@@ -20,7 +22,7 @@ from lateshard.indexing.storage.retention import DAY
 from lateshard.indexing.upkeep import merge_policy
 from lateshard.indexing.upkeep.maintain import maintain, reason_to_retrain
 from lateshard.indexing.upkeep.merge_policy import FAN_IN
-from lateshard.indexing.writing.batch import Encoder
+from lateshard.indexing.writing import planning
 from tests.indexes import sentence
 from tests.writing.site import Site, own_documents, recall, records, scores, texts
 
@@ -68,6 +70,7 @@ def test_a_merge_opens_a_bounded_number_of_shards(site, monkeypatch):
 
 def test_a_lookup_reads_only_the_shards_that_may_hold_its_id(site, monkeypatch):
     monkeypatch.setattr(staging, "BUCKET_BYTES", 300)
+    monkeypatch.setattr(planning, "SHARD_CHUNKS", 3)
     documents = site.build({f"d{number}": "cat " * 10 for number in range(40)})
     catalog = Catalog(site.log().store, site.log().head())
     assert catalog.get("d7").text == documents["d7"]
@@ -140,8 +143,8 @@ def test_maintain_restores_the_recall_of_a_fresh_build(site, tmp_path, model):
 
     fresh = Site(tmp_path / "fresh")
     fresh.build(first | rest, model)
-    encoder = Encoder(Models(site.log().head().settings))
-    true = encoder.vectors([Passage("", text) for text in (first | rest).values()])
+    encoding = Encoding(Models(site.log().head().settings))
+    true = model_vectors([Passage("", text) for text in (first | rest).values()], encoding)
     vectors = dict(
         zip(first | rest, np.split(true["vectors"].astype(np.float32), true.offsets[1:-1]), strict=True)
     )

@@ -8,8 +8,6 @@ import numpy as np
 from lateshard.indexing.core.ragged import Arrays
 from lateshard.indexing.modes.maxsim.fixed_point import from_rows
 
-NO_TOKEN = -1
-
 
 @dataclass(frozen=True, eq=False)
 class Centroids:

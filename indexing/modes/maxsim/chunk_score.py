@@ -9,7 +9,7 @@ from lateshard.indexing.core.native import kernel, pointer, prefetch
 from lateshard.indexing.modes.maxsim import lanes, layout
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK, ROW_ZERO
 from lateshard.indexing.modes.maxsim.layout import centroid_at, codes_of
-from lateshard.indexing.modes.maxsim.query import Query, block_products
+from lateshard.indexing.modes.maxsim.query import PackedQuery, block_products
 
 _RUN = 64
 """A chunk's vectors are decompressed this many at a time, so that they stay in the nearest cache."""
@@ -23,7 +23,7 @@ class Scratch(NamedTuple):
 
 
 @kernel
-def new_scratch(book: np.ndarray, query: Query) -> Scratch:
+def new_scratch(book: np.ndarray, query: PackedQuery) -> Scratch:
     rows = np.empty((_RUN, book[layout.WIDTH]), np.uint8)
     return Scratch(rows, np.empty(_RUN, np.float32), np.zeros(_RUN, np.int64), np.empty_like(query.weights))
 
@@ -61,7 +61,7 @@ def decompress_run(
 
 
 @kernel
-def raise_best(query: Query, width: int, count: int, scratch: Scratch) -> None:
+def raise_best(query: PackedQuery, width: int, count: int, scratch: Scratch) -> None:
     """By the vectors in `scratch`."""
     rows = np.int64(scratch.rows.ctypes.data)
     for block in range(len(query.packed)):
@@ -81,7 +81,7 @@ def raise_best(query: Query, width: int, count: int, scratch: Scratch) -> None:
 
 @kernel
 def score_chunk(
-    book: np.ndarray, shards: np.ndarray, query: Query, chunk: int, scratch: Scratch
+    book: np.ndarray, shards: np.ndarray, query: PackedQuery, chunk: int, scratch: Scratch
 ) -> np.float32:
     """`scratch.best` is left holding each query vector's best product."""
     number, first, length, codes, size = codes_of(shards, chunk)

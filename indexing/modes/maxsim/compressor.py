@@ -8,12 +8,12 @@ import numpy as np
 import torch
 from torch.linalg import vecdot
 
-from lateshard.indexing.core.devices import best_device
 from lateshard.indexing.core.errors import ModelError
 from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.vectors import NO_TOKEN
 from lateshard.indexing.models.memory import is_out_of_memory
 from lateshard.indexing.modes.maxsim.adding import gather
-from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN, Centroids
+from lateshard.indexing.modes.maxsim.centroids import Centroids
 from lateshard.indexing.modes.maxsim.clustering import (
     as_tensor,
     from_stored,
@@ -47,11 +47,11 @@ best match for point its way, so that is where errors change scores (as in ScaNN
 class Compressor:
     """It adds the centroids that its vectors lack, and uses them for later ones."""
 
-    def __init__(self, codebook: Codebook, bits: int, added: Sequence[Centroids] = ()) -> None:
+    def __init__(self, codebook: Codebook, bits: int, device: str, added: Sequence[Centroids] = ()) -> None:
         """`added` has centroids that earlier writes have added to this codebook."""
         self._bits = bits
         self._width = codebook.width
-        self._device = device = best_device()
+        self._device = device
         self._trained = len(codebook)
         self._mean, self._basis = (as_tensor(array).to(device) for array in (codebook.mean, codebook.basis))
         self._parents = from_stored(as_tensor(codebook.parents), as_tensor(codebook.parent_scales)).to(device)

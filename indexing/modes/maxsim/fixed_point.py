@@ -9,7 +9,6 @@ import numpy as np
 
 BLOCK = 32
 """Vectors are padded to a multiple of this many dimensions, and queries are scored this many at a time."""
-MAX_DIMENSIONS = 2048
 ROW_ZERO = 64
 """Stored rows are unsigned: this byte stands for zero."""
 _HALF_NORM = 181

@@ -9,18 +9,18 @@ from lateshard.indexing.core.native import address_table, kernel, pointer
 from lateshard.indexing.core.ragged import Arrays
 from lateshard.indexing.modes.maxsim.codes import Added
 
-# A family's row. Its centroids are the TRAINED ones of its codebook, and then those that its shards have added.
+# A group's row. Its centroids are the TRAINED ones of its codebook, and then those that its shards have added.
 WIDTH, TRAINED, ADDRESSES, CENTROID_SCALES, BITS, LEVELS, BLEND_WEIGHT = range(7)
 
 # A shard's row. Each array of numbers that may be 16 or 32 bits wide is followed by its item size.
-# SHIFT is how much higher the family numbers an added centroid than the shard does.
+# SHIFT is how much higher the group numbers an added centroid than the shard does.
 FIRST_CHUNK, SHIFT, OFFSETS, SCALES, RESIDUALS, CODES = range(6)
 
 # A row of inverted lists, which cover one shard or several. It also starts with FIRST_CHUNK and SHIFT.
 CHUNKS, LISTS, LIST_OFFSETS, LIST_CENTROIDS, LIST_CHUNKS = 2, 3, 4, 5, 7
 
 
-class Shard(NamedTuple):
+class ShardCodes(NamedTuple):
     first: int
     """The number of its first chunk."""
     arrays: Arrays
@@ -31,7 +31,7 @@ class Shard(NamedTuple):
         return self.first + len(self.arrays["offsets"]) - 1
 
 
-def shard_table(shards: list[Shard], shifts: list[int]) -> np.ndarray:
+def shard_table(shards: list[ShardCodes], shifts: list[int]) -> np.ndarray:
     rows: list[list[Any]] = [
         [
             first,
@@ -67,7 +67,7 @@ def number_at(address: int, size: int, position: int) -> Any:
 
 @numba.njit(inline="always")
 def centroid_at(address: int, size: int, position: int, trained: int, shift: int) -> Any:
-    """An element of a shard's array of centroids, by the family's numbering."""
+    """An element of a shard's array of centroids, by the group's numbering."""
     number = number_at(address, size, position)
     return number + (shift & (trained - 1 - number) >> 63)
 

@@ -1,4 +1,4 @@
-"""A family's inverted lists: each shard's own at first, and merged in memory once searches have paid for that.
+"""A group's inverted lists: each shard's own at first, and merged in memory once searches have paid for that.
 
 A search looks up hundreds of lists in every shard, so many small shards cost far more than one large one. A
 process that searches a version only a few times, such as a command, never merges. Both give the same hits.
@@ -10,7 +10,7 @@ import numpy as np
 
 from lateshard.indexing.core.native import kernel, pointer
 from lateshard.indexing.modes.maxsim import layout
-from lateshard.indexing.modes.maxsim.layout import Shard, centroid_at, number_at
+from lateshard.indexing.modes.maxsim.layout import ShardCodes, centroid_at, number_at
 
 _MOST_CHUNKS = 1 << 16
 _MOST_POSTINGS = 1 << 22
@@ -18,13 +18,13 @@ _POSTINGS_PER_LOOKUP = 2000
 """Merging this many postings costs about what one search loses on one more shard."""
 
 
-def _postings(run: list[Shard]) -> int:
+def _postings(run: list[ShardCodes]) -> int:
     return sum(len(shard.arrays["list_chunks"]) for shard in run)
 
 
-def _runs(shards: list[Shard]) -> list[list[Shard]]:
+def _runs(shards: list[ShardCodes]) -> list[list[ShardCodes]]:
     """Neighbouring shards whose lists together are no larger than a full shard's."""
-    runs: list[list[Shard]] = []
+    runs: list[list[ShardCodes]] = []
     for shard in shards:
         fits = runs and shard.end - runs[-1][0].first <= _MOST_CHUNKS
         if fits and _postings([*runs[-1], shard]) <= _MOST_POSTINGS:
@@ -35,7 +35,7 @@ def _runs(shards: list[Shard]) -> list[list[Shard]]:
 
 
 class Lists:
-    def __init__(self, shards: list[Shard], shifts: list[int], trained: int, centroids: int) -> None:
+    def __init__(self, shards: list[ShardCodes], shifts: list[int], trained: int, centroids: int) -> None:
         self._trained = trained
         self._centroids = centroids
         spans = zip(shards, shifts, strict=True)
@@ -59,7 +59,7 @@ class Lists:
                 self._merging.release()
         return self._table
 
-    def _merge(self, run: list[Shard]) -> None:
+    def _merge(self, run: list[ShardCodes]) -> None:
         first, end, table = run[0].first, run[-1].end, self._table
         low, high = np.searchsorted(table[:, layout.FIRST_CHUNK], [first, end])
         arrays = _merged(table[low:high], self._trained, self._centroids)

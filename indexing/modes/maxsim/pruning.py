@@ -8,8 +8,8 @@ subject, the search looks further, and in the end scores every chunk.
 import numpy as np
 
 from lateshard.indexing.modes.maxsim.candidates import from_lists, rank_roughly, rare_holders
-from lateshard.indexing.modes.maxsim.family import Family
-from lateshard.indexing.modes.maxsim.query import Query
+from lateshard.indexing.modes.maxsim.group import ShardGroup
+from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.maxsim.rescoring import rescore
 from lateshard.indexing.modes.scorer import Scored, best_first
 
@@ -36,21 +36,21 @@ SCANNED = 2
 
 
 def likely_best(
-    family: Family, query: Query, token_ids: np.ndarray | None, count: int, allowed: np.ndarray
+    group: ShardGroup, query: PackedQuery, token_ids: np.ndarray | None, count: int, allowed: np.ndarray
 ) -> Scored:
-    """The best `count` of the allowed chunks, with their exact scores. Those must all be `family.routed`."""
-    book, shards, router = family.book, family.shard_table, family.router
+    """The best `count` of the allowed chunks, with their exact scores. Those must all be `group.routed`."""
+    book, shards, router = group.book, group.shard_table, group.router
     population, wanted = int(np.count_nonzero(allowed)), max(count, LEAST_COUNT)
     # Scoring a vector costs about as much as scoring a centroid.
-    if population <= 3 * wanted + len(router) / family.mean_length:
+    if population <= 3 * wanted + len(router) / group.mean_length:
         chunks = np.flatnonzero(allowed)
-        return best_first(chunks, family.score(query, chunks), count)
+        return best_first(chunks, group.score(query, chunks), count)
 
-    lists, holders = family.lists.table(), np.zeros(0, np.int64)
+    lists, holders = group.lists.table(), np.zeros(0, np.int64)
     if token_ids is not None:
         holders = rare_holders(book, lists, *router.by_token, token_ids, RARE)
         holders = holders[allowed[holders]]
-    known, table = (holders, family.score(query, holders)), None
+    known, table = (holders, group.score(query, holders)), None
 
     effort = (wanted / LEAST_COUNT) ** 0.75
     while True:
@@ -60,7 +60,7 @@ def likely_best(
             centroids = len(router) if scanning else CENTROIDS * effort * len(router) ** 0.5
             table = router.table(query, token_ids, int(centroids))
         # A filter leaves fewer chunks on each list.
-        depth = int(LISTS * (effort * len(router) * family.chunks / population) ** 0.5) + 1
+        depth = int(LISTS * (effort * len(router) * group.chunks / population) ** 0.5) + 1
         candidates = (
             np.flatnonzero(allowed) if scanning else from_lists(book, lists, table, allowed, depth, most)
         )

@@ -12,8 +12,8 @@ from lateshard.indexing.modes.maxsim.fixed_point import BLOCK, ROW_ZERO, padded
 from lateshard.indexing.modes.maxsim.integers import to_integers
 
 
-class Query(NamedTuple):
-    """Query vectors in blocks of 32. Vectors that fill the last block are zero."""
+class PackedQuery(NamedTuple):
+    """PackedQuery vectors in blocks of 32. Vectors that fill the last block are zero."""
 
     packed: np.ndarray  # int8 [blocks, width / 4, 32, 4]: to multiply a row by a whole block
     starts: np.ndarray  # int16 [blocks, 32, 2]: where each of those sums starts, to cancel ROW_ZERO
@@ -23,9 +23,9 @@ class Query(NamedTuple):
     base: float  # the sum of every query vector's product with the codebook's mean
 
 
-def prepare(vectors: np.ndarray, codebook: Codebook, radius: float) -> Query:
+def prepare(vectors: np.ndarray, codebook: Codebook, radius: float) -> PackedQuery:
     """`radius` is a norm that nearly all centroids keep within. It sets the table's steps, and changes no score."""
-    return Query(
+    return PackedQuery(
         *_prepare(vectors, codebook.query_basis, codebook.mean, padded(len(vectors)), max(radius, 1e-15))
     )
 

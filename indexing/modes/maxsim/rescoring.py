@@ -7,7 +7,7 @@ import numpy as np
 from lateshard.indexing.core.native import kernel
 from lateshard.indexing.core.topk import new_heap, offer
 from lateshard.indexing.modes.maxsim.chunk_score import fetch_chunk, new_scratch, score_chunk
-from lateshard.indexing.modes.maxsim.query import Query
+from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.scorer import Scored
 
 _TO_LEARN_FROM = 16
@@ -20,7 +20,7 @@ new, so they count neither as hits nor as examples in judging when to stop."""
 
 
 @kernel
-def score_chunks(book: np.ndarray, shards: np.ndarray, query: Query, chunks: np.ndarray) -> np.ndarray:
+def score_chunks(book: np.ndarray, shards: np.ndarray, query: PackedQuery, chunks: np.ndarray) -> np.ndarray:
     scratch, scores = new_scratch(book, query), np.empty(len(chunks), np.float32)
     for at in range(len(chunks)):
         fetch_chunk(book, shards, chunks[min(at + 1, len(chunks) - 1)])
@@ -55,7 +55,7 @@ def _is_echo(scores: np.ndarray, at: int, tolerance: float) -> bool:
 def rescore(
     book: np.ndarray,
     shards: np.ndarray,
-    query: Query,
+    query: PackedQuery,
     chunks: np.ndarray,
     rough: np.ndarray,
     places: np.ndarray,

@@ -6,9 +6,10 @@ from functools import cached_property
 import numpy as np
 
 from lateshard.indexing.core.native import kernel
-from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN, Centroids
+from lateshard.indexing.core.vectors import NO_TOKEN
+from lateshard.indexing.modes.maxsim.centroids import Centroids
 from lateshard.indexing.modes.maxsim.codebook import Codebook
-from lateshard.indexing.modes.maxsim.query import Query
+from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.maxsim.table import Table, best_rows, score_rows
 
 _SAMPLED = 1024
@@ -19,7 +20,7 @@ def _addresses(rows: np.ndarray) -> np.ndarray:
 
 
 class Router:
-    """A family's centroids under one numbering: the codebook's, and then those that each shard has added."""
+    """A group's centroids under one numbering: the codebook's, and then those that each shard has added."""
 
     def __init__(self, codebook: Codebook, added: Sequence[Centroids], longest: float) -> None:
         """No chunk that is found by its centroids has a vector over `longest`."""
@@ -42,7 +43,7 @@ class Router:
     def __len__(self) -> int:
         return len(self._all)
 
-    def table(self, query: Query, token_ids: np.ndarray | None, wanted: int) -> Table:
+    def table(self, query: PackedQuery, token_ids: np.ndarray | None, wanted: int) -> Table:
         """With rows for about `wanted` centroids, those of the query's own tokens among them.
 
         A rare word's centroid is like no other, so its parent may not lead to it. Only its token id is sure to,

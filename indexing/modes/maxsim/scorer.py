@@ -7,10 +7,10 @@ from functools import cached_property
 import numpy as np
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.modes.maxsim.family import Family
-from lateshard.indexing.modes.maxsim.own import ceiling_of
+from lateshard.indexing.core.vectors import ceiling_of
+from lateshard.indexing.modes.maxsim.group import ShardGroup
 from lateshard.indexing.modes.maxsim.pruning import likely_best
-from lateshard.indexing.modes.maxsim.query import Query, prepare
+from lateshard.indexing.modes.maxsim.query import PackedQuery, prepare
 from lateshard.indexing.modes.scorer import Scored, best_first
 
 
@@ -18,24 +18,22 @@ class MaxSimScorer:
     """A `Scorer`. `vectors` is float32 [query vectors, dimensions], and `token_ids` has one for each."""
 
     def __init__(
-        self, families: Sequence[Family], vectors: np.ndarray, token_ids: np.ndarray | None = None
+        self, groups: Sequence[ShardGroup], vectors: np.ndarray, token_ids: np.ndarray | None = None
     ) -> None:
-        for family in families:
-            if vectors.shape[1] != family.codebook.dimensions:
+        for group in groups:
+            if vectors.shape[1] != group.codebook.dimensions:
                 raise InputError(
                     f"The query's vectors have {vectors.shape[1]} dimensions, and the index's have "
-                    f"{family.codebook.dimensions}. Encode both with the same model."
+                    f"{group.codebook.dimensions}. Encode both with the same model."
                 )
-        self._vectors = vectors
+        self.vectors = vectors
         self._token_ids = token_ids
         self._ranked: tuple[np.ndarray | None, Scored] | None = None
-        self._queries = [
-            (family, prepare(vectors, family.codebook, family.router.radius)) for family in families
-        ]
+        self.queries = [(group, prepare(vectors, group.codebook, group.router.radius)) for group in groups]
 
     @cached_property
     def ceiling(self) -> float:
-        return ceiling_of(self._vectors)
+        return ceiling_of(self.vectors)
 
     def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
         if not exact:
@@ -48,9 +46,7 @@ class MaxSimScorer:
 
     def _top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
         found = [
-            part
-            for family, query in self._queries
-            for part in self._found(family, query, count, allowed, exact)
+            part for group, query in self.queries for part in self._found(group, query, count, allowed, exact)
         ]
         if len(found) == 1:
             return found[0]
@@ -59,20 +55,20 @@ class MaxSimScorer:
         return best_first(chunks, scores, count)
 
     def _found(
-        self, family: Family, query: Query, count: int, allowed: np.ndarray | None, exact: bool
+        self, group: ShardGroup, query: PackedQuery, count: int, allowed: np.ndarray | None, exact: bool
     ) -> Iterator[Scored]:
-        chunks = np.flatnonzero(family.holds) if exact else family.long
+        chunks = np.flatnonzero(group.holds) if exact else group.long
         if len(chunks):
             chunks = chunks if allowed is None else chunks[allowed[chunks]]
-            yield best_first(chunks, family.score(query, chunks), count)
+            yield best_first(chunks, group.score(query, chunks), count)
         if not exact:
-            routed = family.routed if allowed is None else family.routed & allowed
-            yield likely_best(family, query, self._token_ids, count, routed)
+            routed = group.routed if allowed is None else group.routed & allowed
+            yield likely_best(group, query, self._token_ids, count, routed)
 
     def score(self, chunks: np.ndarray) -> np.ndarray:
         """Zero for a chunk that has no vectors."""
         scores = np.zeros(len(chunks), np.float32)
-        for family, query in self._queries:
-            held = family.holds[chunks]
-            scores[held] = family.score(query, chunks[held])
+        for group, query in self.queries:
+            held = group.holds[chunks]
+            scores[held] = group.score(query, chunks[held])
         return scores

@@ -3,7 +3,6 @@
 They come from the scoring kernel's own 8-bit products, so each row's largest is that query vector's part of the score.
 """
 
-from collections.abc import Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -11,9 +10,9 @@ import numpy as np
 from lateshard.indexing.core.native import kernel
 from lateshard.indexing.modes.maxsim import codes, layout
 from lateshard.indexing.modes.maxsim.chunk_score import decompress_run, new_scratch, raise_best
-from lateshard.indexing.modes.maxsim.family import Family
 from lateshard.indexing.modes.maxsim.layout import codes_of
-from lateshard.indexing.modes.maxsim.query import Query, prepare
+from lateshard.indexing.modes.maxsim.query import PackedQuery
+from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
 
 
 class Similarities(NamedTuple):
@@ -23,33 +22,28 @@ class Similarities(NamedTuple):
     """Which of the chunk's tokens each of its vectors stands for."""
 
 
-class Comparer:
-    """`vectors` is float32 [query vectors, dimensions]."""
-
-    def __init__(self, families: Sequence[Family], vectors: np.ndarray) -> None:
-        self._vectors = vectors
-        self._queries = [
-            (family, prepare(vectors, family.codebook, family.router.radius)) for family in families
-        ]
-
-    def similarities(self, chunk: int) -> Similarities | None:
-        """None for a chunk that has no vectors."""
-        for family, query in self._queries:
-            if family.holds[chunk]:
-                products = _products(family.book, family.shard_table, query, chunk) * query.weights
-                values = products[:, : len(self._vectors)] + self._vectors @ family.codebook.mean
-                shard = family.shards[codes_of(family.shard_table, chunk)[0]]
-                stored = codes.from_arrays(shard.arrays, shard.added).take(np.array([chunk - shard.first]))
-                return Similarities(values.T, stored.vectors.columns.get("places", np.arange(len(values))))
-        return None
+def similarities(scorer: MaxSimScorer, chunk: int) -> Similarities | None:
+    """None for a chunk that has no vectors."""
+    for group, query in scorer.queries:
+        if group.holds[chunk]:
+            products = _products(group.book, group.shard_table, query, chunk) * query.weights
+            values = products[:, : len(scorer.vectors)] + scorer.vectors @ group.codebook.mean
+            shard = group.shards[codes_of(group.shard_table, chunk)[0]]
+            stored = codes.from_arrays(shard.arrays, shard.added).take(np.array([chunk - shard.first]))
+            return Similarities(values.T, stored.vectors.columns.get("places", np.arange(len(values))))
+    return None
 
 
-def vector_count(families: Sequence[Family], chunk: int) -> int:
-    return sum(codes_of(family.shard_table, chunk)[2] for family in families if family.holds[chunk])
+def vector_counts(scorer: MaxSimScorer, chunks: np.ndarray) -> np.ndarray:
+    counts = [
+        sum(codes_of(group.shard_table, chunk)[2] for group, _ in scorer.queries if group.holds[chunk])
+        for chunk in chunks.tolist()
+    ]
+    return np.array(counts, np.int64)
 
 
 @kernel
-def _products(book: np.ndarray, shards: np.ndarray, query: Query, chunk: int) -> np.ndarray:
+def _products(book: np.ndarray, shards: np.ndarray, query: PackedQuery, chunk: int) -> np.ndarray:
     """[the chunk's vectors, query vectors]: what `score_chunk` takes the maxima of."""
     number, first, length, _, _ = codes_of(shards, chunk)
     width, scratch = book[layout.WIDTH], new_scratch(book, query)

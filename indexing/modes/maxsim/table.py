@@ -11,7 +11,7 @@ import numpy as np
 from lateshard.indexing.core.native import keep, kernel, prefetch
 from lateshard.indexing.modes.maxsim import lanes
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK
-from lateshard.indexing.modes.maxsim.query import Query, block_products
+from lateshard.indexing.modes.maxsim.query import PackedQuery, block_products
 
 _ZERO_SCORE = 128
 _DEEPEST = 127
@@ -25,7 +25,9 @@ class Table(NamedTuple):
 
 
 @kernel
-def score_rows(query: Query, addresses: np.ndarray, scales: np.ndarray, numbers: np.ndarray) -> np.ndarray:
+def score_rows(
+    query: PackedQuery, addresses: np.ndarray, scales: np.ndarray, numbers: np.ndarray
+) -> np.ndarray:
     """A table's rows, for some of the stored rows at these addresses."""
     blocks, width, last = len(query.packed), 4 * query.packed.shape[1], len(numbers) - 1
     rows = np.empty((blocks, len(numbers) + 1, BLOCK), np.uint8)

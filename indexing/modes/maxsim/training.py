@@ -6,8 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
-from lateshard.indexing.core.devices import best_device
-from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN
+from lateshard.indexing.core.vectors import NO_TOKEN
 from lateshard.indexing.modes.maxsim.clustering import (
     as_tensor,
     kmeans,
@@ -45,7 +44,7 @@ class Moments:
 
 
 @dataclass(frozen=True)
-class Plan:
+class Blueprint:
     mean: np.ndarray
     basis: np.ndarray
     query_basis: np.ndarray
@@ -56,7 +55,7 @@ class Plan:
 
 
 @dataclass(frozen=True)
-class Part:
+class Clusters:
     centroids: np.ndarray
     tokens: np.ndarray
     count: int
@@ -103,7 +102,7 @@ def _allot(
     return tokens[kept], sizes[:-1].astype(np.int64), int(sizes[-1])
 
 
-def plan(sample: Sequence[Moments], growth: float = 1.0) -> Plan:
+def plan(sample: Sequence[Moments], growth: float = 1.0) -> Blueprint:
     """`growth` is how many times larger the corpus is than the sample."""
     weights = [moments.count for moments in sample]
     mean = np.average([moments.mean for moments in sample], axis=0, weights=weights)
@@ -111,17 +110,18 @@ def plan(sample: Sequence[Moments], growth: float = 1.0) -> Plan:
     tokens, where = np.unique(np.concatenate([moments.tokens for moments in sample]), return_inverse=True)
     counts = np.bincount(where, np.concatenate([moments.token_counts for moments in sample]))
     basis, query_basis = _bases(mean, second)
-    return Plan(mean.astype(np.float32), basis, query_basis, *_allot(tokens, counts, growth, MAX_CENTROIDS))
+    return Blueprint(
+        mean.astype(np.float32), basis, query_basis, *_allot(tokens, counts, growth, MAX_CENTROIDS)
+    )
 
 
-def part_of(plan: Plan, token_ids: np.ndarray, parts: int) -> np.ndarray:
-    """Which of `parts` training jobs each vector belongs to."""
-    return np.where(np.isin(token_ids, plan.tokens), token_ids % parts, 0)
+def share_of(plan: Blueprint, token_ids: np.ndarray, shares: int) -> np.ndarray:
+    """Which of so many workers' `shares` each vector belongs to."""
+    return np.where(np.isin(token_ids, plan.tokens), token_ids % shares, 0)
 
 
-def train_part(plan: Plan, vectors: np.ndarray, token_ids: np.ndarray) -> Part:
+def cluster(plan: Blueprint, vectors: np.ndarray, token_ids: np.ndarray, device: str) -> Clusters:
     """Centroids for some tokens, given all the sample's vectors of those tokens."""
-    device = best_device()
     mean, basis = torch.tensor(plan.mean, device=device), torch.tensor(plan.basis, device=device)
     stored = torch.empty(len(vectors), basis.shape[1], device=device)
     for given, out in zip(as_tensor(vectors).split(_AT_ONCE), stored.split(_AT_ONCE), strict=True):
@@ -144,35 +144,29 @@ def train_part(plan: Plan, vectors: np.ndarray, token_ids: np.ndarray) -> Part:
     theirs = torch.tensor(centroid_groups, device=device)
     variance = float(some.square().sum(1).mean())
     error = variance - 2 * float(nearest_in_group(some, own, centroids, theirs)[1].mean())
-    return Part(centroids.cpu().numpy(), tokens[centroid_groups], len(stored), variance, error)
+    return Clusters(centroids.cpu().numpy(), tokens[centroid_groups], len(stored), variance, error)
 
 
 def _parent_count(centroids: int) -> int:
     return min(-(-centroids // _CHILDREN), _MAX_PARENTS)
 
 
-def _train_parents(centroids: np.ndarray) -> dict[str, np.ndarray]:
-    children = torch.from_numpy(centroids).to(best_device())
+def _train_parents(centroids: np.ndarray, device: str) -> dict[str, np.ndarray]:
+    children = torch.from_numpy(centroids).to(device)
     parents = kmeans(children, _parent_count(len(children)))
     used, parent_of = nearest(children, parents)[:, 0].unique(return_inverse=True)
     rows, scales = to_rows(parents[used].cpu().numpy())
     return {"parents": rows, "parent_scales": scales, "parent_of": parent_of.cpu().numpy().astype(np.uint16)}
 
 
-def assemble(plan: Plan, parts: Sequence[Part]) -> Codebook:
+def assemble(plan: Blueprint, parts: Sequence[Clusters], device: str) -> Codebook:
     centroids = np.concatenate([part.centroids for part in parts])
     tokens = np.concatenate([part.tokens for part in parts]).astype(np.int64)
-    family = _train_parents(centroids)
-    order = np.argsort(family["parent_of"], kind="stable")  # A search reads a parent's children together.
-    family["parent_of"] = family["parent_of"][order]
+    tree = _train_parents(centroids, device)
+    order = np.argsort(tree["parent_of"], kind="stable")  # A search reads a parent's children together.
+    tree["parent_of"] = tree["parent_of"][order]
     fits, counts = [(part.variance, part.error) for part in parts], [part.count for part in parts]
     variance, error = np.average(fits, axis=0, weights=counts)
     arrays = plan.mean, plan.basis, plan.query_basis, *to_rows(centroids[order]), tokens[order]
     limits = np.maximum(OUTLYING * variance, UNUSUAL * error).astype(np.float32)
-    return Codebook(*arrays, **family, error_limits=limits)
-
-
-def train(vectors: np.ndarray, token_ids: np.ndarray, growth: float = 1.0) -> Codebook:
-    """All the steps, here."""
-    planned = plan([measure(vectors, token_ids)], growth)
-    return assemble(planned, [train_part(planned, vectors, token_ids)])
+    return Codebook(*arrays, **tree, error_limits=limits)

@@ -33,9 +33,7 @@ A window of SPLADE vectors is ranked, so that a search can read the strongest po
 import numpy as np
 
 from lateshard.indexing.core.ragged import Arrays, Ragged, offsets_of
-from lateshard.indexing.modes.sparse.weights import choose_step, narrow, quantise, saturate
-
-__all__ = ["choose_step", "invert", "quantise", "rows_of"]
+from lateshard.indexing.modes.sparse.weights import narrow, saturate
 
 WINDOW = 1 << 16
 TILE = 128

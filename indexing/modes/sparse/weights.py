@@ -6,12 +6,11 @@ import numpy as np
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.core.vectors import as_weights
 
 SPLADE_STEP = 2.0**-12  # Two bytes then hold any weight below 16.
 MEDIAN_STEPS = 2048
 MOST_STEPS = 2.0**53
-LARGEST_WEIGHT = 1e15  # The product of two, summed over a query, still fits a float32 score.
-WEIGHT_RULE = f"Sparse weights must be finite numbers from 0 to {LARGEST_WEIGHT:g}."
 
 K1 = 1.5
 B = 0.75
@@ -22,11 +21,8 @@ def saturate(frequency: Any, length: Any, average_length: float) -> Any:
     return frequency / (frequency + K1 * (1 - B + B * length / average_length))
 
 
-def choose_step(rows: Ragged | None) -> float:
-    """The step for a SPLADE model (None), or one that suits the scale of a user's first vectors."""
-    if rows is None:
-        return SPLADE_STEP
-    weights = _checked(rows["weights"])
+def choose_step(weights: np.ndarray) -> float:
+    """One that suits the scale of a user's first vectors."""
     if not weights.any():
         return SPLADE_STEP
     # The median ignores outliers, and a power of two keeps whole-number weights exact.
@@ -37,7 +33,7 @@ def quantise(rows: Ragged, step: float) -> Ragged:
     """Weights as whole steps, terms in rising order. Zeros go, and every other weight is at least 1 step."""
     if (rows["terms"] < 0).any():
         raise InputError(f"Sparse term id {rows['terms'].min()} is negative. Number the terms from 0.")
-    merged = merge_repeats(rows.offsets, rows["terms"].astype(np.uint64), _checked(rows["weights"]))
+    merged = merge_repeats(rows.offsets, rows["terms"].astype(np.uint64), as_weights(rows["weights"]))
     kept = np.flatnonzero(merged["weights"])
     steps = np.maximum(np.rint(merged["weights"][kept] / step), 1)
     if steps.max(initial=0) > MOST_STEPS:
@@ -64,11 +60,3 @@ def merge_repeats(offsets: np.ndarray, terms: np.ndarray, weights: np.ndarray) -
 def narrow(values: np.ndarray) -> np.ndarray:
     """Whole numbers from 0 up, in the smallest unsigned type that holds them all."""
     return values.astype(np.min_scalar_type(int(values.max(initial=0))))
-
-
-def _checked(weights: np.ndarray) -> np.ndarray:
-    weights = weights.astype(np.float64)
-    valid = (weights >= 0) & (weights <= LARGEST_WEIGHT)
-    if not valid.all():
-        raise InputError(f"A sparse weight is {weights[~valid][0]:g}. {WEIGHT_RULE}")
-    return weights

@@ -43,7 +43,7 @@ class Bm25Index:
         analyzer: Analyzer,
     ) -> None:
         self._windows = t.Windows(shards, chunk_base)
-        self._analyzer = analyzer
+        self.analyzer = analyzer
         table = self._windows.table
         self._chunks, self._total_length = int(table[:, t.FILLED].sum()), int(table[:, t.TOTAL_LENGTH].sum())
         # For each window that has deleted chunks, how many of them have each term.
@@ -63,12 +63,12 @@ class Bm25Index:
                 self._gone[number] = count_slots(table, number, chunks)
 
     def statistics(self, query: str) -> Statistics:
-        terms, _ = _distinct(self._analyzer.query_terms(query))
+        terms, _ = _distinct(self.analyzer.query_terms(query))
         frequencies, _ = _frequencies(self._windows.table, self._gone_addresses, terms)
         return Statistics(self._chunks, self._total_length, tuple(frequencies.tolist()))
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
-        windows, asked = self._windows, self._analyzer.query_terms(query)
+        windows, asked = self._windows, self.analyzer.query_terms(query)
         if statistics is None:
             chunks, total_length = self._chunks, self._total_length
             terms, weights, ceiling, slots = _weigh_here(asked, chunks, windows.table, self._gone_addresses)
@@ -81,7 +81,7 @@ class Bm25Index:
 
     def holders(self, term: str) -> np.ndarray | None:
         """A bool for each chunk: whether it may hold the term. None if the postings cannot tell."""
-        required = self._analyzer.required(term)
+        required = self.analyzer.required(term)
         if not required:
             return None
         if self._abridged is None:

@@ -6,10 +6,11 @@ import numpy as np
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.native import kernel
+from lateshard.indexing.core.vectors import LARGEST_WEIGHT, WEIGHT_RULE
 from lateshard.indexing.modes.sparse.postings import Arrays
 from lateshard.indexing.modes.sparse.scorer import SparseScorer
 from lateshard.indexing.modes.sparse.table import Windows
-from lateshard.indexing.modes.sparse.weights import LARGEST_WEIGHT, MEDIAN_STEPS, WEIGHT_RULE
+from lateshard.indexing.modes.sparse.weights import MEDIAN_STEPS
 
 STRONG_STEPS = 4 * MEDIAN_STEPS  # A perfect match has this weight, 2 for a SPLADE model, on every query term.
 

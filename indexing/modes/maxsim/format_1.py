@@ -1,15 +1,13 @@
-"""Brings the arrays of format 1 up to date as they are read. Compaction then stores them so."""
+"""Brings the codes of format 1 up to date as they are read. Compaction then stores them so."""
 
 from dataclasses import replace
 
 import numpy as np
-import pyarrow as pa
-import pyarrow.compute as pc
 
 from lateshard.indexing.core.ragged import Arrays, Ragged
-from lateshard.indexing.filters.keys import ORDERED_BYTES, Kind, date_bytes, meanings
+from lateshard.indexing.core.vectors import NO_TOKEN
 from lateshard.indexing.modes.maxsim import codes
-from lateshard.indexing.modes.maxsim.centroids import NO_TOKEN, Centroids
+from lateshard.indexing.modes.maxsim.centroids import Centroids
 from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.modes.maxsim.codes import Added, Codes
 from lateshard.indexing.storage.manifest import CodebookRef, ShardRef
@@ -17,9 +15,6 @@ from lateshard.indexing.storage.manifest import CodebookRef, ShardRef
 _OUTLYING = 0.75
 """An outlier's squared distance from its centroid is over this share of a usual vector's squared length.
 That is about 3% of ColBERT's vectors, and it takes in the words that the codebook never saw."""
-_DATE_LIKE = r"(?i)\pN[^\pN\p{Latin}]+\pN\pN?[^\pN]|\d{8}t|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
-"""Every date has this in it, and few other values do."""
-_ISO = r"^\d{4}-\d\d-\d\d(T[\d:.]{8,}(Z|[-+]\d\d:\d\d)?)?$"
 
 
 def error_limits(codebook: CodebookRef) -> np.ndarray:
@@ -27,25 +22,7 @@ def error_limits(codebook: CodebookRef) -> np.ndarray:
     return np.array([3, 1.5]) * codebook.distortion
 
 
-def has_misread_values(filters: Arrays) -> bool:
-    """Whether a shard's filter keys have to be made again from its metadata."""
-    if "edition" in filters:
-        return False
-    if (filters["tags"] & 7 == Kind.AMBIGUOUS).any():
-        return True
-    offsets = filters["key_offsets"]
-    buffers = [None, pa.py_buffer(offsets), pa.py_buffer(filters["keys"])]
-    keys = pa.Array.from_buffers(pa.large_binary(), len(offsets) - 1, buffers)
-    is_string = filters["keys"][offsets[:-1] + 7] & 7 == Kind.STRING
-    texts = pc.binary_slice(keys.filter(is_string), 8, 8 + ORDERED_BYTES).view(pa.large_string())
-    # The dates that format 1 did read are kept as ISO text.
-    texts = texts.filter(pc.invert(pc.match_substring_regex(texts, _ISO)))
-    texts = texts.filter(pc.match_substring_regex(texts, _DATE_LIKE)).view(pa.large_binary())
-    spelled = (text.decode(errors="replace") for text in texts.to_pylist())
-    return any(isinstance(each, str) for text in spelled if not date_bytes(text) for each in meanings(text))
-
-
-def maxsim(arrays: Arrays, shard: ShardRef, codebook: Codebook, bits: int) -> tuple[Arrays, Added | None]:
+def upgraded(arrays: Arrays, shard: ShardRef, codebook: Codebook, bits: int) -> tuple[Arrays, Added | None]:
     """Format 1 added no centroid for a vector that the codebook did not fit, so searches could miss it.
 
     Each such vector becomes a centroid, with no residual. Its token id was not kept, so every search scores it.

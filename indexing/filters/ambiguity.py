@@ -6,9 +6,9 @@ from typing import Any
 
 import pyarrow as pa
 
+from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.filters.keys import meanings
 from lateshard.indexing.sources.document import decode_metadata
-from lateshard.indexing.sources.reader import MAX_EXAMPLES
 
 
 def ambiguous_values(documents: pa.Table) -> tuple[str, ...]:

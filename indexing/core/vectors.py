@@ -1,14 +1,19 @@
-"""Uncompressed token vectors: checking those that a user brings, and measuring them."""
+"""Uncompressed token vectors and sparse weights: their limits, and checks of those that a user brings."""
 
 from typing import Any
 
 import numpy as np
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.modes.maxsim.fixed_point import MAX_DIMENSIONS
 
+NO_TOKEN = -1
+"""The token id of a vector that has none."""
+MAX_DIMENSIONS = 2048
 LARGEST = 1e9
 """Far above any model's output, and low enough that no sum of squares leaves float32."""
+LARGEST_WEIGHT = 1e15
+"""The product of two, summed over a query, still fits a float32 score."""
+WEIGHT_RULE = f"Sparse weights must be finite numbers from 0 to {LARGEST_WEIGHT:g}."
 
 
 def ceiling_of(query: np.ndarray) -> float:
@@ -20,6 +25,8 @@ def as_matrix(vectors: Any, owner: str) -> np.ndarray:
     """float32 [vectors, dimensions], from an array, a tensor or nested lists."""
     if hasattr(vectors, "detach"):
         vectors = vectors.detach().float().cpu().numpy()
+    elif getattr(vectors, "dtype", None) == np.dtype(object):  # How pandas holds a list of lists.
+        vectors = vectors.tolist()
     try:
         matrix = np.ascontiguousarray(vectors, np.float32)
     except (TypeError, ValueError) as error:
@@ -50,3 +57,11 @@ def as_token_ids(values: Any, vectors: int, owner: str) -> np.ndarray:
     if len(ids) != vectors:
         raise InputError(f"{owner} has {len(ids)} `token_ids` for {vectors} `vectors`.")
     return ids
+
+
+def as_weights(weights: np.ndarray, owner: str = "A vector") -> np.ndarray:
+    weights = weights.astype(np.float64)
+    valid = (weights >= 0) & (weights <= LARGEST_WEIGHT)
+    if not valid.all():
+        raise InputError(f"{owner} has a sparse weight of {weights[~valid][0]:g}. {WEIGHT_RULE}")
+    return weights

@@ -8,6 +8,7 @@ import numpy as np
 
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.modes.maxsim.mode import MaxSim
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.store import Store
@@ -39,7 +40,7 @@ def rare_words_found(worker: Worker, item: tuple[Store, Manifest]) -> float | No
 
     words, found = rare[:: -(-len(rare) // _WORDS)], []
     for word, vectors in zip(words, encoder.encode_queries(words), strict=True):
-        scorer = MaxSimScorer(snapshot.maxsim, vectors, encoder.query_token_ids(word))
+        scorer = MaxSimScorer(snapshot.opened(MaxSim.name), vectors, encoder.query_token_ids(word))
         [holder], (hits, scores) = holders[word], scorer.top(_HITS, None, exact=False)
         found.append(holder in hits or scorer.score(np.array([holder]))[0] <= scores[-1])
     return float(np.mean(found))

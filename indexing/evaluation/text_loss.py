@@ -8,7 +8,7 @@ import pyarrow as pa
 import pyarrow.compute as pc
 
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
-from lateshard.indexing.writing.comparison import Comparison, text_hashes
+from lateshard.indexing.shards.comparison import Comparison, text_hashes
 
 _GUTTED = 1 / 4
 """An edit that leaves less than this share of a text's length, or of its content, has lost the rest."""

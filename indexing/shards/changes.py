@@ -6,17 +6,13 @@ from itertools import chain
 import numpy as np
 
 from lateshard.indexing.core.runner import InProcess, Runner, Worker
-from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.storage.arrays import pack
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
 from lateshard.indexing.storage.writes import Write
 
 SHARDS_AT_ONCE = 64
 """How many shards one process holds mapped while it marks their rows."""
-
-
-class Stale(Exception):
-    """The head has changed in a way that the prepared work cannot follow. The writer prepares it again."""
 
 
 def everything(catalog: Catalog) -> np.ndarray:
@@ -29,6 +25,8 @@ def remove(write: Write, catalog: Catalog, documents: np.ndarray, runner: Runner
     Each shard's keys have to be fetched, so `runner` shares the work where there are many.
     """
     manifest = catalog.manifest
+    if not (documents != ABSENT).any():
+        return manifest
     rows = {number: rows for number, _, rows in catalog.by_shard(documents)}
     numbers = list(rows)
     runs = [numbers[start : start + SHARDS_AT_ONCE] for start in range(0, len(numbers), SHARDS_AT_ONCE)]
@@ -37,7 +35,7 @@ def remove(write: Write, catalog: Catalog, documents: np.ndarray, runner: Runner
         for run in runs
     ]
     done = (runner if runner and len(runs) > 1 else InProcess()).map(
-        _mark, items, stage="Removing", unit="parts"
+        _mark, items, stage="Removing", unit="groups"
     )
     marked = dict(zip(numbers, chain.from_iterable(done), strict=True))
     shards = (marked.get(number, shard) for number, shard in enumerate(manifest.shards))
@@ -71,28 +69,9 @@ def with_shards(manifest: Manifest, shards: Sequence[ShardRef]) -> Manifest:
     return manifest.but(shards=tuple(shards), codebooks=codebooks)
 
 
-def require_fit(current: Catalog, new: Manifest, base: Manifest) -> None:
-    """Raises unless the shards of `new`, which were prepared against `base`, can still join the head."""
-    if not current.manifest.settings.encodes_like(new.settings):
-        raise Stale
-    for name in new.codebooks.keys() & base.codebooks.keys():
-        # Bringing back what a retraining or rollback has dropped would undo it, and GC may have taken the file.
-        held = current.manifest.codebooks.get(name)
-        if held is None or held.file.checksum != base.codebooks[name].file.checksum:
-            raise Stale
-
-
-def put(
-    write: Write, current: Catalog, replaced: np.ndarray, new: Manifest, runner: Runner | None = None
-) -> Manifest:
-    """Swap some documents for the shards of `new`, which have passed `require_fit`."""
-    remaining = remove(write, current, replaced, runner).but(codebooks=current.manifest.codebooks)
-    return add(current.at(remaining), new)
-
-
-def add(catalog: Catalog, new: Manifest) -> Manifest:
+def add(manifest: Manifest, new: Manifest) -> Manifest:
     """Append the shards of `new`."""
-    manifest, shards = catalog.manifest, list(new.shards)
+    shards = list(new.shards)
     codebooks = dict(manifest.codebooks)
     for name, ref in new.codebooks.items():
         # Format 1 appended centroids to a codebook under its old name, so one name may stand for two files.

@@ -8,7 +8,7 @@ from lateshard.indexing.modes.maxsim import layout
 from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.modes.maxsim.fixed_point import ROW_ZERO, blend_weight, residual_levels
 from lateshard.indexing.modes.maxsim.lists import Lists
-from lateshard.indexing.modes.maxsim.query import Query
+from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.maxsim.rescoring import score_chunks
 from lateshard.indexing.modes.maxsim.routing import Router
 
@@ -16,8 +16,8 @@ _LONG = 1.05
 """A chunk is long if its longest vector is this many times that of the median chunk."""
 
 
-class Family:
-    def __init__(self, codebook: Codebook, shards: list[layout.Shard], chunks: int) -> None:
+class ShardGroup:
+    def __init__(self, codebook: Codebook, shards: list[layout.ShardCodes], chunks: int) -> None:
         """`chunks` counts the whole snapshot's."""
         self.codebook = codebook
         self.shards = shards
@@ -53,5 +53,5 @@ class Family:
         ]
         self.book = address_table([row], len(row))[0]
 
-    def score(self, query: Query, chunks: np.ndarray) -> np.ndarray:
+    def score(self, query: PackedQuery, chunks: np.ndarray) -> np.ndarray:
         return score_chunks(self.book, self.shard_table, query, chunks)

@@ -1,0 +1,107 @@
+"""Search by words, which every index has."""
+
+from __future__ import annotations
+
+import re
+from collections.abc import Iterator, Sequence
+from typing import TYPE_CHECKING
+
+from lateshard.indexing.modes.explanation import (
+    Contribution,
+    Explanation,
+    Place,
+    matching,
+)
+from lateshard.indexing.modes.mode import (
+    DocumentSizes,
+    Explaining,
+    Query,
+    VersionFiles,
+)
+from lateshard.indexing.modes.sparse.mode import SparseMode
+
+if TYPE_CHECKING:
+    import numpy as np
+
+    from lateshard.indexing.chunking.chunker import Passage
+    from lateshard.indexing.core.ragged import Ragged
+    from lateshard.indexing.modes.encoding import Chunks, Encoding
+    from lateshard.indexing.modes.sparse.analysis import Analyzer
+    from lateshard.indexing.modes.sparse.bm25_index import Bm25Index, Statistics
+    from lateshard.indexing.modes.sparse.scorer import SparseScorer
+
+_STRETCH = re.compile(r".{1,16384}(?:\s|\Z)|.{16384}", re.DOTALL)
+"""A title may be megabytes long, so it is analysed a stretch at a time. One ends at a space if it can."""
+
+
+class Bm25(SparseMode["Bm25Index"]):
+    name = "bm25"
+    weight = 0.3
+    merge_bytes = 24 << 20
+    prunes = False
+
+    def encode(self, chunks: Chunks, encoding: Encoding) -> Ragged:
+        """A document's first chunk has all of the title. The others have only the start of a long one."""
+        from lateshard.indexing.chunking.chunker import Passage, title_start
+        from lateshard.indexing.modes.sparse.analysis import analyzer_for
+
+        texts: list[str] = []
+        abridged = []
+        for (title, text), is_first in zip(chunks.passages, chunks.are_first, strict=True):
+            shown = title if is_first else title_start(title)
+            if len(shown) < len(title):
+                abridged.append(len(texts))
+            texts.append(Passage(shown, text).joined)
+        return analyzer_for(encoding.models.settings.language).count(texts, abridged)
+
+    def shares(self, sizes: DocumentSizes) -> np.ndarray:
+        return sizes.title * sizes.chunks + sizes.text
+
+    def open(self, version: VersionFiles, live: np.ndarray | None) -> Bm25Index:
+        from lateshard.indexing.modes.sparse.analysis import analyzer_for
+        from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
+
+        analyzer = analyzer_for(version.manifest.settings.language)
+        return Bm25Index(version.parts(self.name), version.chunk_base, live, analyzer)
+
+    def warm(self, opened: Bm25Index) -> None:
+        scorer = opened.scorer("warm")
+        scorer.score(scorer.top(1, None, False)[0])
+        opened.holders("warm")
+
+    def statistics(self, opened: Bm25Index, query: Query) -> Statistics:
+        return opened.statistics(query.text or "")
+
+    def scorer(self, opened: Bm25Index, query: Query, statistics: Statistics | None) -> SparseScorer:
+        return opened.scorer(query.text or "", statistics)
+
+    def explain(
+        self, opened: Bm25Index, asked: Explaining, chunks: Sequence[tuple[int, Passage]]
+    ) -> Iterator[Explanation]:
+        terms, titles = set(asked.scorer.terms.tolist()), {}
+        for chunk, (title, text) in chunks:
+            if title not in titles:
+                titles[title] = _spelled(opened.analyzer, terms, title, "title")
+            spelled = titles[title] | _spelled(opened.analyzer, terms, text, "text")
+            # Folding can join neighbouring characters, as with loose Hangul letters, and then no span is exact.
+            yield Explanation(
+                [
+                    Contribution(self.name, spelled[term][0], score, **matching(spelled[term][1]))
+                    if term in spelled
+                    else Contribution(self.name, "", score)
+                    for term, score in asked.scorer.contributions(chunk)
+                ]
+            )
+
+
+def _spelled(analyzer: Analyzer, terms: set[int], text: str, field: str) -> dict[int, tuple[str, Place]]:
+    """The name and the first place of each of some terms that a text has."""
+    spelled: dict[int, tuple[str, Place]] = {}
+    for stretch in _STRETCH.finditer(text):
+        for term, name, start, end in analyzer.spans(stretch[0]):
+            if term in terms and term not in spelled:
+                shift = stretch.start()
+                spelled[term] = name, (stretch[0][start:end], field, shift + start, shift + end)
+        if len(spelled) == len(terms):
+            break
+    return spelled
