@@ -12,6 +12,7 @@ from lateshard.api.evaluating import evaluate
 from lateshard.cli.main import app
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.evaluation import gate, metrics
+from lateshard.indexing.evaluation.judged import load_judged
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.models.maxsim import MaxSimEncoder
 from lateshard.indexing.modes.maxsim import scorer
@@ -127,7 +128,7 @@ def test_the_report_holds_users_text_as_text(summary, output):
 
 
 def test_the_gate_measures_the_default_mode(collection, summary):
-    snapshot, judged = snapshot_of(collection), gate.load_judged(*collection.files[1:])
+    snapshot, judged = snapshot_of(collection), load_judged(*collection.files[1:])
     assert gate.ndcg(snapshot, Models(snapshot.manifest.settings), judged) == summary["maxsim"]["nDCG@10"]
 
 

@@ -6,6 +6,7 @@ import pytest
 import lateshard
 from lateshard.api.evaluating import evaluate
 from lateshard.indexing.evaluation import gate
+from lateshard.indexing.evaluation.judged import load_judged
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
@@ -71,7 +72,7 @@ def test_the_gate_and_the_baselines_leave_it_out(index, tmp_path):
     given = files(index, tmp_path, "1", CLAIM, {"2": 1})
     log = Log(Store(index))
     snapshot = Snapshot(Catalog(log.store, log.head()))
-    assert gate.ndcg(snapshot, Models(snapshot.manifest.settings), gate.load_judged(*given[1:])) == 1
+    assert gate.ndcg(snapshot, Models(snapshot.manifest.settings), load_judged(*given[1:])) == 1
 
     plain = str(checkpoints.plain(tmp_path / "plain"))
     CrossEncoder(plain, num_labels=1).save(str(tmp_path / "cross"), create_model_card=False)

@@ -216,7 +216,7 @@ def test_documents_of_many_lengths(tmp_path):
     ("given", "message"),
     [
         ({"vectors": np.eye(8), "token_ids": [1]}, "1 `token_ids` for 8"),
-        ({"query": "cat", "token_ids": [1]}, "1 `token_ids` for 0"),
+        ({"query": "cat", "token_ids": [1]}, "`token_ids` and no `vectors`"),
         ({"vectors": np.eye(8)[:1], "token_ids": [1.5]}, "whole numbers"),
     ],
 )

@@ -260,7 +260,7 @@ def test_merged_partitions_rank_as_one_snapshot(tmp_path):
     manifest, options = Log(store).head(), SearchOptions(mode="hybrid")
     query = plan_query(manifest, options, sentence(1), None, {3: 1.0, 4: 0.5})
     halves = [Snapshot(Catalog(store, manifest.but(shards=manifest.shards[at : at + 2]))) for at in (0, 2)]
-    statistics = sum(half.bm25.statistics(query.text) for half in halves)
+    statistics = {"bm25": sum(half.words.statistics(query.text) for half in halves)}
     merged = merge([Search(half, query, options, statistics).collect() for half in halves], [0, 200])
     expected = index.search(query.text, sparse={3: 1.0, 4: 0.5}, mode="hybrid")
     assert rank(merged, query, options).scores == pytest.approx([hit.score for hit in expected])
