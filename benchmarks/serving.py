@@ -30,7 +30,7 @@ from starlette.responses import Response
 
 import lateshard
 from benchmarks.common import hardware, print_table
-from lateshard.serving.addresses import bind
+from lateshard.serving.http.addresses import bind
 from lateshard.serving.launch import FULL_PRIORITY
 from lateshard.workers.child import environment
 from lateshard.workers.cluster import connect
@@ -92,7 +92,7 @@ def empty_handler() -> Iterator[dict[str, int]]:
         @serve.deployment(max_ongoing_requests=128, ray_actor_options={"num_cpus": 0}, logging_config=quiet)
         class Empty:
             def __init__(self) -> None:
-                from lateshard.serving.replicas import keep_grpc_on_loopback
+                from lateshard.serving.on_ray.replicas import keep_grpc_on_loopback
 
                 keep_grpc_on_loopback()
 

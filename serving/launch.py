@@ -8,21 +8,21 @@ from contextlib import ExitStack, suppress
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.storage.log import Log
-from lateshard.serving.addresses import bind, is_loopback, lend, url_of
-from lateshard.serving.keys import API_KEY, WRITE_KEY, Keys
+from lateshard.serving.http.addresses import bind, is_loopback, lend, url_of
+from lateshard.serving.http.api_keys import API_KEY, WRITE_KEY, ApiKeys
 from lateshard.serving.options import ServeOptions
 from lateshard.workers.child import environment
 from lateshard.workers.cluster import connect
 
 FULL_PRIORITY = {"RAY_worker_niceness": "0"}
-"""For the private Ray. It would run replicas at niceness 15, behind every other program on the machine."""
+"""For the local Ray. It would run replicas at niceness 15, behind every other program on the machine."""
 
 
 def serve_until_stopped(
     options: ServeOptions, host: str, port: int, ray_address: str | None, announce: Callable[[str], None]
 ) -> None:
     """`announce` gets the URL once the server can answer."""
-    keys = Keys.from_environment()
+    keys = ApiKeys.from_environment()
     if keys.api is None and not is_loopback(host):
         raise InputError(
             f"Anyone who can reach {host or 'this machine'} could read the index. "
@@ -47,14 +47,14 @@ def serve_until_stopped(
         stack.enter_context(environment({API_KEY: "", WRITE_KEY: "", **FULL_PRIORITY}))
         stack.enter_context(connect(ray_address, wait=False))
 
-        # These take seconds to import, while the private Ray is starting.
-        from lateshard.serving.deployment import deployed
-        from lateshard.serving.replicas import Plan
+        # These take seconds to import, while the local Ray is starting.
+        from lateshard.serving.on_ray.deployment import deployed
+        from lateshard.serving.on_ray.replicas import ReplicaSettings
 
         stack.enter_context(connect(ray_address))
         signal.signal(signal.SIGTERM, signal.default_int_handler)  # Ray has put in a handler of its own.
         watcher = stack.enter_context(
-            deployed(Plan(options, keys, secrets.token_hex(8), socket_path), host, port)
+            deployed(ReplicaSettings(options, keys, secrets.token_hex(8), socket_path), host, port)
         )
         watcher.wait_until_ready()
         announce(url_of(host, port))

@@ -12,6 +12,10 @@ MAX_REPLY_BYTES = 64 << 20
 PIECE_BYTES = 256 << 10
 SEND_SECONDS = 20
 """For a client to take each piece of its reply."""
+KEEP_ALIVE_SECONDS = 90
+"""Longer than clients and load balancers keep an idle connection, so that it is they who close it."""
+DRAIN_SECONDS = 15
+"""For requests that have begun to finish, once the server is stopping."""
 
 # What all the requests in one replica may hold together. Writers have their own, which no reader can use up.
 BODIES_BYTES = 128 << 20

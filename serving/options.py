@@ -40,5 +40,9 @@ class ServeOptions(Value):
                 raise ValueError(f"Two indexes are named {name!r}. Rename one, or serve them apart.")
         return self
 
+    @property
+    def autoscales(self) -> bool:
+        return self.max_replicas not in (None, self.replicas)
+
     def stores(self) -> list[Store]:
         return [Store(index) for index in self.indexes]

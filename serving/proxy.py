@@ -1,4 +1,7 @@
-"""Bounds what Serve's proxy holds for slow clients. It takes a replica's whole reply, however little is read."""
+"""Bounds what Serve's proxy holds for slow clients. It takes a replica's whole reply, however little is read.
+
+Serve config files name `lateshard.serving.proxy.middlewares`, so this module keeps its place.
+"""
 
 import asyncio
 import gc
@@ -8,9 +11,9 @@ from starlette.middleware import Middleware
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lateshard.serving import limits
-from lateshard.serving.budget import Budget, Claim
-from lateshard.serving.replies import error_reply
-from lateshard.serving.transfer import send_in_pieces
+from lateshard.serving.engine.budget import Budget, Claim
+from lateshard.serving.http.replies import error_reply
+from lateshard.serving.http.transfer import send_in_pieces
 
 CONTROLLER_OPTIONS = {
     "runtime_env": {"env_vars": {"RAY_SERVE_HTTP_PROXY_CALLBACK_IMPORT_PATH": f"{__name__}.middlewares"}}

@@ -10,8 +10,8 @@ from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.sources.document import decode_metadata
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
-from lateshard.serving.partition import Partition
-from lateshard.serving.partitioned import PartitionedView
+from lateshard.serving.engine.partition import Partition
+from lateshard.serving.engine.partitioned import PartitionedVersion
 
 
 class NearPartitions:
@@ -36,13 +36,13 @@ class NearPartitions:
 def search_across(path, count):
     """As `Index.search` for an index with no model, answered by so many partitions."""
     manifest, body, _ = Log(Store(path)).latest()[1]
-    view = PartitionedView(
+    loaded = PartitionedVersion(
         Catalog(Store(path), manifest), Models(manifest.settings), body, NearPartitions(path, count)
     )
 
     def search(query=None, *, vectors=None, token_ids=None, **options):
         chosen = SearchOptions.of(**options)
-        return view.find(
+        return loaded.find(
             plan_query(manifest, chosen, query, vectors, None, token_ids), chosen, decode_metadata
         ).read()
 

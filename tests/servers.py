@@ -8,13 +8,13 @@ import tempfile
 import time
 from contextlib import ExitStack, contextmanager
 
-from lateshard.serving.addresses import bind, url_of
-from lateshard.serving.board import Board
-from lateshard.serving.keys import API_KEY, WRITE_KEY, Keys
-from lateshard.serving.listener import Listener
+from lateshard.serving.engine.heartbeats import Heartbeats
+from lateshard.serving.engine.service import Service
+from lateshard.serving.http.addresses import bind, url_of
+from lateshard.serving.http.api_keys import API_KEY, WRITE_KEY, ApiKeys
+from lateshard.serving.http.listener import Listener
+from lateshard.serving.http.routes import build_asgi
 from lateshard.serving.options import ServeOptions
-from lateshard.serving.routes import build_asgi
-from lateshard.serving.service import Service
 
 START_SECONDS = 600
 
@@ -23,7 +23,7 @@ class Url(str):
     """From `asgi_server` it also has `service`, and from `ray_server`, `process` and `stderr()`."""
 
 
-class MemoryShelf:
+class MemoryTable:
     def __init__(self):
         self._values = {}
 
@@ -42,15 +42,17 @@ def paths(indexes):
 
 
 @contextmanager
-def asgi_server(indexes, api_key=None, write_key=None, *, shelf=None, partitions=None):
-    """One replica's app in a thread of this process, with no Ray. Servers that share a `shelf` are peers."""
-    service = Service(ServeOptions.of(indexes=paths(indexes)), Board(shelf or MemoryShelf()), 1, partitions)
+def asgi_server(indexes, api_key=None, write_key=None, *, table=None, partitions=None):
+    """One replica's app in a thread of this process, with no Ray. Servers that share a `table` are peers."""
+    service = Service(
+        ServeOptions.of(indexes=paths(indexes)), Heartbeats(table or MemoryTable()), 1, partitions
+    )
     with ExitStack() as stack:
         stack.callback(service.close)
         listening = stack.enter_context(bind("127.0.0.1", 0))
         url = Url(url_of(*listening.getsockname()))
         url.service = service
-        stack.callback(Listener(build_asgi(service, Keys.of(api_key, write_key)), listening).stop)
+        stack.callback(Listener(build_asgi(service, ApiKeys.of(api_key, write_key)), listening).stop)
         yield url
 
 

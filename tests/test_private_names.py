@@ -13,7 +13,7 @@ INNER_MODULES = {
     r"\btorch(\.\w+)*\._[a-zA-Z]": "private_torch.py",
     r"\bray(\.\w+)*\._[a-z]": "private_ray.py",
     r"\bprefect(\.\w+)*\._[a-z]": "private_prefect.py",
-    r"uvicorn\.(protocols|lifespan|loops)\b": "listener.py",
+    r"uvicorn\.(protocols|lifespan|loops)\b": "private_uvicorn.py",
 }
 UNDERSCORED = re.compile(
     r"(?<!\bself)(?<!\bcls)\.(_[a-zA-Z]\w*)|^\s*from \S+ import .*?\b(_[a-zA-Z]\w*)", re.MULTILINE

@@ -119,7 +119,7 @@ def test_a_gpu_pod_and_the_documented_command_feed_an_h100():
 
 
 def test_no_pod_of_the_service_starts_without_an_api_key():
-    from lateshard.serving.keys import API_KEY
+    from lateshard.serving.http.api_keys import API_KEY
 
     for template in templates(clusters()[1]):
         [container] = template["spec"]["containers"]

@@ -9,7 +9,7 @@ from tests.serving.served import SEARCH, answer, assert_same_hits
 
 def crowd(reader, monkeypatch, queries):
     """Sends one query, and the others while that one is being encoded. Gives the batches' sizes too."""
-    encoder, sizes, release = reader.service.indexes["docs"].view.models.maxsim, [], threading.Event()
+    encoder, sizes, release = reader.service.indexes["docs"].loaded.models.maxsim, [], threading.Event()
     encode = encoder.encode_queries
 
     def held(texts):

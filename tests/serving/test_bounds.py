@@ -12,7 +12,7 @@ from starlette.responses import Response
 
 import lateshard
 from lateshard.indexing.search.hit_reader import HitReader
-from lateshard.serving import limits, listener
+from lateshard.serving import limits
 from lateshard.serving.proxy import BoundedReplies
 from tests.indexes import sentence
 from tests.partitions import NearPartitions
@@ -174,7 +174,7 @@ def test_a_head_must_arrive_in_time(reader, monkeypatch):
     url = str(reader.base_url)
     with ask(url, PLAIN) as used:
         assert outcome(used) == 200
-        monkeypatch.setattr(listener, "KEEP_ALIVE_SECONDS", 0.05)
+        monkeypatch.setattr(limits, "KEEP_ALIVE_SECONDS", 0.05)
         used.sendall(b"POST /v1/ind")
         with connect(url) as silent:
             assert outcome(silent) == outcome(used) == "cut off"
@@ -190,8 +190,8 @@ def test_the_waiting_work_of_clients_that_left_is_dropped(docs_copy, monkeypatch
     with asgi_server([docs_copy], write_key="write-key") as url, client(url, headers=WRITER) as http:
         index, calls, release = url.service.indexes["docs"], [], threading.Event()
         owner, path, body, threads, count = {
-            "find": (index.view, SEARCH, PLAIN, 2, 40),
-            "encode_queries": (index.view.models.maxsim, SEARCH, {"query": "a"}, 1, 40),
+            "find": (index.loaded, SEARCH, PLAIN, 2, 40),
+            "encode_queries": (index.loaded.models.maxsim, SEARCH, {"query": "a"}, 1, 40),
             "upsert": (index, DOCUMENTS, {"documents": [{"id": "new", "text": "a"}]}, 1, 10),
         }[stage]
         work = getattr(owner, stage)
@@ -210,7 +210,7 @@ def test_the_waiting_work_of_clients_that_left_is_dropped(docs_copy, monkeypatch
 
 
 def test_a_rerank_stops_between_batches_when_its_client_leaves(reader, monkeypatch):
-    encoder, batches, left = reader.service.indexes["docs"].view.models.maxsim, [], threading.Event()
+    encoder, batches, left = reader.service.indexes["docs"].loaded.models.maxsim, [], threading.Event()
     encode = encoder.encode_documents
 
     def watched(passages):

@@ -9,7 +9,7 @@ import sys
 import pytest
 
 import lateshard
-from lateshard.serving.addresses import bind
+from lateshard.serving.http.addresses import bind
 from tests.clusters import local_cluster
 from tests.indexes import sentence
 from tests.servers import eventually, ray_server
@@ -154,8 +154,8 @@ import sys
 import ray
 from ray import serve
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.serving.heartbeat_tables import ActorTable
-from lateshard.serving.starting import require_proxy_at, start_with_proxy
+from lateshard.serving.on_ray.heartbeat_tables import ActorTable
+from lateshard.serving.on_ray.starting import require_proxy_at, start_with_proxy
 from lateshard.workers.cluster import connect
 
 port, closed = map(int, sys.argv[2:])

@@ -9,9 +9,9 @@ import pytest
 
 from lateshard import InputError
 from lateshard.serving import launch, limits
-from lateshard.serving.keys import API_KEY, Keys
+from lateshard.serving.http.api_keys import API_KEY, ApiKeys
+from lateshard.serving.http.routes import build_asgi
 from lateshard.serving.options import ServeOptions
-from lateshard.serving.routes import build_asgi
 from tests.servers import asgi_server, eventually
 from tests.serving.served import DOCUMENTS, SEARCH, WRITER, answer, client, refusal
 
@@ -67,8 +67,8 @@ def test_writes_are_off_without_a_write_key(reader):
 
 def test_keys_differ_and_are_kept_only_as_digests():
     with pytest.raises(InputError, match="every reader could write"):
-        Keys.of("same", "same")
-    keys = Keys.of("read-key\n", "write-key")
+        ApiKeys.of("same", "same")
+    keys = ApiKeys.of("read-key\n", "write-key")
     assert keys.may_read(b"bearer read-key")
     assert b"-key" not in pickle.dumps(keys)
 
@@ -97,7 +97,7 @@ def test_without_a_key_a_remote_client_is_refused_whatever_host_it_names(reader)
     """As when a Serve config file opens the proxy's port. The client's address is made up: no socket is used."""
 
     async def status(path):
-        app = build_asgi(reader.service, Keys.of(None, None))
+        app = build_asgi(reader.service, ApiKeys.of(None, None))
         async with httpx.AsyncClient(transport=httpx.ASGITransport(app, client=("192.0.2.1", 1))) as remote:
             return (await remote.get(f"http://localhost{path}")).status_code
 
@@ -145,9 +145,9 @@ def test_a_large_or_stalled_body_is_refused_before_its_end(reader, monkeypatch):
 
 
 def test_a_full_queue_refuses_at_once_and_probes_still_answer(reader, monkeypatch):
-    view, release = reader.service.indexes["docs"].view, threading.Event()
-    find = view.find
-    monkeypatch.setattr(view, "find", lambda *given: release.wait(120) and find(*given))
+    loaded, release = reader.service.indexes["docs"].loaded, threading.Event()
+    find = loaded.find
+    monkeypatch.setattr(loaded, "find", lambda *given: release.wait(120) and find(*given))
     monkeypatch.setattr(limits, "MAX_REQUESTS", 4)
     with ThreadPoolExecutor(4) as pool:
         waiting = [pool.submit(reader.post, SEARCH, json=QUERY) for _ in range(4)]

@@ -5,7 +5,7 @@ import pytest
 import lateshard
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
-from lateshard.serving.partition import Partition, place
+from lateshard.serving.engine.partition import Partition, place
 from tests.indexes import sentence
 from tests.partitions import NearPartitions
 from tests.servers import asgi_server, eventually
@@ -43,7 +43,7 @@ def test_partitions_give_the_hits_of_one_process(docs_index, count):
         assert "colour" in refusal(http.post(SEARCH, json={"query": "a", "filter": {"colour": 1}}))[2]
         assert answer(http.get(f"{DOCUMENTS}/d100"))["text"] == sentence(100)
         assert http.get(f"{DOCUMENTS}/d40").status_code == 404
-        assert not any(shard.loaded for shard in url.service.indexes["docs"].view.catalog.shards)
+        assert not any(shard.loaded for shard in url.service.indexes["docs"].loaded.catalog.shards)
 
 
 def test_a_lost_partition_is_an_error_and_the_server_is_not_ready(docs_index):

@@ -7,9 +7,9 @@ import pytest
 import lateshard
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
-from lateshard.serving.board import Board
+from lateshard.serving.engine.heartbeats import Heartbeats
 from tests import indexes
-from tests.servers import MemoryShelf, asgi_server, eventually
+from tests.servers import MemoryTable, asgi_server, eventually
 from tests.serving.churn import check_answers_under_writes
 from tests.serving.served import DOCUMENTS, SEARCH, WRITER, answer, assert_same_hits, client, publish_damaged
 
@@ -26,10 +26,10 @@ def test_answers_match_their_versions_through_writes_compaction_and_gc(docs_copy
 
 
 def test_a_writer_reads_its_write_from_every_replica(docs_copy):
-    shelf = MemoryShelf()
+    table = MemoryTable()
     with (
-        asgi_server([docs_copy], write_key="write-key", shelf=shelf) as first,
-        asgi_server([docs_copy], shelf=shelf) as second,
+        asgi_server([docs_copy], write_key="write-key", table=table) as first,
+        asgi_server([docs_copy], table=table) as second,
         client(first, headers=WRITER) as writer,
         client(second) as other,
     ):
@@ -40,8 +40,8 @@ def test_a_writer_reads_its_write_from_every_replica(docs_copy):
 
 
 def test_a_damaged_version_leaves_the_old_one_serving_until_it_is_repaired(docs_copy, caplog):
-    shelf = MemoryShelf()
-    with asgi_server([docs_copy], shelf=shelf) as url, client(url) as http:
+    table = MemoryTable()
+    with asgi_server([docs_copy], table=table) as url, client(url) as http:
         before = zebra(http)
         repair = publish_damaged(docs_copy, NEW)
         eventually(lambda: "is damaged" in caplog.text)
@@ -52,7 +52,7 @@ def test_a_damaged_version_leaves_the_old_one_serving_until_it_is_repaired(docs_
         ]
         assert float(failures.split()[-1]) >= 1
 
-        with asgi_server([docs_copy], shelf=shelf) as later, client(later) as replacement:
+        with asgi_server([docs_copy], table=table) as later, client(later) as replacement:
             assert zebra(replacement) == before
         with pytest.raises(lateshard.DamagedError, match="is damaged"), asgi_server([docs_copy]):
             pass
@@ -77,12 +77,12 @@ def test_a_writer_learns_its_version_though_the_replicas_cannot_be_asked(docs_co
     def fail():
         raise failure
 
-    shelf = MemoryShelf()
+    table = MemoryTable()
     with (
-        asgi_server([docs_copy], write_key="write-key", shelf=shelf) as url,
+        asgi_server([docs_copy], write_key="write-key", table=table) as url,
         client(url, headers=WRITER) as http,
     ):
-        monkeypatch.setattr(shelf, "items", fail)
+        monkeypatch.setattr(table, "items", fail)
         for path, body in ((DOCUMENTS, {"documents": NEW}), (f"{DOCUMENTS}/delete", {"ids": ["new"]})):
             report = answer(http.post(path, json=body))
             assert report["version"] == lateshard.open(docs_copy).version
@@ -90,12 +90,12 @@ def test_a_writer_learns_its_version_though_the_replicas_cannot_be_asked(docs_co
 
 
 def test_a_stopping_replica_gives_a_writer_its_version_without_waiting_for_others(docs_copy, monkeypatch):
-    monkeypatch.setattr("lateshard.serving.service.CATCH_UP_SECONDS", 3600)
-    monkeypatch.setattr(Board.notes, "__defaults__", (3600,))
-    shelf = MemoryShelf()
-    Board(shelf).post("behind", {"versions": {"docs": 1}})
+    monkeypatch.setattr("lateshard.serving.engine.service.CATCH_UP_SECONDS", 3600)
+    monkeypatch.setattr(Heartbeats.recent, "__defaults__", (3600,))
+    table = MemoryTable()
+    Heartbeats(table).post("behind", {"versions": {"docs": 1}})
     with (
-        asgi_server([docs_copy], write_key="write-key", shelf=shelf) as url,
+        asgi_server([docs_copy], write_key="write-key", table=table) as url,
         client(url, headers=WRITER) as http,
     ):
         url.service.is_stopping = True
@@ -103,12 +103,12 @@ def test_a_stopping_replica_gives_a_writer_its_version_without_waiting_for_other
 
 
 def test_a_replica_is_alive_while_its_note_changes_whatever_its_clock_says():
-    shelf = MemoryShelf()
-    board = Board(shelf)
+    table = MemoryTable()
+    heartbeats = Heartbeats(table)
     for second in (1, 2):
-        shelf.put("other", json.dumps({"time": second}).encode())
-        assert [*board.notes(0)] == ["other"]
-    assert board.notes(0) == {}
+        table.put("other", json.dumps({"time": second}).encode())
+        assert [*heartbeats.recent(0)] == ["other"]
+    assert heartbeats.recent(0) == {}
 
 
 def test_a_lost_store_leaves_the_version_serving(docs_copy, caplog):
@@ -138,18 +138,18 @@ def test_only_new_files_are_fetched_and_old_versions_are_let_go(tmp_path, monkey
     index = lateshard.create(location, model=None)
     index.upsert(indexes.corpus(20))
     with asgi_server([location]) as url, client(url) as http:
-        old_files, old_view = (
+        old_files, old_version = (
             set(Log(Store(location)).head().files()),
-            weakref.ref(url.service.indexes["docs"].view),
+            weakref.ref(url.service.indexes["docs"].loaded),
         )
         shutil.rmtree(tmp_path / "cache")
         fetched, download = [], Store.download
         monkeypatch.setattr(Store, "download", lambda *given: fetched.append(given) or download(*given))
         index.upsert(NEW)
         eventually(lambda: zebra(http)["hits"])
-        served_from = url.service.indexes["docs"].view.catalog.store
+        served_from = url.service.indexes["docs"].loaded.catalog.store
         new_files = set(Log(Store(location)).head().files()) - old_files
         assert sorted(key for store, key, _ in fetched if store is served_from) == sorted(
             file.key for file in new_files
         )
-        assert old_view() is None
+        assert old_version() is None

@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 import lateshard
 from tests import checkpoints
 from tests.indexes import sentence
-from tests.servers import MemoryShelf, asgi_server
+from tests.servers import MemoryTable, asgi_server
 from tests.serving.served import DOCUMENTS, MODES, SEARCH, WRITER, answer, client, copy_of, refusal
 
 JSON = {"content-type": "application/json"}
@@ -187,7 +187,7 @@ def test_indexes_share_a_model_and_rerank_asks_which_of_several(docs_index, tmp_
         asgi_server([docs_index, copy_of(docs_index, tmp_path, "文書 2"), tmp_path / "third"]) as url,
         client(url) as http,
     ):
-        first, second, third = (index.view.models.maxsim for index in url.service.indexes.values())
+        first, second, third = (index.loaded.models.maxsim for index in url.service.indexes.values())
         assert first is second is not third
         assert (
             answer(http.post("/v1/indexes/文書 2/search", json={"query": sentence(5)}))["hits"][0]["id"]
@@ -199,10 +199,10 @@ def test_indexes_share_a_model_and_rerank_asks_which_of_several(docs_index, tmp_
 
 
 def test_any_replica_gives_every_replicas_metrics(docs_index):
-    shelf = MemoryShelf()
+    table = MemoryTable()
     with (
-        asgi_server([docs_index], shelf=shelf) as first,
-        asgi_server([docs_index], shelf=shelf) as second,
+        asgi_server([docs_index], table=table) as first,
+        asgi_server([docs_index], table=table) as second,
         client(first) as one,
         client(second) as two,
     ):

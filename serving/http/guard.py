@@ -7,12 +7,12 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import ASGIApp, Message, Receive, Scope, Send
 
 from lateshard.serving import limits
-from lateshard.serving.addresses import is_loopback
-from lateshard.serving.budget import Claim
-from lateshard.serving.keys import API_KEY, WRITE_KEY, Keys
-from lateshard.serving.replies import error_reply
-from lateshard.serving.service import Service
-from lateshard.serving.transfer import read_body, send_in_pieces, while_connected
+from lateshard.serving.engine.budget import Claim
+from lateshard.serving.engine.service import Service
+from lateshard.serving.http.addresses import is_loopback
+from lateshard.serving.http.api_keys import API_KEY, WRITE_KEY, ApiKeys
+from lateshard.serving.http.replies import error_reply
+from lateshard.serving.http.transfer import read_body, send_in_pieces, while_connected
 
 Headers = dict[bytes, bytes]
 
@@ -28,7 +28,7 @@ _ALWAYS = [(b"x-content-type-options", b"nosniff"), (b"cache-control", b"no-stor
 
 
 class Guard:
-    def __init__(self, app: ASGIApp, service: Service, keys: Keys, shares_port: bool = False) -> None:
+    def __init__(self, app: ASGIApp, service: Service, keys: ApiKeys, shares_port: bool = False) -> None:
         self._app = app
         self._service = service
         self._keys = keys

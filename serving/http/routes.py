@@ -15,14 +15,15 @@ from starlette.types import ASGIApp
 
 from lateshard.indexing.core.errors import ClusterError, NotFoundError
 from lateshard.indexing.modes.summary import summarize
+from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.sources.document import Document
 from lateshard.indexing.writing.report import Report
-from lateshard.serving import compatible, shapes
-from lateshard.serving.guard import Guard
-from lateshard.serving.keys import Keys
-from lateshard.serving.replies import error_reply, reply
-from lateshard.serving.service import Service
-from lateshard.serving.strict import StrictRoute
+from lateshard.serving.engine.service import Service
+from lateshard.serving.http import compatible, shapes
+from lateshard.serving.http.api_keys import ApiKeys
+from lateshard.serving.http.guard import Guard
+from lateshard.serving.http.replies import as_json, error_reply, json_reply, reply
+from lateshard.serving.http.strict import StrictRoute
 
 _PAGE_HEADERS = {
     "content-security-policy": (
@@ -45,7 +46,7 @@ class _AnyText(PathConvertor):
 register_url_convertor("any_text", _AnyText())
 
 
-def build_asgi(service: Service, keys: Keys, shares_port: bool = False) -> ASGIApp:
+def build_asgi(service: Service, keys: ApiKeys, shares_port: bool = False) -> ASGIApp:
     app = FastAPI(
         title="lateshard",
         version=version("lateshard"),
@@ -73,12 +74,12 @@ def _add_indexes(app: FastAPI, service: Service) -> None:
     write_key: dict[str, Any] = {"security": [{"key": []}]}
 
     def info(name: str) -> dict[str, Any]:
-        return {"name": name, **summarize(service.index(name).view.catalog.manifest)}
+        return {"name": name, **summarize(service.index(name).loaded.catalog.manifest)}
 
     @app.post("/v1/indexes/{name}/search", response_model=shapes.SearchResponse)
     async def search(name: str, body: shapes.SearchRequest, request: Request) -> Response:
         """Search by `query`, or by your own token `vectors` or `sparse` weights."""
-        return await service.search(name, body, request.state.room)
+        return json_reply(await service.search(name, body.asked(), request.state.room, _hits_as_json))
 
     @app.get("/v1/indexes", response_model=shapes.IndexList)
     async def list_indexes() -> Response:
@@ -90,7 +91,7 @@ def _add_indexes(app: FastAPI, service: Service) -> None:
 
     @app.get(one_document, response_model=Document)
     async def get_document(name: str, id: str, request: Request) -> Response:
-        return await service.get(name, id, request.state.room)
+        return json_reply(await service.get(name, id, request.state.room, as_json))
 
     @app.post("/v1/indexes/{name}/documents", response_model=Report, openapi_extra=write_key)
     async def upsert_documents(name: str, body: shapes.UpsertRequest) -> Response:
@@ -106,6 +107,10 @@ def _add_indexes(app: FastAPI, service: Service) -> None:
     async def delete_document(name: str, id: str) -> Response:
         """An unknown id is no error. Needs the write key."""
         return reply(dict(await service.delete(name, [id])))
+
+
+def _hits_as_json(hits: Hits) -> bytes:
+    return as_json(hits.to_json())
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:
@@ -127,7 +132,7 @@ def _add_operations(app: FastAPI, service: Service) -> None:
 
 
 def _add_page(app: FastAPI) -> None:
-    folder = files("lateshard.serving") / "page"
+    folder = files("lateshard.serving.http") / "page"
     contents = {file.name: file.read_bytes() for file in folder.iterdir() if file.is_file()}
     types = mimetypes.MimeTypes()  # Python's own table, whatever the system's says of .js.
 

@@ -9,7 +9,7 @@ from starlette.requests import ClientDisconnect, Request
 from starlette.types import Message, Receive, Send
 
 from lateshard.serving import limits
-from lateshard.serving.budget import Claim
+from lateshard.serving.engine.budget import Claim
 
 T = TypeVar("T")
 

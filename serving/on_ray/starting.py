@@ -7,7 +7,7 @@ from ray import serve
 from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.serving.addresses import is_loopback
+from lateshard.serving.http.addresses import is_loopback
 from lateshard.serving.proxy import CONTROLLER_OPTIONS
 
 ANSWER_SECONDS = 10

@@ -13,7 +13,7 @@ from starlette.exceptions import HTTPException
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.jsontext import parse_json
-from lateshard.serving.replies import error_reply
+from lateshard.serving.http.replies import error_reply
 
 
 class StrictRoute(APIRoute):

@@ -16,8 +16,8 @@ from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.search import Candidates, Ranked, merge, rank
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import FileRef
-from lateshard.serving.partition import Question, Version, place
-from lateshard.serving.views import Found
+from lateshard.serving.engine.partition import PartitionSearch, VersionId, place
+from lateshard.serving.engine.version import UnreadAnswer
 
 ANSWER_SECONDS = 30
 CHECK_SECONDS = 5
@@ -31,37 +31,37 @@ class Partitions(Protocol):
     def ask(self, method: str, arguments: Mapping[int, tuple], seconds: float) -> list[Any]:
         """One replica of each partition named. The answers come in the same order."""
 
-    def load(self, version: Version) -> list[frozenset[int]]:
+    def load(self, version: VersionId) -> list[frozenset[int]]:
         """Every replica of every partition."""
 
 
-class PartitionedView:
+class PartitionedVersion:
     """This process holds the models and the manifest. It opens a shard's files only to write."""
 
     def __init__(self, catalog: Catalog, models: Models, body: FileRef, partitions: Partitions) -> None:
         self.catalog = catalog
         self.models = models
         self._partitions = partitions
-        self._version = Version(catalog.store.name, body)
+        self._version = VersionId(catalog.store.name, body)
         self._places = np.array(place(catalog.manifest.shards, partitions.count), np.int64)
         self._holders: list[int] = np.unique(self._places).tolist() or [0]
         self._fields = frozenset[int]().union(*partitions.load(self._version))
 
-    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]:
+    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
         wanted = [name for name in query.modes if MODES[name].statistics]
         counted = self._ask_all("statistics", query) if wanted else []
         statistics = {name: reduce(add, [each[name] for each in counted]) for name in wanted}
-        question = Question(query, options, statistics, None if options.filter is None else self._fields)
-        parts, sizes = zip(*self._ask_all("collect", question, decode), strict=True)
+        asked = PartitionSearch(query, options, statistics, None if options.filter is None else self._fields)
+        parts, sizes = zip(*self._ask_all("collect", asked, decode), strict=True)
         candidates = merge(parts, [0] * len(parts))
         ranked = rank(_in_order(candidates), query, options)
         size = np.concatenate(sizes)[np.isin(candidates.chunks, ranked.chunks)].sum()
-        return Found(int(size), lambda: self._hits(question, ranked, decode))
+        return UnreadAnswer(int(size), lambda: self._hits(asked, ranked, decode))
 
-    def get(self, id: str) -> Found[dict[str, Any]] | None:
+    def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None:
         for holder, size in zip(self._holders, self._ask_all("document_size", id), strict=True):
             if size is not None:
-                return Found(size, partial(self._document, holder, id))
+                return UnreadAnswer(size, partial(self._document, holder, id))
         return None
 
     def check(self) -> None:
@@ -70,17 +70,17 @@ class PartitionedView:
     def _document(self, holder: int, id: str) -> dict[str, Any]:
         return self._partitions.ask("document", {holder: (self._version, id)}, ANSWER_SECONDS)[0]
 
-    def _hits(self, question: Question, ranked: Ranked, decode: Decoder) -> Hits:
+    def _hits(self, asked: PartitionSearch, ranked: Ranked, decode: Decoder) -> Hits:
         holders = self._places[self.catalog.chunk_base.searchsorted(ranked.chunks, "right") - 1]
         places = {holder: np.flatnonzero(holders == holder).tolist() for holder in set(holders.tolist())}
         arguments = {
-            holder: (self._version, question, _take(ranked, own), decode) for holder, own in places.items()
+            holder: (self._version, asked, _take(ranked, own), decode) for holder, own in places.items()
         }
         answers = self._partitions.ask("hits", arguments, ANSWER_SECONDS)
         hits: dict[int, Hit] = {}
         for own, answer in zip(places.values(), answers, strict=True):
             hits.update(zip(own, answer, strict=True))
-        return Hits([hits[at] for at in range(len(hits))], self.catalog.manifest.version, question.query.mode)
+        return Hits([hits[at] for at in range(len(hits))], self.catalog.manifest.version, asked.query.mode)
 
     def _ask_all(self, method: str, *arguments: Any, seconds: float = ANSWER_SECONDS) -> list[Any]:
         return self._partitions.ask(

@@ -15,28 +15,28 @@ from starlette.types import Receive, Scope, Send
 
 from lateshard.indexing.core.errors import LateshardError
 from lateshard.indexing.models.onnx_backend import MOST_THREADS
-from lateshard.serving.addresses import borrow
-from lateshard.serving.board import Board
-from lateshard.serving.heartbeat_tables import heartbeat_table
-from lateshard.serving.keys import Keys
-from lateshard.serving.links import RayPartitions
-from lateshard.serving.listener import Listener
+from lateshard.serving.engine.heartbeats import Heartbeats
+from lateshard.serving.engine.partition import Partition
+from lateshard.serving.engine.service import Service
+from lateshard.serving.http.addresses import borrow
+from lateshard.serving.http.api_keys import ApiKeys
+from lateshard.serving.http.listener import Listener
+from lateshard.serving.http.routes import build_asgi
+from lateshard.serving.on_ray.heartbeat_tables import heartbeat_table
+from lateshard.serving.on_ray.partitions import RayPartitions
 from lateshard.serving.options import ServeOptions
-from lateshard.serving.partition import Partition
-from lateshard.serving.routes import build_asgi
-from lateshard.serving.service import Service
 from lateshard.workers.gpus import hide_gpus_unless_given
 
 
-class Plan(NamedTuple):
+class ReplicaSettings(NamedTuple):
     """All that a replica is told. Ray stores it, so it holds no secret."""
 
     options: ServeOptions
-    keys: Keys
+    keys: ApiKeys
     server: str
-    """Names the board that this server's replicas share."""
+    """Tells this server's heartbeats from another's on the same cluster."""
     socket_path: str | None = None
-    """On the private Ray, where to borrow the listening socket. Elsewhere Serve's proxy brings requests."""
+    """On the local Ray, where to borrow the listening socket. Elsewhere Serve's proxy brings requests."""
 
     @property
     def threads(self) -> int:
@@ -56,26 +56,24 @@ class _ToReplica(Starlette):
             await serve.get_replica_context().servable_object.http(scope, receive, send)
 
 
-@serve.ingress(lambda: _ToReplica())
 class SearchReplica:
     _service: Service | None = None
     _listener: Listener | None = None
 
-    async def __init__(self, plan: Plan, partitions: list[DeploymentHandle]) -> None:  # type: ignore[misc]
+    async def __init__(self, settings: ReplicaSettings, partitions: list[DeploymentHandle]) -> None:  # type: ignore[misc]
         hide_gpus_unless_given()
-        if plan.socket_path:
+        if settings.socket_path:
             keep_grpc_on_loopback()
-        self._service = await asyncio.to_thread(_start_service, plan, partitions)
-        most = plan.options.max_replicas or plan.options.replicas
-        self.http = build_asgi(self._service, plan.keys, shares_port=bool(plan.socket_path) and most > 1)
+        self._service = await asyncio.to_thread(_start_service, settings, partitions)
+        most = settings.options.max_replicas or settings.options.replicas
+        self.http = build_asgi(
+            self._service, settings.keys, shares_port=bool(settings.socket_path) and most > 1
+        )
         # Otherwise each full collection walks every library's objects, and stalls a request while it does.
         gc.collect()
         gc.freeze()
-        if plan.socket_path:
-            self._listener = Listener(self.http, borrow(plan.socket_path))
-
-    async def record_autoscaling_stats(self) -> dict[str, int]:
-        return {"requests": self._service.requests if self._service else 0}
+        if settings.socket_path:
+            self._listener = Listener(self.http, borrow(settings.socket_path))
 
     async def check_health(self) -> None:
         if self._listener and not self._listener.is_alive():
@@ -90,22 +88,35 @@ class SearchReplica:
             self._service.close()
 
 
-def _start_service(plan: Plan, partitions: list[DeploymentHandle]) -> Service:
-    board = Board(heartbeat_table(plan.server, plan.socket_path))
+class AutoscaledSearchReplica(SearchReplica):
+    """A class of its own, since Ray 2.55 cannot start a replica that has this method and does not autoscale."""
+
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        return {"requests": self._service.requests if self._service else 0}
+
+
+def as_ingress(replica: type[SearchReplica]) -> Any:
+    return serve.ingress(lambda: _ToReplica())(replica)
+
+
+def _start_service(settings: ReplicaSettings, partitions: list[DeploymentHandle]) -> Service:
+    heartbeats = Heartbeats(heartbeat_table(settings.server, settings.socket_path))
     try:
-        return Service(plan.options, board, plan.threads, RayPartitions(partitions) if partitions else None)
+        return Service(
+            settings.options, heartbeats, settings.threads, RayPartitions(partitions) if partitions else None
+        )
     except LateshardError as error:
-        board.post("failure", {"failure": str(error), "warnings": [(1, f"Cannot start: {error}")]})
+        heartbeats.post("failure", {"failure": str(error), "warnings": [(1, f"Cannot start: {error}")]})
         raise
 
 
 class PartitionReplica:
-    def __init__(self, plan: Plan, number: int) -> None:
+    def __init__(self, settings: ReplicaSettings, number: int) -> None:
         hide_gpus_unless_given()
-        options = plan.options
+        options = settings.options
         self._partition = Partition(options.stores(), number, options.partitions, options.trust_remote_code)
-        self._searching = ThreadPoolExecutor(max(plan.threads, 2))
-        if plan.socket_path:
+        self._searching = ThreadPoolExecutor(max(settings.threads, 2))
+        if settings.socket_path:
             keep_grpc_on_loopback()
 
     async def call(self, method: str, *arguments: Any) -> Any:

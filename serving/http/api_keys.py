@@ -13,24 +13,24 @@ WRITE_KEY = "LATESHARD_WRITE_KEY"
 
 
 @dataclass(frozen=True)
-class Keys:
+class ApiKeys:
     salt: bytes = field(repr=False)
     api: bytes | None = field(repr=False)
     write: bytes | None = field(repr=False)
 
     @staticmethod
-    def of(api_key: str | None, write_key: str | None) -> "Keys":
+    def of(api_key: str | None, write_key: str | None) -> "ApiKeys":
         salt = secrets.token_bytes(16)
         # A key from a mounted file often ends in a newline, which no header can carry.
         given = [os.fsencode(key or "").strip() for key in (api_key, write_key)]
         if given[0] and given[0] == given[1]:
             raise InputError(f"{WRITE_KEY} equals {API_KEY}, so every reader could write. Change one.")
         api, write = (hmac.digest(salt, key, "sha256") if key else None for key in given)
-        return Keys(salt, api, write)
+        return ApiKeys(salt, api, write)
 
     @staticmethod
-    def from_environment() -> "Keys":
-        return Keys.of(os.environ.get(API_KEY), os.environ.get(WRITE_KEY))
+    def from_environment() -> "ApiKeys":
+        return ApiKeys.of(os.environ.get(API_KEY), os.environ.get(WRITE_KEY))
 
     def may_read(self, authorization: bytes) -> bool:
         return self.api is None or self._matches(self.api, authorization) or self.may_write(authorization)

@@ -6,28 +6,27 @@ import secrets
 import threading
 import time
 from collections.abc import Callable, Sequence
-from typing import Any
-
-from fastapi import Response
+from typing import Any, NamedTuple
 
 from lateshard.indexing.core.errors import DamagedError, NotFoundError
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
+from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query, unencoded
 from lateshard.indexing.search.rerank import rerank_texts
 from lateshard.indexing.writing.report import Report
 from lateshard.serving import limits
-from lateshard.serving.board import FORGOTTEN_SECONDS, Board, Warnings
-from lateshard.serving.budget import Budget, Claim
-from lateshard.serving.lanes import Batcher, Lane
-from lateshard.serving.metrics import Metrics, exposition
+from lateshard.serving.engine.answering import Answerer
+from lateshard.serving.engine.batcher import QueryBatcher
+from lateshard.serving.engine.budget import Budget, Claim
+from lateshard.serving.engine.heartbeats import FORGOTTEN_SECONDS, Heartbeats, Warnings
+from lateshard.serving.engine.index import ServedIndex
+from lateshard.serving.engine.metrics import Metrics, exposition
+from lateshard.serving.engine.partitioned import Partitions
+from lateshard.serving.engine.queues import WorkQueue
+from lateshard.serving.engine.version import LoadedVersion, UnreadAnswer
 from lateshard.serving.options import ServeOptions
-from lateshard.serving.partitioned import Partitions
-from lateshard.serving.reads import Reads
-from lateshard.serving.served import ServedIndex
-from lateshard.serving.shapes import SearchRequest
-from lateshard.serving.views import Found, View
 
 logger = logging.getLogger("lateshard.serving")
 
@@ -37,11 +36,25 @@ CATCH_UP_SECONDS = 30
 FAN_OUT_THREADS = 16
 
 
+class ClientSearch(NamedTuple):
+    """A search as a client gives it: by a text, or by its own vectors or sparse weights."""
+
+    options: SearchOptions
+    text: str | None
+    vectors: list[list[float]] | None
+    sparse: dict[int, float] | None
+    token_ids: list[int] | None
+
+
 class Service:
     """Ready to answer once made. Its coroutines all run on one event loop."""
 
     def __init__(
-        self, options: ServeOptions, board: Board, threads: int, partitions: Partitions | None = None
+        self,
+        options: ServeOptions,
+        heartbeats: Heartbeats,
+        threads: int,
+        partitions: Partitions | None = None,
     ) -> None:
         self.requests = 0
         self.is_stopping = False
@@ -51,12 +64,12 @@ class Service:
         self.metrics = Metrics()
         self.metrics.requests.set_function(lambda: self.requests)
         self._name = secrets.token_hex(4)
-        self._board = board
+        self._heartbeats = heartbeats
         self._posting = threading.Lock()
         self._stopped = threading.Event()
         self._warnings = Warnings()
 
-        earlier = [note.get("versions", {}) for note in board.notes(FORGOTTEN_SECONDS).values()]
+        earlier = [beat.get("versions", {}) for beat in heartbeats.recent(FORGOTTEN_SECONDS).values()]
         self.indexes: dict[str, ServedIndex] = {}
         for store in options.stores():
             worker = Worker(threads=threads, trust_remote_code=options.trust_remote_code)
@@ -64,13 +77,13 @@ class Service:
             self.indexes[store.name] = ServedIndex(store, worker, self.metrics, partitions, last)
 
         # A second thread keeps one slow search from holding up the rest, even on one core.
-        self._reads = Reads(FAN_OUT_THREADS if partitions else max(threads, 2))
-        self._writes = Lane("writes", 1, limits.MAX_WRITES)
-        self._reranks = Lane("reranks", 1, limits.MAX_RERANKS)
-        self._batcher = Batcher(self.metrics.batches.observe)
+        self._answerer = Answerer(FAN_OUT_THREADS if partitions else max(threads, 2))
+        self._writes = WorkQueue("writes", 1, limits.MAX_WRITES)
+        self._reranks = WorkQueue("reranks", 1, limits.MAX_RERANKS)
+        self._batcher = QueryBatcher(self.metrics.batches.observe)
         logging.getLogger("lateshard").addHandler(self._warnings)
 
-        # Writers wait for this replica from its first note on. Those before it are caught up with here.
+        # Writers wait for this replica from its first heartbeat on. Those before it are caught up with here.
         self._post()
         self._repeat(self._post)
         for index in self.indexes.values():
@@ -81,8 +94,8 @@ class Service:
     def close(self) -> None:
         with self._posting:
             self._stopped.set()
-            self._board.withdraw(self._name)
-        for part in (self._reads, self._writes, self._reranks, self._batcher):
+            self._heartbeats.withdraw(self._name)
+        for part in (self._answerer, self._writes, self._reranks, self._batcher):
             part.close()
         logging.getLogger("lateshard").removeHandler(self._warnings)
 
@@ -94,30 +107,30 @@ class Service:
     async def search(
         self,
         name: str,
-        asked: SearchRequest,
+        asked: ClientSearch,
         room: Claim,
-        shape: Callable[[Hits], Any] = Hits.to_json,
+        render: Callable[[Hits], bytes],
         decode: Decoder = bytes,
-    ) -> Response:
+    ) -> bytes:
         index = self.index(name)
-        view = index.view
+        loaded = index.loaded
         try:
-            return await self._search(name, view, asked, room, shape, decode)
+            return await self._search(name, loaded, asked, room, render, decode)
         except DamagedError:
             # A partition may have let go of a version that was replaced meanwhile, and GC of its files.
-            if index.view is view:
+            if index.loaded is loaded:
                 raise
-            return await self.search(name, asked, room, shape, decode)
+            return await self.search(name, asked, room, render, decode)
 
-    async def get(self, name: str, id: str, room: Claim) -> Response:
-        view = self.index(name).view
+    async def get(self, name: str, id: str, room: Claim, render: Callable[[Any], bytes]) -> bytes:
+        loaded = self.index(name).loaded
 
-        def find() -> Found[dict[str, Any]]:
-            if found := view.get(id):
+        def find() -> UnreadAnswer[dict[str, Any]]:
+            if found := loaded.get(id):
                 return found
             raise NotFoundError(f"The index {name} has no document with the id {id!r:.200}.")
 
-        return await self._reads.answer(find, dict, room)
+        return await self._answerer.answer(find, render, room)
 
     async def upsert(self, name: str, documents: Sequence[Any]) -> Report:
         return await self._write(name, self.index(name).upsert, documents)
@@ -129,7 +142,7 @@ class Service:
         index, started = self._reranker(model), time.perf_counter()
         is_over = threading.Event()
         try:
-            hits = await self._reranks.run(rerank_texts, index.view.models, query, texts, k, is_over.is_set)
+            hits = await self._reranks.run(rerank_texts, index.loaded.models, query, texts, k, is_over.is_set)
         finally:
             is_over.set()
         self.metrics.stages.labels(index.name, "maxsim", "rerank").observe(time.perf_counter() - started)
@@ -138,33 +151,33 @@ class Service:
     def exposition(self) -> bytes:
         # Posting first keeps a counter from seeming to fall when the next scrape reaches another replica.
         self._post()
-        notes = self._board.notes().items()
-        return exposition({replica: note["metrics"] for replica, note in notes if "metrics" in note})
+        beats = self._heartbeats.recent().items()
+        return exposition({replica: beat["metrics"] for replica, beat in beats if "metrics" in beat})
 
     async def _search(
         self,
         name: str,
-        view: View,
-        asked: SearchRequest,
+        loaded: LoadedVersion,
+        asked: ClientSearch,
         room: Claim,
-        shape: Callable[[Hits], Any],
+        render: Callable[[Hits], bytes],
         decode: Decoder,
-    ) -> Response:
-        options = asked.options()
+    ) -> bytes:
+        options = asked.options
         query = plan_query(
-            view.catalog.manifest, options, asked.query, asked.vectors, asked.sparse, asked.token_ids
+            loaded.catalog.manifest, options, asked.text, asked.vectors, asked.sparse, asked.token_ids
         )
         stages, started = self.metrics.stages, time.perf_counter()
         encoded = started
         if unencoded(query):
-            await self._batcher.encode(query, view.models)
+            await self._batcher.encode(query, loaded.models)
             encoded = time.perf_counter()
             stages.labels(name, query.mode, "encode").observe(encoded - started)
-        response = await self._reads.answer(lambda: view.find(query, options, decode), shape, room)
+        body = await self._answerer.answer(lambda: loaded.find(query, options, decode), render, room)
         finished = time.perf_counter()
         stages.labels(name, query.mode, "search").observe(finished - encoded)
         stages.labels(name, query.mode, "total").observe(finished - started)
-        return response
+        return body
 
     async def _write(self, name: str, write: Callable[[Any], Report], change: Any) -> Report:
         started = time.perf_counter()
@@ -197,13 +210,13 @@ class Service:
         return True
 
     def _others_are_behind(self, name: str, version: int) -> bool:
-        others = [note for replica, note in self._board.notes().items() if replica != self._name]
-        return any(note["versions"][name] < version for note in others if "versions" in note)
+        others = [beat for replica, beat in self._heartbeats.recent().items() if replica != self._name]
+        return any(beat["versions"][name] < version for beat in others if "versions" in beat)
 
     def _reranker(self, model: str | None) -> ServedIndex:
         """Clients name their vendor's model, so any name will do where there is no choice to make."""
         pins = {
-            name: pin for name, index in self.indexes.items() if (pin := index.view.models.settings.model)
+            name: pin for name, index in self.indexes.items() if (pin := index.loaded.models.settings.model)
         }
         if not pins:
             raise NotFoundError("Reranking needs a MaxSim model. Serve an index that has one.")
@@ -216,8 +229,8 @@ class Service:
         with self._posting:
             if not self._stopped.is_set():
                 versions = {name: index.version for name, index in self.indexes.items()}
-                note = {"versions": versions, "metrics": self.metrics.families()}
-                self._board.post(self._name, {**note, "warnings": [*self._warnings.latest.copy()]})
+                beat = {"versions": versions, "metrics": self.metrics.families()}
+                self._heartbeats.post(self._name, {**beat, "warnings": [*self._warnings.latest.copy()]})
 
     def _repeat(self, task: Callable[[], None], wake: threading.Event | None = None) -> None:
         """Each task has a thread, so that one index's slow store or long load delays nothing else."""

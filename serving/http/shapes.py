@@ -17,6 +17,7 @@ from lateshard.indexing.search.options import (
     as_terms,
 )
 from lateshard.serving import limits
+from lateshard.serving.engine.service import ClientSearch
 
 # The engine checks this limit. Pydantic would refuse a lone surrogate in any string that it had to measure.
 _QUERY_LIMIT: dict[str, Any] = {"maxLength": MAX_QUERY_CHARACTERS}
@@ -56,8 +57,9 @@ class SearchRequest(_Request, SearchOptions, defer_build=False):
             raise ValueError(f"At most {limits.MAX_EXPLAINED_HITS} hits can be explained. Lower k.")
         return self
 
-    def options(self) -> SearchOptions:
-        return SearchOptions.model_construct(**{name: getattr(self, name) for name in _OPTIONS})
+    def asked(self) -> ClientSearch:
+        options = SearchOptions.model_construct(**{name: getattr(self, name) for name in _OPTIONS})
+        return ClientSearch(options, self.query, self.vectors, self.sparse, self.token_ids)
 
 
 _OPTIONS = tuple(SearchOptions.model_fields)

@@ -13,11 +13,11 @@ from ray import serve
 from ray.exceptions import RayError
 
 from lateshard.indexing.core.errors import ClusterError, LateshardError
-from lateshard.serving.application import bind, cpus_of
-from lateshard.serving.board import Board
-from lateshard.serving.heartbeat_tables import heartbeat_table
-from lateshard.serving.replicas import Plan
-from lateshard.serving.starting import require_proxy_at, start_with_proxy
+from lateshard.serving.engine.heartbeats import Heartbeats
+from lateshard.serving.on_ray.graph import bind, cpus_of
+from lateshard.serving.on_ray.heartbeat_tables import heartbeat_table
+from lateshard.serving.on_ray.replicas import ReplicaSettings
+from lateshard.serving.on_ray.starting import require_proxy_at, start_with_proxy
 from lateshard.workers.capacity import survey
 from lateshard.workers.cluster import require_cluster
 
@@ -29,7 +29,7 @@ APPLICATION = "lateshard"
 
 
 @contextmanager
-def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
+def deployed(settings: ReplicaSettings, host: str, port: int) -> Iterator["Watcher"]:
     """Serve is shut down afterwards, unless the cluster has other applications."""
     logging.getLogger("ray.serve").setLevel(logging.ERROR)
     before = serve.status()
@@ -39,23 +39,23 @@ def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
             "This Ray cluster runs a lateshard server already. Stop that one, or if its command was killed, "
             f"remove it with `ray.serve.delete({APPLICATION!r})`."
         )
-    _check_room(plan)
+    _check_room(settings)
     if running:
         require_proxy_at(host, port)
-    table = heartbeat_table(plan.server, plan.socket_path)
+    table = heartbeat_table(settings.server, settings.socket_path)
     try:
-        if plan.socket_path:
+        if settings.socket_path:
             serve.start(proxy_location="Disabled")
         elif not running:
             start_with_proxy(host, port)
             if not serve.status().proxies:  # It was running after all, idle and with no proxy.
                 running = True
                 require_proxy_at(host, port)
-        target = serve.RunTarget(bind(plan), APPLICATION, None if plan.socket_path else "/")
+        target = serve.RunTarget(bind(settings), APPLICATION, None if settings.socket_path else "/")
         serve.run_many(
             [target], wait_for_ingress_deployment_creation=False, wait_for_applications_running=False
         )
-        yield Watcher(Board(table))
+        yield Watcher(Heartbeats(table))
     finally:
         with suppress(ClusterError, RayError, ConnectionError):  # The cluster may be what was lost.
             require_cluster()
@@ -67,13 +67,13 @@ def deployed(plan: Plan, host: str, port: int) -> Iterator["Watcher"]:
 
 
 class Watcher:
-    def __init__(self, board: Board) -> None:
-        self._board = board
+    def __init__(self, heartbeats: Heartbeats) -> None:
+        self._heartbeats = heartbeats
         self._told: dict[str, int] = {}
 
     def wait_until_ready(self) -> None:
         while True:
-            if failure := _while_ray_lives(self._board.notes).get("failure"):
+            if failure := _while_ray_lives(self._heartbeats.recent).get("failure"):
                 raise LateshardError(failure["failure"])
             if _while_ray_lives(self._status) == "RUNNING":
                 return
@@ -82,10 +82,10 @@ class Watcher:
     def watch(self) -> None:
         """Pass on the replicas' warnings, for as long as the application exists."""
         while ray.is_initialized():
-            notes = _while_ray_lives(self._board.notes)
+            beats = _while_ray_lives(self._heartbeats.recent)
             told, self._told = self._told, {}
-            for replica, note in notes.items():
-                for number, text in note.get("warnings", []):
+            for replica, beat in beats.items():
+                for number, text in beat.get("warnings", []):
                     if number > told.get(replica, 0):
                         logger.warning("Replica %s: %s", replica, text)
                     self._told[replica] = number
@@ -123,11 +123,14 @@ def _while_ray_lives(ask: Callable[[], T]) -> T:
     return answer.result()
 
 
-def _check_room(plan: Plan) -> None:
+def _check_room(settings: ReplicaSettings) -> None:
     """Serve would wait for ever for a replica that has no place."""
-    options, capacity = plan.options, survey()
+    options, capacity = settings.options, survey()
     deployments = 1 + (options.partitions if options.partitions > 1 else 0)
-    wanted = {"cpus": cpus_of(plan) * options.replicas * deployments, "gpus": options.gpus * options.replicas}
+    wanted = {
+        "cpus": cpus_of(settings) * options.replicas * deployments,
+        "gpus": options.gpus * options.replicas,
+    }
     for resource, amount in wanted.items():
         free = sum(getattr(room, resource) for room in capacity.free)
         if amount > free and not capacity.autoscales:

@@ -1,4 +1,4 @@
-"""One version of an index with its models. A request takes one view, and uses it from start to end."""
+"""One version of an index with its models. A request takes one, and uses it from start to end."""
 
 from collections.abc import Callable
 from functools import partial
@@ -21,26 +21,26 @@ T = TypeVar("T")
 _FIELDS = ("text", "title", "metadata")
 
 
-class Found(NamedTuple, Generic[T]):
+class UnreadAnswer(NamedTuple, Generic[T]):
     """An answer that has not been read yet, and about how many bytes of JSON it is."""
 
     size: int
     read: Callable[[], T]
 
 
-class View(Protocol):
+class LoadedVersion(Protocol):
     catalog: Catalog
     models: Models
 
-    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]: ...
+    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]: ...
 
-    def get(self, id: str) -> Found[dict[str, Any]] | None: ...
+    def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None: ...
 
     def check(self) -> None:
         """Raise unless a search can be answered now."""
 
 
-class WholeView:
+class WholeVersion:
     """Every shard is mapped in this process."""
 
     def __init__(self, catalog: Catalog, models: Models) -> None:
@@ -48,25 +48,25 @@ class WholeView:
         self.models = models
         self._snapshot = warm_snapshot(catalog)
 
-    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> Found[Hits]:
+    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
         search = Search(self._snapshot, query, options)
         ranked = search.ranked()
         sizes = search.sizes(np.asarray(ranked.chunks, np.int64), decode is not None)
-        return Found(int(sizes.sum()), lambda: search.hits(ranked, self.models, decode))
+        return UnreadAnswer(int(sizes.sum()), lambda: search.hits(ranked, self.models, decode))
 
-    def get(self, id: str) -> Found[dict[str, Any]] | None:
+    def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None:
         return find_document(self.catalog, id)
 
     def check(self) -> None:
         """Mapped files stay, whatever becomes of the store."""
 
 
-def find_document(catalog: Catalog, id: str) -> Found[dict[str, Any]] | None:
+def find_document(catalog: Catalog, id: str) -> UnreadAnswer[dict[str, Any]] | None:
     """Its fields, with the metadata left as JSON."""
     for number, _, [row] in catalog.by_shard(catalog.locate([id])):
         arrays = catalog.shards[number].part("text")
         stored = [arrays[name].data[slice(*arrays[f"{name}_offsets"][row : row + 2])] for name in _FIELDS]
-        return Found(sum(map(len, stored)), partial(_document, id, *stored))
+        return UnreadAnswer(sum(map(len, stored)), partial(_document, id, *stored))
     return None
 
 

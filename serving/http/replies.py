@@ -31,12 +31,19 @@ _HEADERS = {401: {"www-authenticate": "Bearer"}, 503: {"retry-after": "1"}}
 
 
 def reply(value: Any, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return json_reply(as_json(value), status, headers)
+
+
+def json_reply(body: bytes, status: int = 200, headers: Mapping[str, str] | None = None) -> Response:
+    return Response(body, status, headers, "application/json")
+
+
+def as_json(value: Any) -> bytes:
     """`bytes` in the value are JSON already. So stored metadata is never parsed, which takes many times its size."""
     try:
-        body = orjson.dumps(value, default=orjson.Fragment)
+        return orjson.dumps(value, default=orjson.Fragment)
     except orjson.JSONEncodeError:
-        body = orjson.dumps(_spelled_out(value), default=orjson.Fragment)
-    return Response(body, status, headers, "application/json")
+        return orjson.dumps(_spelled_out(value), default=orjson.Fragment)
 
 
 def _spelled_out(value: Any) -> Any:

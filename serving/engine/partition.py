@@ -23,7 +23,7 @@ from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage import pages
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
-from lateshard.serving.views import find_document, warm_snapshot
+from lateshard.serving.engine.version import find_document, warm_snapshot
 
 KEPT_VERSIONS = 4
 """Replicas move to a new version at different moments, and running queries stay on theirs."""
@@ -31,14 +31,14 @@ SLACK = 1.1
 """How far over an even share a partition may be filled."""
 
 
-class Version(NamedTuple):
+class VersionId(NamedTuple):
     """Of the index with this name. One that is removed and made again repeats numbers, but never bodies."""
 
     name: str
     body: FileRef
 
 
-class Question(NamedTuple):
+class PartitionSearch(NamedTuple):
     """A search, with what it needs to know of the whole index."""
 
     query: Query
@@ -85,46 +85,48 @@ class Partition:
         self._loading = {name: threading.Lock() for name in self._stores}
         self._shares: dict[str, dict[FileRef, _Share]] = {name: {} for name in self._stores}
 
-    def load(self, version: Version) -> frozenset[int]:
+    def load(self, version: VersionId) -> frozenset[int]:
         """Get ready to answer, and give the fields that filters may name."""
         return self._share(version).snapshot.filters.fields
 
-    def hold(self, version: Version) -> None:
+    def hold(self, version: VersionId) -> None:
         self._share(version)
 
-    def statistics(self, version: Version, query: Query) -> dict[str, Any]:
+    def statistics(self, version: VersionId, query: Query) -> dict[str, Any]:
         opened = self._share(version).snapshot.opened
         return {name: of(opened(name), query) for name in query.modes if (of := MODES[name].statistics)}
 
-    def collect(self, version: Version, question: Question, decode: Decoder) -> tuple[Candidates, np.ndarray]:
+    def collect(
+        self, version: VersionId, asked: PartitionSearch, decode: Decoder
+    ) -> tuple[Candidates, np.ndarray]:
         """With the size of each candidate's hit."""
         share = self._share(version)
-        catalog, search = share.snapshot.catalog, Search(share.snapshot, *question)
+        catalog, search = share.snapshot.catalog, Search(share.snapshot, *asked)
         found = search.collect()
         sizes = search.sizes(found.chunks.astype(np.int64), decode is not None)
         found.chunks = _renumber(found.chunks, catalog.chunk_base, share.first_chunks)
-        if question.options.per == "chunk":
+        if asked.options.per == "chunk":
             found.groups = found.chunks
         else:
             found.groups = _renumber(found.groups, catalog.document_base, share.first_documents)
         return found, sizes
 
-    def hits(self, version: Version, question: Question, ranked: Ranked, decode: Decoder) -> Hits:
+    def hits(self, version: VersionId, asked: PartitionSearch, ranked: Ranked, decode: Decoder) -> Hits:
         share = self._share(version)
         snapshot = share.snapshot
         chunks = _renumber(np.array(ranked.chunks), share.first_chunks, snapshot.catalog.chunk_base)
         models = Models.on(self._workers[version.name], snapshot.manifest.settings)
-        return Search(snapshot, *question).hits(ranked._replace(chunks=chunks), models, decode)
+        return Search(snapshot, *asked).hits(ranked._replace(chunks=chunks), models, decode)
 
-    def document_size(self, version: Version, id: str) -> int | None:
+    def document_size(self, version: VersionId, id: str) -> int | None:
         found = find_document(self._share(version).snapshot.catalog, id)
         return found.size if found else None
 
-    def document(self, version: Version, id: str) -> dict[str, Any] | None:
+    def document(self, version: VersionId, id: str) -> dict[str, Any] | None:
         found = find_document(self._share(version).snapshot.catalog, id)
         return found.read() if found else None
 
-    def _share(self, version: Version) -> _Share:
+    def _share(self, version: VersionId) -> _Share:
         name, body = version
         if share := self._shares[name].get(body):
             share.used = time.monotonic()
@@ -137,7 +139,7 @@ class Partition:
                 shares = self._shares[name] = dict([*kept, (body, loaded)])
             return shares[body]
 
-    def _load(self, version: Version, last: _Share | None) -> _Share:
+    def _load(self, version: VersionId, last: _Share | None) -> _Share:
         store = self._stores[version.name]
         contents = pages.load(store, version.body, last.contents if last else None)
         shards = contents.manifest.shards

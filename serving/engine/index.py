@@ -15,9 +15,9 @@ from lateshard.indexing.storage.pages import Contents
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.after_write import delete_and_tidy, upsert_here
 from lateshard.indexing.writing.report import Report
-from lateshard.serving.metrics import Metrics
-from lateshard.serving.partitioned import PartitionedView, Partitions
-from lateshard.serving.views import View, WholeView
+from lateshard.serving.engine.metrics import Metrics
+from lateshard.serving.engine.partitioned import PartitionedVersion, Partitions
+from lateshard.serving.engine.version import LoadedVersion, WholeVersion
 
 logger = logging.getLogger("lateshard.serving")
 
@@ -26,7 +26,8 @@ LONGEST_PAUSE_SECONDS = 60
 
 
 class ServedIndex:
-    view: View
+    loaded: LoadedVersion
+    """The version that is being served."""
 
     def __init__(
         self,
@@ -56,7 +57,7 @@ class ServedIndex:
 
     @property
     def version(self) -> int:
-        return self.view.catalog.manifest.version
+        return self.loaded.catalog.manifest.version
 
     @property
     def failed_version(self) -> int:
@@ -72,7 +73,7 @@ class ServedIndex:
             if head is self._failed and time.monotonic() < self._retry_at:
                 return
             if head.body != self._body:
-                self._swap(head, self.view)
+                self._swap(head, self.loaded)
             self._problem = self._failed = None
         except Exception as error:
             self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS) if head is self._failed else 1.0
@@ -84,7 +85,7 @@ class ServedIndex:
 
     def check(self) -> None:
         try:
-            self.view.check()
+            self.loaded.check()
         except LateshardError as error:
             if self.can_answer:
                 logger.warning("%s cannot answer: %s", self.name, error)
@@ -93,10 +94,10 @@ class ServedIndex:
             self.can_answer = True
 
     def upsert(self, documents: Sequence[Any]) -> Report:
-        return upsert_here(self._log, self.view.catalog, self._worker, documents)
+        return upsert_here(self._log, self.loaded.catalog, self._worker, documents)
 
     def delete(self, ids: Sequence[str]) -> Report:
-        return delete_and_tidy(self._log, self.view.catalog, ids)
+        return delete_and_tidy(self._log, self.loaded.catalog, ids)
 
     def _head(self) -> Contents:
         latest = self._log.latest()
@@ -104,15 +105,15 @@ class ServedIndex:
             raise self._log.no_index()
         return latest[1]
 
-    def _swap(self, contents: Contents, old: View | None) -> None:
+    def _swap(self, contents: Contents, old: LoadedVersion | None) -> None:
         started = time.perf_counter()
         catalog = Catalog(self._log.store, contents.manifest, old.catalog if old else None)
         models = Models.on(self._worker, contents.manifest.settings)
         if old is None or models is not old.models:
             models.warm()
         if self._partitions:
-            self.view = PartitionedView(catalog, models, contents.body, self._partitions)
+            self.loaded = PartitionedVersion(catalog, models, contents.body, self._partitions)
         else:
-            self.view = WholeView(catalog, models)
+            self.loaded = WholeVersion(catalog, models)
         self._body = contents.body
         self._metrics.loaded(self.name, self.version, time.perf_counter() - started)

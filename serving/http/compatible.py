@@ -9,9 +9,10 @@ from fastapi import FastAPI, Query, Request, Response
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.options import layered
-from lateshard.serving import limits, shapes
-from lateshard.serving.replies import reply
-from lateshard.serving.service import Service
+from lateshard.serving import limits
+from lateshard.serving.engine.service import Service
+from lateshard.serving.http import shapes
+from lateshard.serving.http.replies import as_json, json_reply, reply
 
 
 def add_routes(app: FastAPI, service: Service) -> None:
@@ -32,8 +33,8 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return reply({"results": results})
 
     async def dspy(name: str, asked: dict[str, Any], request: Request) -> Response:
-        shape = partial(_dspy_answer, asked["query"])
-        return await service.search(name, shapes.SearchRequest.of(**asked), request.state.room, shape, None)
+        search, render = shapes.SearchRequest.of(**asked).asked(), partial(_dspy_answer, asked["query"])
+        return json_reply(await service.search(name, search, request.state.room, render, None))
 
     @app.post("/v1/indexes/{name}/dspy", response_model=shapes.DspyResponse)
     async def dspy_post(
@@ -48,7 +49,7 @@ def add_routes(app: FastAPI, service: Service) -> None:
         return await dspy(name, dict(asked), request)
 
 
-def _dspy_answer(query: str, hits: Hits) -> dict[str, Any]:
+def _dspy_answer(query: str, hits: Hits) -> bytes:
     """`prob` is a softmax over the hits' scores."""
     scores = np.array([hit.score for hit in hits])
     odds = np.exp(scores - scores.max(initial=-np.inf))
@@ -63,7 +64,7 @@ def _dspy_answer(query: str, hits: Hits) -> dict[str, Any]:
         }
         for rank, (hit, prob) in enumerate(zip(hits, (odds / odds.sum()).tolist(), strict=True), 1)
     ]
-    return {"query": query, "version": hits.version, "topk": passages}
+    return as_json({"query": query, "version": hits.version, "topk": passages})
 
 
 def _texts_of(document: str | dict[str, Any], fields: list[str]) -> list[str]:

@@ -9,7 +9,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from lateshard.indexing.core.errors import ClusterError, LateshardError
-from lateshard.serving.partition import Version
+from lateshard.serving.engine.partition import VersionId
 
 LOAD_SECONDS = 3600
 """A partition may have to fetch many gigabytes."""
@@ -39,7 +39,7 @@ class RayPartitions:
 
         return [answer(number) for number in calls]
 
-    def load(self, version: Version) -> list[frozenset[int]]:
+    def load(self, version: VersionId) -> list[frozenset[int]]:
         # This call waits for each partition's first replica to start, which a broadcast would not.
         fields = self.ask("load", dict.fromkeys(range(self.count), (version,)), LOAD_SECONDS)
         if not hasattr(DeploymentHandle, "broadcast"):

@@ -10,7 +10,7 @@ from typing import Any
 
 import ray
 
-from lateshard.serving.board import FORGOTTEN_SECONDS
+from lateshard.serving.engine.heartbeats import FORGOTTEN_SECONDS
 
 NAMESPACE = "lateshard"
 ANSWER_SECONDS = 60

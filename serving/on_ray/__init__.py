@@ -1,0 +1,1 @@
+"""Ray Serve: the deployments, their replicas, and how those reach each other."""
