@@ -4,6 +4,7 @@ from collections.abc import Iterator
 from itertools import islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lateshard.indexing.core.values import MAX_EXAMPLES
@@ -11,11 +12,11 @@ from lateshard.indexing.filters.keys import meanings
 from lateshard.indexing.sources.document import decode_metadata
 
 
-def ambiguous_values(documents: pa.Table) -> tuple[str, ...]:
-    """The first few, each with its field and its document's id."""
+def ambiguous_values(documents: pa.Table, rows: np.ndarray) -> tuple[str, ...]:
+    """The first few in some rows, each with its field and its document's id."""
     found = (
         f"{text!r} in {path!r:.100} of {documents['id'][row].as_py()!r:.200}"
-        for row, metadata in enumerate(documents["metadata"].to_pylist())
+        for row, metadata in zip(rows.tolist(), documents["metadata"].take(rows).to_pylist(), strict=True)
         for path, text in _ambiguous(decode_metadata(metadata), "")
     )
     return tuple(islice(found, MAX_EXAMPLES))

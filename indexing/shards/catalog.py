@@ -12,7 +12,7 @@ import pyarrow as pa
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.shards.reader import Arrays, Shard, open_codebook
-from lateshard.indexing.shards.rows import SCHEMA
+from lateshard.indexing.shards.rows import SCHEMA, Origin, are_among
 from lateshard.indexing.sources.document import Document, encode_text, id_keys
 from lateshard.indexing.storage.arrays import unpack
 from lateshard.indexing.storage.cache import Cache
@@ -138,8 +138,8 @@ class Catalog:
             values[positions] = self.shards[number].part("keys")[name][rows]
         return values
 
-    def of_origin(self, documents: np.ndarray, origins: Sequence[int]) -> np.ndarray:
-        return documents[np.isin(self.column("origin", documents), origins)]
+    def of_origin(self, documents: np.ndarray, origins: Sequence[Origin]) -> np.ndarray:
+        return documents[are_among(self.column("origin", documents), origins)]
 
     def ids(self, documents: np.ndarray) -> pa.ChunkedArray:
         """In the order of the documents' numbers."""

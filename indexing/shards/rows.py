@@ -33,6 +33,11 @@ FROM_SOURCE = (Origin.SOURCE, Origin.SOURCE_VECTORS)
 WITH_VECTORS = (Origin.OWN_VECTORS, Origin.SOURCE_VECTORS)
 
 
+def are_among(origins: np.ndarray, group: Sequence[Origin]) -> np.ndarray:
+    """As `np.isin`, whose set-up alone would show in the time of a small upsert."""
+    return (sum(1 << origin for origin in group) >> origins.astype(np.int64)) & 1 == 1
+
+
 def with_origin(documents: pa.Table, origin: Origin | np.ndarray) -> pa.Table:
     """Gives new documents the columns that `SCHEMA` adds."""
     origins, no_stamps = np.full(len(documents), origin, np.uint8), np.zeros(len(documents), np.uint64)

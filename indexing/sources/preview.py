@@ -4,7 +4,7 @@ from collections.abc import Sequence
 
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources.fields import DocumentFields, named_fields, require_named
-from lateshard.indexing.sources.reader import FileSpan, LeftOut, read_part
+from lateshard.indexing.sources.reader import Extent, LeftOut, read_extent
 from lateshard.indexing.sources.splits import Split
 
 _FILES = 8
@@ -15,13 +15,15 @@ _ROWS = 20_000
 def check_fields(splits: Sequence[Split], source: SourceOptions, asked: BuildOptions) -> None:
     """Raises for a wrong field name, where a few of the files are enough to show it."""
     files = [
-        *dict.fromkeys(part.file for split in splits for part in split.parts if part.file.format != "text")
+        *dict.fromkeys(
+            extent.file for split in splits for extent in split.extents if extent.file.format != "text"
+        )
     ]
     step = -(-len(files) // _FILES) or 1
     fields, named = DocumentFields(source), named_fields(asked)
     has_seen_all, rows_left = step == 1, _ROWS
     for file in files[::step]:
-        for _ in read_part(FileSpan(file, 0), source, fields, LeftOut(), typed=False):
+        for _ in read_extent(Extent(file, 0), source, fields, LeftOut(), typed=False):
             rows_left -= 1
             if file.format not in ("json", "jsonl"):
                 break

@@ -20,7 +20,7 @@ from lateshard.indexing.sources.rows import count_lines, read_rows
 
 
 @dataclass(frozen=True)
-class FileSpan:
+class Extent:
     """A whole file, or a span of it: bytes of JSON Lines, or row groups of Parquet."""
 
     file: SourceFile
@@ -31,7 +31,7 @@ class FileSpan:
 
 @dataclass(frozen=True)
 class BadRow:
-    part: FileSpan | None
+    extent: Extent | None
     """None for a caller's record."""
     place: int | str
     cause: str
@@ -44,10 +44,10 @@ def describe(bad_rows: Iterable[BadRow]) -> Iterator[str]:
     """
     counted: dict[SourceFile, tuple[int, int]] = {}
     for row in bad_rows:
-        if row.part is None:
+        if row.extent is None:
             yield f"{row.place}: {row.cause}"
             continue
-        file, span, place = row.part.file, row.part.span, row.place
+        file, span, place = row.extent.file, row.extent.span, row.place
         if isinstance(place, int) and span is not None:
             offset, lines = counted.get(file, (0, 0))
             lines += count_lines(file, range(offset, span.start))
@@ -85,16 +85,16 @@ class LeftOut:
             self.bad_rows.append(row)
 
 
-def read_part(
-    part: FileSpan, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
+def read_extent(
+    extent: Extent, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
 ) -> Iterator[EncodedRow]:
     """Unless `typed`, a table's cells stay text, which spares a pass over all of it."""
-    if part.file.format == "text":  # It has no fields for the options to name.
+    if extent.file.format == "text":  # It has no fields for the options to name.
         fields = DocumentFields(SourceOptions())
-    convert = _converter(part, fields, options) if typed else None
+    convert = _converter(extent, fields, options) if typed else None
     found_fields = False
     first_missing = None
-    for place, row in _rows(part, fields, options.encoding):
+    for place, row in _rows(extent, fields, options.encoding):
         try:
             if isinstance(row, InputError):
                 raise row
@@ -103,22 +103,22 @@ def read_part(
             if encoded := left_out.unless_blank(*picked):
                 yield encoded
         except InputError as error:
-            bad_row = BadRow(part, place, str(error))
+            bad_row = BadRow(extent, place, str(error))
             left_out.add_bad(bad_row, options)
             if isinstance(error, MissingField):
                 first_missing = first_missing or bad_row
     # A wrong field name is no bad row: skipping would lose the whole file.
-    if first_missing and not found_fields and (part.span is None or part.span.start == 0):
+    if first_missing and not found_fields and (extent.span is None or extent.span.start == 0):
         raise InputError(*describe([first_missing]))
 
 
 def _converter(
-    part: FileSpan, fields: DocumentFields, options: SourceOptions
+    extent: Extent, fields: DocumentFields, options: SourceOptions
 ) -> Callable[[dict[str, Any]], dict[str, Any]] | None:
     """How a row's other fields become metadata. A table that has any is read once more, to learn their types."""
-    if not part.file.is_table:
-        return without_nulls if part.file.format == "parquet" else None
-    rows = (row for _, row in _rows(part, fields, options.encoding) if isinstance(row, Cells))
+    if not extent.file.is_table:
+        return without_nulls if extent.file.format == "parquet" else None
+    rows = (row for _, row in _rows(extent, fields, options.encoding) if isinstance(row, Cells))
     first = next(rows, None)
     if first is None:
         return None
@@ -134,7 +134,7 @@ def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
     """False for a file that reads well but is about something else, such as `package.json`."""
     fields = DocumentFields(options)
     with suppress(MissingField):
-        for _, row in islice(_rows(FileSpan(file, 0), fields, options.encoding), 100):
+        for _, row in islice(_rows(Extent(file, 0), fields, options.encoding), 100):
             if isinstance(row, dict) and fields.id.find(row) and fields.text.is_met(row):
                 return True
             if not isinstance(row, dict | MissingField):
@@ -142,11 +142,11 @@ def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
     return False
 
 
-def _rows(part: FileSpan, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
+def _rows(extent: Extent, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
     named = fields.id.names[0] != "id" or fields.text.names[0] != "text"
     headerless = None if named else _ms_marco
     return read_rows(
-        part.file, (fields.id, fields.text), encoding=encoding, headerless=headerless, span=part.span
+        extent.file, (fields.id, fields.text), encoding=encoding, headerless=headerless, span=extent.span
     )
 
 

@@ -12,7 +12,7 @@ from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.sources.files import DECOMPRESSORS, SourceFile, open_raw
 from lateshard.indexing.sources.listing import list_source, side_name
 from lateshard.indexing.sources.parquet_rows import row_group_sizes
-from lateshard.indexing.sources.reader import FileSpan
+from lateshard.indexing.sources.reader import Extent
 from lateshard.indexing.sources.rows import is_utf8
 from lateshard.indexing.storage.backends import PARALLEL_REQUESTS
 
@@ -24,17 +24,17 @@ _USUAL_RATIO = 4.0
 
 @dataclass(frozen=True)
 class Split:
-    parts: tuple[FileSpan, ...]
+    extents: tuple[Extent, ...]
 
     @property
     def size(self) -> int:
         """Estimated uncompressed bytes."""
-        return sum(part.size for part in self.parts)
+        return sum(extent.size for extent in self.extents)
 
     @property
     def paths(self) -> list[str]:
         """Absolute paths or URLs."""
-        return [part.file.url for part in self.parts]
+        return [extent.file.url for extent in self.extents]
 
 
 def find_splits(
@@ -61,13 +61,17 @@ def find_splits(
     large = [file for file in files if file.format == "parquet" and file.size * _USUAL_RATIO > SPLIT_BYTES]
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         row_groups = dict(zip(large, pool.map(row_group_sizes, large), strict=True))
-    parts = [part for file in files for part in _parts(file, row_groups.get(file), ratio, lines_are_bytes)]
-    groups = _group([part.size for part in parts], SPLIT_FILES)
-    return [Split(tuple(parts[group.start : group.stop])) for group in groups]
+    extents = [
+        extent for file in files for extent in _extents(file, row_groups.get(file), ratio, lines_are_bytes)
+    ]
+    groups = _group([extent.size for extent in extents], SPLIT_FILES)
+    return [Split(tuple(extents[group.start : group.stop])) for group in groups]
 
 
 def side_files_in(splits: Sequence[Split]) -> tuple[str, ...]:
-    return tuple(sorted({name for split in splits for part in split.parts if (name := side_name(part.file))}))
+    return tuple(
+        sorted({name for split in splits for extent in split.extents if (name := side_name(extent.file))})
+    )
 
 
 def _distinct(files: list[SourceFile]) -> list[SourceFile]:
@@ -96,23 +100,23 @@ def _compression_ratio(files: list[SourceFile]) -> float:
         return max(_USUAL_RATIO, unpacked / raw.tell())
 
 
-def _parts(
+def _extents(
     file: SourceFile, sizes: list[int] | None, ratio: float, lines_are_bytes: bool
-) -> Iterator[FileSpan]:
+) -> Iterator[Extent]:
     """`sizes` are those of a large Parquet file's row groups."""
     if file.compression:
-        yield FileSpan(file, int(file.size * ratio))
+        yield Extent(file, int(file.size * ratio))
     elif sizes is not None:
         for groups in _group(sizes, len(sizes)):
-            yield FileSpan(file, sum(sizes[groups.start : groups.stop]), groups)
+            yield Extent(file, sum(sizes[groups.start : groups.stop]), groups)
     elif file.format == "parquet":
-        yield FileSpan(file, int(file.size * _USUAL_RATIO))
+        yield Extent(file, int(file.size * _USUAL_RATIO))
     elif file.format == "jsonl" and file.size > SPLIT_BYTES and lines_are_bytes and not file.is_http:
         count = math.ceil(file.size / SPLIT_BYTES)
         for start, stop in pairwise(file.size * number // count for number in range(count + 1)):
-            yield FileSpan(file, stop - start, range(start, stop))
+            yield Extent(file, stop - start, range(start, stop))
     else:
-        yield FileSpan(file, file.size)
+        yield Extent(file, file.size)
 
 
 def _group(sizes: list[int], most: int) -> Iterator[range]:

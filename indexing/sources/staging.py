@@ -15,7 +15,7 @@ from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources.document import EncodedRow, concat, table_of_rows
 from lateshard.indexing.sources.fields import DocumentFields
 from lateshard.indexing.sources.own import Own, pack_own, vector_counts
-from lateshard.indexing.sources.reader import LeftOut, read_part
+from lateshard.indexing.sources.reader import LeftOut, read_extent
 from lateshard.indexing.sources.spill import Spill, read_spills, write_spill
 from lateshard.indexing.sources.splits import Split
 from lateshard.indexing.storage.store import Store
@@ -53,15 +53,13 @@ class Tally:
     @staticmethod
     def join(tallies: Sequence["Tally"]) -> "Tally":
         """They are in source order, and so are the examples."""
-        parts = [each.left_out for each in tallies]
-        left_out = LeftOut(
-            blank=sum(part.blank for part in parts),
-            blank_ids=[id for part in parts for id in part.blank_ids][:MAX_EXAMPLES],
-            bad=sum(part.bad for part in parts),
-            bad_rows=[row for part in parts for row in part.bad_rows][:MAX_EXAMPLES],
-        )
-        whole = Tally(left_out)
+        whole = Tally()
+        left_out = whole.left_out
         for each in tallies:
+            left_out.blank += each.left_out.blank
+            left_out.blank_ids += each.left_out.blank_ids[: MAX_EXAMPLES - len(left_out.blank_ids)]
+            left_out.bad += each.left_out.bad
+            left_out.bad_rows += each.left_out.bad_rows[: MAX_EXAMPLES - len(left_out.bad_rows)]
             whole.names |= each.names
             whole.dimensions |= {**each.dimensions, **whole.dimensions}
             whole.weights += each.weights
@@ -94,7 +92,9 @@ def stage_split(
     """Read one split into spills under `prefix`. Running it again writes the same files."""
     fields = DocumentFields(options)
     tally = Tally(names=fields.seen)
-    rows = chain.from_iterable(read_part(part, options, fields, tally.left_out) for part in split.parts)
+    rows = chain.from_iterable(
+        read_extent(extent, options, fields, tally.left_out) for extent in split.extents
+    )
     spills = spill_tables(tables_of(rows, tally), store, f"{prefix}/{order:06}", min(buckets, FAN_OUT))
     return StagedSplit(spills, tally)
 
@@ -173,8 +173,8 @@ def estimate_tokens(table: pa.Table) -> np.ndarray:
 
 def cut(table: pa.Table, piece_tokens: int, most_rows: float = math.inf) -> list[pa.Table]:
     """Consecutive pieces of similar token counts, near `piece_tokens`. None for an empty table."""
-    if table.num_rows == 0:
-        return []
+    if table.num_rows <= 1:
+        return [table] * table.num_rows
     ends = np.cumsum(np.maximum(estimate_tokens(table), piece_tokens / most_rows))
     total = ends[-1]
     count = min(max(1, round(total / piece_tokens)), table.num_rows)

@@ -14,7 +14,7 @@ from lateshard.indexing.modes.encoding import Chunks, Encoding
 from lateshard.indexing.modes.mode import ChunkRows, Mode
 from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
-from lateshard.indexing.shards.rows import WITH_VECTORS, Rows
+from lateshard.indexing.shards.rows import WITH_VECTORS, Rows, are_among
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.document import decode_text
 from lateshard.indexing.sources.own import Own, without_own
@@ -81,7 +81,7 @@ def chunk(models: Models, documents: pa.Table, own: Sequence[Own | None], base: 
 def _old_passages(base: Catalog, documents: pa.Table) -> Iterator[tuple[int, str | None, dict[Passage, int]]]:
     held = base.locate(documents["id"], documents["key"].to_numpy())
     # A user's vectors do not follow from the text, so they go with the document that brought them.
-    held[np.isin(base.column("origin", held), WITH_VECTORS)] = ABSENT
+    held[are_among(base.column("origin", held), WITH_VECTORS)] = ABSENT
     for number, positions, rows in base.by_shard(held):
         shard, first = base.shards[number], int(base.chunk_base[number])
         offsets = shard.part("keys")["chunk_offsets"]

@@ -26,14 +26,14 @@ from lateshard.indexing.writing.planning import Piece
 from lateshard.indexing.writing.receipts import Receipt, Work
 
 
-class Encoded(Work):
+class ModelWork(Work):
     chunks: int = 0
     """How many it encoded that the other of the two stages does not."""
     tokens: int = 0
     unknown: int = 0
 
 
-class Sample(Encoded):
+class Sample(ModelWork):
     file: FileRef | None = None
     vectors: int = 0
     expected: float = 0.0
@@ -43,7 +43,7 @@ class Sample(Encoded):
         return [self.file] if self.file else []
 
 
-class Written(Encoded):
+class Written(ModelWork):
     shards: tuple[ShardRef, ...]
 
     def files(self) -> list[FileRef]:

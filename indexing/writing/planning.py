@@ -14,7 +14,7 @@ from lateshard.indexing.evaluation.text_loss import TextLoss
 from lateshard.indexing.filters.ambiguity import ambiguous_values
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.comparison import Comparison, compare
-from lateshard.indexing.shards.rows import FROM_SOURCE, WITH_VECTORS, Origin, with_origin
+from lateshard.indexing.shards.rows import FROM_SOURCE, WITH_VECTORS, Origin, are_among, with_origin
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.document import concat
@@ -87,12 +87,13 @@ def piece_tokens(total: int, context: Context) -> int:
 
 def save_pieces(context: Context, documents: pa.Table, buckets: int = 1) -> list[Piece]:
     """`documents` are in the order of their keys, and are one of so many buckets."""
-    total, pieces = int(staging.estimate_tokens(documents).sum()) * buckets, []
-    for table in staging.cut(documents, piece_tokens(total, context), SHARD_CHUNKS):
+    tokens, pieces, start = staging.estimate_tokens(documents), [], 0
+    for table in staging.cut(documents, piece_tokens(int(tokens.sum()) * buckets, context), SHARD_CHUNKS):
         digest = xxh3_128()
         for name in ("key", "digest", "origin", "stamp"):
             digest.update(table[name].to_numpy().tobytes())
-        sizes = len(table), int(staging.estimate_tokens(table).sum()), int(vector_counts(table).sum())
+        sizes = len(table), int(tokens[start : start + len(table)].sum()), int(vector_counts(table).sum())
+        start += len(table)
         pieces.append(Piece(context.workspace.put_table(table), *sizes, digest.hexdigest()))
     return pieces
 
@@ -122,11 +123,11 @@ def plan_bucket(_worker: Worker, item: tuple[Context, Request, Callable[[], Buck
     origins = catalog.column("origin", lacking)
     # A broken row's id is unknown, so any document that the source seems to lack may be that row.
     removes = request.reads_source and not has_bad_rows
-    vanishes = removes & (request.gate.prune | np.isin(origins, FROM_SOURCE))
+    vanishes = removes & (request.gate.prune | are_among(origins, FROM_SOURCE))
     vanished = lacking[vanishes]
 
     if request.replaces_all:
-        has_vectors = np.isin(origins, WITH_VECTORS)
+        has_vectors = are_among(origins, WITH_VECTORS)
         work = concat([documents, catalog.table(lacking[~vanishes & ~has_vectors])]).sort_by("key")
         touched = Touched(irreplaceable=lacking[~vanishes & has_vectors])
     else:
@@ -140,7 +141,7 @@ def plan_bucket(_worker: Worker, item: tuple[Context, Request, Callable[[], Buck
         deleted=len(vanished),
         skipped=bucket.duplicates,
         duplicate_ids=bucket.duplicate_ids,
-        ambiguous_values=ambiguous_values(documents.select(["id", "metadata"]).filter(~same)),
+        ambiguous_values=ambiguous_values(documents, np.flatnonzero(~same)),
         kept_ids=_some(catalog.ids(lacking[~vanishes & (origins == Origin.OVER_SOURCE)])) if removes else (),
     )
     if request.gate.dry_run:
@@ -166,7 +167,7 @@ def _compared(catalog: Catalog, request: Request, table: pa.Table) -> tuple[pa.T
     if request.reads_source:
         origins = np.where(has_vectors, Origin.SOURCE_VECTORS, Origin.SOURCE)
     else:
-        was_sourced = (held != ABSENT) & np.isin(
+        was_sourced = (held != ABSENT) & are_among(
             catalog.column("origin", held), (*FROM_SOURCE, Origin.OVER_SOURCE)
         )
         origins = np.where(
