@@ -29,7 +29,10 @@ RAY_CLIENT_PORT = 10001
 CLIENT_ATTEMPTS = 4
 # What a head says when the process that it forked for a client has died. See `FORK_SWITCH`.
 LOST_FORK = ("Starting Ray client server failed", "Proxy failed to Connect to backend")
-SWITCHES = {"RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0"}
+SWITCHES = {
+    "RAY_ENABLE_UV_RUN_RUNTIME_ENV": "0",
+    "RAY_ACCEL_ENV_VAR_OVERRIDE_ON_ZERO": "0",  # An older Ray prints a tip about this one unless it is set.
+}
 SET_BY_RAY = ("PYTHONBREAKPOINT", "RAY_CLIENT_MODE")
 
 
