@@ -46,12 +46,11 @@ def with_body(original: Flow, body: Callable[..., Any]) -> Flow:
 def as_task(name: str, stage: Callable[[], Any]) -> Any:
     """Results stay in memory: receipts in the store are what a rerun resumes from."""
     results = []
+    retries = 0 if name == "publish" else len(RETRY_DELAYS)  # A commit that seemed to fail may have landed.
 
     @task(
         name=name,
-        retries=0
-        if name == "publish"
-        else len(RETRY_DELAYS),  # A commit that seemed to fail may have landed.
+        retries=retries,
         retry_delay_seconds=RETRY_DELAYS,
         retry_condition_fn=_may_pass,
         cache_policy=NO_CACHE,

@@ -24,6 +24,7 @@ from prefect.client.schemas.objects import FlowRun
 from prefect.exceptions import ObjectNotFound
 from prefect.runner import Runner
 from prefect.schedules import Cron
+from prefect.settings import PREFECT_CLIENT_MAX_RETRIES, temporary_settings
 from prefect.states import Cancelled
 from prefect.types.entrypoint import EntrypointType
 from xxhash import xxh32_hexdigest
@@ -47,7 +48,11 @@ OUTAGE_SECONDS = 900.0
 def serve(operation: str, parameters: dict[str, Any], cron: str, timezone: str, tell: Tell) -> None:
     """Never returns: Ctrl-C ends it, and pauses the deployment."""
     next_time(cron, timezone)
-    with prefect_session(schedules=True) as server, environment(RUN_ENVIRONMENT):
+    with (
+        prefect_session(schedules=True) as server,
+        environment(RUN_ENVIRONMENT),
+        temporary_settings({PREFECT_CLIENT_MAX_RETRIES: 2}),  # so that a lost server costs a run seconds
+    ):
         deployment = _Deployment(server, operation, tell)
         try:
             name = deployment.apply(parameters, cron, timezone)

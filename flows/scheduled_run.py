@@ -16,12 +16,8 @@ from lateshard.flows.run import with_body
 from lateshard.flows.shown import shown
 
 FLOWS = {"sync": documents.sync, "rebuild": documents.rebuild, "maintain": upkeep.maintain}
-RUN_ENVIRONMENT = {
-    # Prefect would print a traceback for each failure.
-    "PREFECT_LOGGING_HANDLERS_CONSOLE_LEVEL": "CRITICAL",
-    "PREFECT_LOGGING_HANDLERS_DEBUG_LEVEL": "CRITICAL",
-    "PREFECT_CLIENT_MAX_RETRIES": "3",  # By default each request to a server that has gone takes a minute.
-}
+RUN_ENVIRONMENT = {f"PREFECT_LOGGING_HANDLERS_{name}_LEVEL": "CRITICAL" for name in ("CONSOLE", "DEBUG")}
+"""Otherwise Prefect would print a traceback for each failure."""
 
 Tell = Callable[[str], None]
 

@@ -16,8 +16,7 @@ from lateshard.flows.shown import public
 from lateshard.flows.stopping import CancelledError
 from lateshard.indexing.core.errors import ClusterError
 from lateshard.indexing.storage.folders import cache_root
-from lateshard.workers.child import Child, environment
-from lateshard.workers.work_folder import WorkFolder
+from lateshard.workers.child import Child, WorkFolder, environment
 
 # A run needs these next, so they load while the embedded server starts.
 LOADED_MEANWHILE = ("prefect.main", "prefect.flow_engine", "prefect.task_engine", "prefect.events.worker")

@@ -87,10 +87,8 @@ class ActorGroup:
         except (*DEATHS, RayTaskError) as failure:
             self.dismiss(actor)
             self._failed_starts += 1
-            if (
-                isinstance(failure, RayTaskError)
-                or self._failed_starts >= ATTEMPTS * self._allocation.workers
-            ):
+            is_hopeless = self._failed_starts >= ATTEMPTS * self._allocation.workers
+            if is_hopeless or isinstance(failure, RayTaskError):
                 raise ClusterError(
                     f"A Ray worker failed to start: {_last_line(failure)} "
                     f"Check that every node has lateshard {installed_version()}, and memory to spare."

@@ -15,15 +15,44 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from contextlib import contextmanager, suppress
+from dataclasses import dataclass
 from pathlib import Path
 from typing import IO, Self, cast
 
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.workers.work_folder import WorkFolder
 
 START_SECONDS = 300  # generous, for a busy laptop: a child that fails is noticed at once
 STOP_SECONDS = 30
+PROBE_BYTES = 4 << 20  # more than a new database, or the logs of a start
 EXCEPTION = re.compile(r"^[\w.]+(?:Error|Exception): .*", re.MULTILINE)
+
+
+@dataclass(frozen=True)
+class WorkFolder:
+    """Where a child writes. Ray's and Prefect's own errors do not name a folder that is full."""
+
+    path: Path
+    holds: str
+    variable: str
+    """The one that moves it."""
+
+    @property
+    def advice(self) -> str:
+        """For a failure that lack of room does not explain."""
+        return f"{self.path} holds {self.holds}, and {self.variable} moves it."
+
+    def require_space(self) -> None:
+        """By a real write, since free space says nothing of quotas, inodes or permissions."""
+        try:
+            self.path.mkdir(mode=0o700, parents=True, exist_ok=True)
+            with tempfile.TemporaryFile(dir=self.path) as probe:
+                probe.write(os.urandom(PROBE_BYTES))
+                probe.flush()
+        except OSError as error:
+            raise ClusterError(
+                f"Cannot write to {self.path}, which holds {self.holds}: {error.strerror}. "
+                f"Make room there, or set {self.variable} to another folder."
+            ) from error
 
 
 class Child:

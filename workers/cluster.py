@@ -104,22 +104,17 @@ class _Connection:
 
         self._exit.enter_context(private_ray.driver_settings(required=self._head is not None))
         address = self._head.wait_until_ready() if self._head else _reachable(str(self.address))
+        self._exit.callback(ray.shutdown)
+        on_terminate = signal.getsignal(signal.SIGTERM)
         try:
-            with environment({"RAY_ADDRESS": address}), self._keeping_sigterm_handler():
-                self._exit.callback(ray.shutdown)
+            with environment({"RAY_ADDRESS": address}):
                 _init(address)
         except Exception as error:
             failure = self._head and self._head.failure()
             raise failure or ClusterError(f"Cannot join the Ray cluster at {address}: {error}") from error
-
-    @contextmanager
-    def _keeping_sigterm_handler(self) -> Iterator[None]:
-        """`ray.init` installs a handler that exits. It may stand in for none, but not for the caller's."""
-        before = signal.getsignal(signal.SIGTERM)
-        with ExitStack() as at_once:
-            if before is not None and threading.current_thread() is threading.main_thread():
-                (at_once if callable(before) else self._exit).callback(signal.signal, signal.SIGTERM, before)
-            yield
+        finally:  # `ray.init` installs a handler that exits, which must not replace the caller's.
+            if on_terminate is not None and threading.current_thread() is threading.main_thread():
+                signal.signal(signal.SIGTERM, on_terminate)
 
     def close(self) -> None:
         self._exit.close()

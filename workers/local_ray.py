@@ -10,8 +10,7 @@ from pathlib import Path
 
 from lateshard.indexing.core import telemetry
 from lateshard.indexing.core.errors import ClusterError
-from lateshard.workers.child import Child
-from lateshard.workers.work_folder import WorkFolder
+from lateshard.workers.child import Child, WorkFolder
 
 # Ray puts sockets 68 characters below its folder, and a socket's path holds about 103.
 LONGEST_TEMPORARY_ROOT = 16

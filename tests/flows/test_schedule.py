@@ -128,6 +128,20 @@ def test_with_no_server_named_it_starts_one_on_loopback(changed):
 
 
 @pytest.mark.slow
+def test_a_run_outlives_the_commands_own_server(changed, ray_cluster):
+    variables = {**ray_cluster.environment, "RAY_ADDRESS": ray_cluster.address}
+    with scheduled("sync", *changed, env=variables) as process:
+        read_until(process, "started")
+        processes = family(process.pid)
+        [server] = [each for each in processes if "--schedules" in each.cmdline()]
+        server.kill()
+        assert "completed: version 2" in next_ending(process)
+        _, err = process.communicate(timeout=120)
+    assert process.returncode == 1 and "embedded server stopped" in err and "Traceback" not in err, err
+    wait_until(lambda: not any(map(is_alive, processes)))
+
+
+@pytest.mark.slow
 @pytest.mark.parametrize("accident", ["cancelled", "ctrl-c", "command killed"])
 def test_a_run_in_progress_is_stopped(changed, named, client, accident):
     from prefect.states import Cancelling
