@@ -17,12 +17,15 @@ Operation = Literal["build", "sync", "upsert"]
 
 
 def make_request(
-    operation: Operation, index: Location, sources: Sequence[Location], options: BuildOptions, gate: Gate
+    operation: Operation,
+    index: Location,
+    sources: Sequence[Location],
+    options: BuildOptions,
+    gate: Gate,
+    has_records: bool = False,
 ) -> Request:
-    if not sources or not all(isinstance(path, str | os.PathLike) for path in sources):
-        raise InputError(
-            "Give at least one source, as a path, glob or URL. To add records, use `index.upsert`."
-        )
+    if not sources and not has_records:
+        raise InputError("Give at least one source: a path, a glob, a URL or, in Python, some records.")
     if is_abridged(sources):
         raise InputError(
             "These sources are the short form in which Prefect shows a long list. Give the whole list, or leave "

@@ -9,7 +9,7 @@ from lateshard.indexing.core import (
 )
 
 if TYPE_CHECKING:
-    from lateshard.api.building import build, maintain, sync
+    from lateshard.api.building import build, maintain, sync, upsert
     from lateshard.api.client import RemoteIndex, connect
     from lateshard.api.evaluating import evaluate
     from lateshard.api.index import Index
@@ -57,10 +57,11 @@ __all__ = [
     "rerank",
     "restore",
     "sync",
+    "upsert",
 ]
 
 _HOMES = {
-    "api.building": ["build", "maintain", "sync"],
+    "api.building": ["build", "maintain", "sync", "upsert"],
     "api.client": ["RemoteIndex", "connect"],
     "api.evaluating": ["evaluate"],
     "api.index": ["Index"],

@@ -1,8 +1,7 @@
 """Entry points that run a Prefect flow on Ray."""
 
 import logging
-import os
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from functools import partial
 from typing import TYPE_CHECKING, Any, TypeVar
 
@@ -34,32 +33,38 @@ logger = logging.getLogger("lateshard")
 V = TypeVar("V", bound=Value)
 
 SMALL_UPSERT_BYTES = 2 << 20
-"""Source files up to this size are upserted in process, unless workers are asked for."""
+"""Sources up to this size are upserted in process, unless workers are asked for."""
 
 
 class _Upkeep(Retention):
     trust_remote_code: bool = False
 
 
-def build(index: Location, *sources: Location | Sequence[Location], **settings: Any) -> "Index":
-    """Build an index from files, folders or globs, or rebuild one. `index.report` says what was done.
+def build(index: Location, *sources: Any, **settings: Any) -> "Index":
+    """Build an index, or rebuild one. `index.report` says what was done.
 
-    The settings are the flags of `lateshard build`, with underscores. `model=None` leaves MaxSim out.
+    The sources are files, folders and globs, or else records: a list or a generator of dicts or `Document`s, a
+    DataFrame or an Arrow table. The settings are the flags of `lateshard build`, with underscores. `model=None`
+    leaves MaxSim out.
     """
     if settings.get("model", "") is None:
         settings["model"] = "none"
-    return _opened(*prepare("build", index, sources, settings))
+    return _write_and_open("build", index, sources, settings)
 
 
-def sync(index: Location, *sources: Location | Sequence[Location], **settings: Any) -> "Index":
-    """Make an index follow its sources, encoding only what has changed. The settings are as for `build`."""
-    return _opened(*prepare("sync", index, sources, settings))
+def sync(index: Location, *sources: Any, **settings: Any) -> "Index":
+    """Make an index follow its sources, encoding only what has changed. The arguments are as for `build`."""
+    return _write_and_open("sync", index, sources, settings)
+
+
+def upsert(index: Location, *sources: Any, **settings: Any) -> "Index":
+    """Add or replace documents, on Ray if there are many, and remove none. The arguments are as for `build`."""
+    return _write_and_open("upsert", index, sources, settings)
 
 
 def maintain(index: Location, **settings: Any) -> "MaintenanceReport":
     """Retrain if drift calls for it, compact, and collect. The settings are `lateshard maintain`'s flags."""
     parameters = prepare_maintenance(index, settings)
-
     outcome = Outcome()
 
     def as_flow() -> "MaintenanceReport":
@@ -76,14 +81,15 @@ def maintain(index: Location, **settings: Any) -> "MaintenanceReport":
 def prepare(
     operation: Operation,
     index: Location,
-    sources: Sequence[Location | Sequence[Location]],
+    paths: Sequence[Location],
     settings: dict[str, Any],
+    has_records: bool = False,
 ) -> tuple[Request, Placement]:
     """Sort a caller's settings into their models."""
-    paths = [path for each in sources for path in ([each] if isinstance(each, str | os.PathLike) else each)]
     settings = dict(settings)
     placement, gate = _take(Placement, settings), _take(Gate, settings)
-    return inputs.make_request(operation, index, paths, BuildOptions.of(**settings), gate), placement
+    options = BuildOptions.of(**settings)
+    return inputs.make_request(operation, index, paths, options, gate, has_records), placement
 
 
 def prepare_maintenance(index: Location, settings: dict[str, Any]) -> dict[str, Any]:
@@ -101,7 +107,9 @@ def run(request: Request, placement: Placement) -> Report:
     return _written(request, placement)[0]
 
 
-def _written(request: Request, placement: Placement) -> tuple[Report, Log]:
+def _written(
+    request: Request, placement: Placement, records: Iterator[Any] | None = None
+) -> tuple[Report, Log]:
     """The report, and the log that the job has read and published through."""
     from lateshard.indexing.writing.job import Job
 
@@ -109,8 +117,8 @@ def _written(request: Request, placement: Placement) -> tuple[Report, Log]:
     log = outcome.log(request.index)
 
     def write() -> Report:
-        # A wrong path fails here, before the seconds that Ray and Prefect take to start.
-        job = Job(log, request)
+        # A wrong path or record fails here, before the seconds that Ray and Prefect take to start.
+        job = Job(log, request, records)
         try:
             return (_in_process if _is_small(job, placement) else _on_ray)(job, placement, outcome)
         except BaseException:
@@ -160,12 +168,21 @@ class _JustWritten(Log):
         return first or super().head()
 
 
-def _opened(request: Request, placement: Placement) -> "Index":
+def _write_and_open(
+    operation: Operation, index: Location, sources: Sequence[Any], settings: dict[str, Any]
+) -> "Index":
     from lateshard.api.index import Index
+    from lateshard.indexing.sources.records import paths_or_records, peek
 
-    report, log = _written(request, placement)
+    paths, records = paths_or_records(sources)
+    if records is not None and operation != "upsert":
+        # An empty list, as from a glob that matched nothing, must not stand for an empty corpus.
+        first, records = peek(records)
+        records = None if first is None else records
+    request, placement = prepare(operation, index, paths, settings, has_records=records is not None)
+    report, log = _written(request, placement, records)
     for warning in report.warnings:
         logger.warning("%s", warning)
-    index = Index(_JustWritten(log), trust_remote_code=request.options.trust_remote_code)
-    index.report = report
-    return index
+    opened = Index(_JustWritten(log), trust_remote_code=request.options.trust_remote_code)
+    opened.report = report
+    return opened

@@ -79,7 +79,7 @@ def test_a_store_that_fails_after_the_commit_hides_no_report(changed, monkeypatc
 
     with monkeypatch.context() as patch:
         patch.setattr(Workspace, "finish", finish)
-        index = building._opened(*building.prepare("upsert", changed[0], [changed[1]], {}))
+        index = lateshard.upsert(*changed)
     assert (index.version, index.report.version, index.report.updated) == (2, 2, 1)
     assert [hit.id for hit in index.search("zebra")] == ["d3"]
     lateshard.open(changed[0]).delete(["d3"])
