@@ -41,7 +41,7 @@ def as_matrix(vectors: Any, owner: str) -> np.ndarray:
     return matrix
 
 
-def as_ids(values: Any, subject: str) -> np.ndarray:
+def as_whole_numbers(values: Any, subject: str) -> np.ndarray:
     """int64 token or term ids, from an array, a tensor or a list."""
     try:
         ids = np.asarray(values.tolist() if hasattr(values, "detach") else values)
@@ -53,7 +53,7 @@ def as_ids(values: Any, subject: str) -> np.ndarray:
 
 
 def as_token_ids(values: Any, vectors: int, owner: str) -> np.ndarray:
-    ids = as_ids(values, f"{owner} has `token_ids`")
+    ids = as_whole_numbers(values, f"{owner} has `token_ids`")
     if len(ids) != vectors:
         raise InputError(f"{owner} has {len(ids)} `token_ids` for {vectors} `vectors`.")
     return ids

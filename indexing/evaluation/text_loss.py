@@ -7,8 +7,12 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
+from lateshard.indexing.core.ragged import Ragged
+from lateshard.indexing.modes.splade import Splade
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.comparison import Comparison, text_hashes
+from lateshard.indexing.shards.rows import WITH_VECTORS, are_among
+from lateshard.indexing.sources.own import term_counts, vector_counts
 
 _GUTTED = 1 / 4
 """An edit that leaves less than this share of a text's length, or of its content, has lost the rest."""
@@ -27,6 +31,8 @@ class TextLoss(NamedTuple):
     gutted_bytes: int = 0
     replaced_bytes: int = 0
     """The part of those whose documents were not merely cut short."""
+    stripped: int = 0
+    """Documents that lose the token vectors or the sparse vector that they had brought."""
     rewrites: np.ndarray = np.zeros((2, 0), np.uint64)
     """Two rows: a hash of each edited document's old text, and one of its new text."""
 
@@ -75,8 +81,21 @@ def measure(catalog: Catalog, documents: pa.Table, comparison: Comparison, vanis
         gutted=len(gutted),
         gutted_bytes=int(cuts.sum()),
         replaced_bytes=int(cuts[is_replaced].sum()),
+        stripped=_stripped(catalog, held[edited], documents, edited),
         rewrites=rewrites,
     )
+
+
+def _stripped(catalog: Catalog, held: np.ndarray, documents: pa.Table, rows: np.ndarray) -> int:
+    had_own = are_among(catalog.column("origin", held), WITH_VECTORS)
+    held, rows = held[had_own], rows[had_own]
+    lost = (catalog.column("vector_counts", held) > 0) & (vector_counts(documents)[rows] == 0)
+    no_terms = term_counts(documents)[rows] == 0
+    for number, places, own in catalog.by_shard(np.where(no_terms, held, ABSENT)):
+        shard = catalog.shards[number]
+        if isinstance(postings := shard.encoded(Splade(), shard.chunks_of(own)), Ragged):
+            lost[places] |= postings.lengths > 0
+    return int(lost.sum())
 
 
 def _kept(old: pa.ChunkedArray, new: pa.ChunkedArray) -> np.ndarray:

@@ -49,6 +49,16 @@ def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> In
     )
 
 
+def will_have_model(options: BuildOptions, current: IndexSettings | None) -> bool:
+    """What `resolve_settings` would say, without fetching any."""
+    model = options.model or (
+        DEFAULT_MODEL if current is None else current.model.name if current.model else None
+    )
+    has_splade = bool(current and current.splade) if options.splade is None else options.splade
+    splade = options.splade_model or (DEFAULT_SPLADE_MODEL if has_splade else None)
+    return any(name and name.lower() != "none" for name in (model, splade))
+
+
 def _model(options: BuildOptions, current: IndexSettings | None) -> ModelPin | None:
     if options.model is None and current is not None:
         return current.model

@@ -13,7 +13,7 @@ from uuid import UUID
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources.jsontext import parse_json
-from lateshard.indexing.sources.own import OWN_FIELDS, Own, are_vectors, read_own
+from lateshard.indexing.sources.own import OWN_FIELDS, IsOwn, Own, read_own, take_own, without_model
 
 ID_NAMES = ("id", "_id", "doc_id", "document_id", "pid", "passage_id", "docno", "uid", "uuid")
 TEXT_NAMES = (
@@ -88,9 +88,8 @@ def fold(name: str) -> str:
 class DocumentFields:
     """Takes rows apart. Each row is judged by its own names, so it does not matter where a file is split."""
 
-    def __init__(self, options: SourceOptions, *, of_records: bool = False) -> None:
-        """In records the `OWN_FIELDS` are reserved. A file's columns may have those names by chance."""
-        self._of_records = of_records
+    def __init__(self, options: SourceOptions, is_own: IsOwn = without_model) -> None:
+        self._is_own = is_own
         self.id = _field("id", options.id_field or ID_NAMES)
         self.text = replace(_field("text", options.text_field or TEXT_NAMES), instead=("vectors", "sparse"))
         """A row needs one of its names."""
@@ -108,8 +107,8 @@ class DocumentFields:
         id_name, text_names, title_name, nested_name, own_names = self._layouts.get(names) or self._layout(
             names
         )
-        brought = self._take_own(row, own_names) if own_names else None
-        if not text_names and not brought:
+        brought = take_own(row, own_names, self._is_own) if own_names else None
+        if not text_names and not brought and len(row) == len(names):  # With empty vectors it is only blank.
             raise self.text.missing(names)
 
         id = as_id(row[id_name])
@@ -121,20 +120,7 @@ class DocumentFields:
         metadata = convert(row) if convert else row
         if nested_name and (nested_name := _NESTED.find(metadata)):
             _merge_nested(metadata, nested_name)
-        return id, text, title, metadata, read_own(id, **brought) if brought else None
-
-    def _take_own(self, row: dict[str, Any], names: dict[str, str]) -> dict[str, Any]:
-        brought = {role: row[name] for role, name in names.items() if row[name] is not None}
-        if not self._of_records:
-            vectors, sparse = are_vectors(brought.get("vectors")), are_vectors(brought.get("sparse"))
-            is_meant = {"vectors": vectors, "token_ids": vectors, "sparse": sparse}
-            brought = {role: value for role, value in brought.items() if is_meant[role]}
-        for role in names if self._of_records else brought:
-            del row[names[role]]
-        return brought
-
-    def _own_name(self, role: str, names: list[Any]) -> str | None:
-        return Field(role, (role,)).find([name for name in names if name == role or not self._of_records])
+        return id, text, title, metadata, read_own(id, brought) if brought else None
 
     def taken(self, names: Collection[Any]) -> set[str | None]:
         """Those of a row's names that are not metadata."""
@@ -149,7 +135,7 @@ class DocumentFields:
         if len(self._layouts) >= _MAX_LAYOUTS:
             self._layouts.clear()
         others = [name for name in names if name not in (id_name, *text_names, title_name)]
-        own_names = {role: name for role in OWN_FIELDS if (name := self._own_name(role, others))}
+        own_names = {role: name for role in OWN_FIELDS if (name := Field(role, (role,)).find(others))}
         self._layouts[names] = id_name, text_names, title_name, _NESTED.find(names), own_names
         return self._layouts[names]
 

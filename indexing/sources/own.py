@@ -1,7 +1,9 @@
 """The vectors that a document brings with it: reading them from a row, and carrying them in a table."""
 
-import numbers
+import re
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from numbers import Number
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -10,10 +12,14 @@ from xxhash import xxh3_64
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.ragged import Ragged, offsets_of
-from lateshard.indexing.core.vectors import NO_TOKEN, as_ids, as_matrix, as_token_ids, as_weights
+from lateshard.indexing.core.vectors import NO_TOKEN, as_matrix, as_token_ids, as_weights, as_whole_numbers
+from lateshard.indexing.sources.jsontext import parse_json
 
 OWN_FIELDS = ("vectors", "token_ids", "sparse")
-_CARRIED, _COUNT = "own", "own_vectors"
+_Cells = list | tuple | np.ndarray
+_WRITTEN_OUT = re.compile(r"\s*(\[[\s\[(]*(array\(\[)?\s*[-\d.]|\{\s*[\"']?(\d|indices)|\{\s*\}\s*$)")
+"""The start of a matrix or a mapping of terms, as text."""
+_CARRIED, _COUNT, _TERMS = "own", "own_vectors", "own_terms"
 """Columns that a table of documents has only if some of them bring vectors. They are null for the others."""
 
 
@@ -36,18 +42,54 @@ class Own(NamedTuple):
         return digest.intdigest()
 
 
-def are_vectors(value: Any) -> bool:
-    """Whether a file's cell is meant as vectors. A column named `vectors` may as well list mosquitoes and ticks."""
-    while isinstance(value, Mapping | list | tuple | np.ndarray) and len(value):
-        cells = value.values() if isinstance(value, Mapping) else value
-        value = next((cell for cell in cells if cell is not None), None)
-        if isinstance(value, numbers.Real):
-            return not isinstance(value, bool)
-    return False
+IsOwn = Callable[[str, Any], bool]
+"""Given a field's name and its value: whether that is a document's own, rather than metadata."""
 
 
-def read_own(id: str, vectors: Any = None, token_ids: Any = None, sparse: Any = None) -> Own:
+def in_records(name: str, value: Any) -> bool:
+    """Records reserve the names."""
+    return name in OWN_FIELDS or without_model(name, value)
+
+
+def without_model(_name: str, value: Any) -> bool:
+    """Whatever could be meant as vectors. A column named `vectors` may as well list mosquitoes and ticks."""
+    if isinstance(value, str):
+        return bool(_WRITTEN_OUT.match(value))
+    if not isinstance(value, Mapping | _Cells):
+        return isinstance(value, bytes) or hasattr(value, "detach")
+    cells = [
+        cell for cell in (value.values() if isinstance(value, Mapping) else value[:1]) if cell is not None
+    ]
+    return not cells or any(
+        isinstance(cell, _Cells | Number) and not isinstance(cell, bool) for cell in cells
+    )
+
+
+def with_model(name: str, value: Any) -> bool:
+    """Such an index takes no vectors, so only a matrix of them is picked out, to be refused."""
+    first = value[0] if name.casefold() == "vectors" and isinstance(value, _Cells) and len(value) else None
+    return isinstance(first, _Cells) and any(isinstance(cell, Number) for cell in first[:1])
+
+
+def take_own(row: dict[str, Any], names: Mapping[str, str], is_own: IsOwn) -> dict[str, Any]:
+    """Takes them out of a row, by field. `names` has its spelling of some of the `OWN_FIELDS`."""
+    taken: dict[str, Any] = {}
+    for field, name in names.items():
+        value = row[name]
+        is_gap = value is None or (isinstance(value, float) and value != value)  # pandas fills one with NaN.
+        # An empty sparse vector is a vector all the same.
+        is_gap = is_gap or (field != "sparse" and isinstance(value, _Cells) and np.shape(value[:1]) == (0,))
+        is_taken = is_own(name, [] if is_gap else value)
+        # Token ids with no vectors are just another column.
+        if is_taken and (is_gap or field != "token_ids" or "vectors" in taken or is_own is in_records):
+            del row[name]
+            taken |= {} if is_gap else {field: value}
+    return taken
+
+
+def read_own(id: str, given: Mapping[str, Any]) -> Own:
     own, owner = Own(), f"document {id!r:.200}"
+    vectors, token_ids, sparse = (_parsed(given.get(field)) for field in OWN_FIELDS)
     if vectors is not None:
         matrix = as_matrix(vectors, owner)
         own = own._replace(vectors=matrix, token_ids=np.full(len(matrix), NO_TOKEN))
@@ -58,22 +100,30 @@ def read_own(id: str, vectors: Any = None, token_ids: Any = None, sparse: Any = 
             pairs = _pairs(sparse)
             terms = [int(term) if isinstance(term, str) else term for term, _ in pairs]
             weights = np.fromiter((weight for _, weight in pairs), np.float64, len(pairs))
-        except (TypeError, ValueError):
+        except (AttributeError, TypeError, ValueError):
             raise InputError(
                 f"{owner} has a `sparse` that does not map term ids to weights, as in {{17: 0.8}}."
             ) from None
-        own = own._replace(
-            terms=as_ids(terms, f"{owner} has `sparse` terms"), weights=as_weights(weights, owner)
-        )
+        ids = as_whole_numbers(terms, f"{owner} has `sparse` terms")
+        own = own._replace(terms=ids, weights=as_weights(weights, owner))
     return own
 
 
+def _parsed(value: Any) -> Any:
+    """A table's cell may hold JSON. Any other text is refused later, by its field's own check."""
+    if isinstance(value, str):
+        with suppress(ValueError, RecursionError):
+            return parse_json(value.encode())
+    return value
+
+
 def _pairs(sparse: Any) -> list[tuple[Any, Any]]:
-    """Arrow gives a map as pairs, and a struct with a null for each term that only other rows have."""
-    cells = dict(sparse)
-    if cells.keys() == {"indices", "values"}:
-        return list(zip(cells["indices"], cells["values"], strict=True))
-    return [(term, weight) for term, weight in cells.items() if weight is not None]
+    """Arrow gives a map as tuples, and a struct with a null for each term that only other rows have."""
+    if isinstance(sparse, list) and all(isinstance(pair, tuple) for pair in sparse):
+        sparse = dict(sparse)
+    if sparse.keys() == {"indices", "values"}:
+        return list(zip(sparse["indices"], sparse["values"], strict=True))
+    return [(term, weight) for term, weight in sparse.items() if weight is not None]
 
 
 def joined(own: Sequence[Own | None], *fields: str) -> Ragged | None:
@@ -104,11 +154,12 @@ def with_own(table: pa.Table, own: Sequence[Own | None], pack: Callable[[Own], b
         return table
     carried = pa.array([each and pack(each) for each in own], pa.large_binary())
     counts = pa.array([each and len(each.vectors) for each in own], pa.int64())
-    return table.append_column(_CARRIED, carried).append_column(_COUNT, counts)
+    terms = pa.array([each and len(each.terms) for each in own], pa.int64())
+    return table.append_column(_CARRIED, carried).append_column(_COUNT, counts).append_column(_TERMS, terms)
 
 
 def without_own(table: pa.Table) -> pa.Table:
-    return table.drop_columns([_CARRIED, _COUNT]) if _CARRIED in table.column_names else table
+    return table.drop_columns([_CARRIED, _COUNT, _TERMS]) if _CARRIED in table.column_names else table
 
 
 def own_in(table: pa.Table, unpack: Callable[[Any], Own]) -> list[Own | None]:
@@ -122,8 +173,16 @@ def brings_own(table: pa.Table) -> np.ndarray:
 
 
 def vector_counts(table: pa.Table) -> np.ndarray:
+    return _counts(table, _COUNT)
+
+
+def term_counts(table: pa.Table) -> np.ndarray:
+    return _counts(table, _TERMS)
+
+
+def _counts(table: pa.Table, column: str) -> np.ndarray:
     return (
-        table[_COUNT].fill_null(0).to_numpy()
-        if _COUNT in table.column_names
+        table[column].fill_null(0).to_numpy()
+        if column in table.column_names
         else np.zeros(len(table), np.int64)
     )

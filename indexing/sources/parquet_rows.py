@@ -1,6 +1,7 @@
 """Rows of Parquet files."""
 
-from collections.abc import Iterator, Sequence
+from collections import Counter
+from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
 from urllib.parse import unquote
 
@@ -8,6 +9,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.fields import Field, MissingField, fold
 from lateshard.indexing.sources.files import Row, SourceFile, open_raw
 from lateshard.indexing.sources.spellings import typed
@@ -46,8 +48,17 @@ def parquet_rows(file: SourceFile, wanted: Sequence[Field], groups: range | None
 
 def batch_rows(batch: pa.RecordBatch) -> Iterator[dict[str, Any]]:
     names = _names(batch.schema)
-    columns = [_matrices(batch[name]) if fold(name) == "vectors" else _values(batch[name]) for name in names]
+    require_distinct(names)
+    columns = [
+        _matrices(batch[name]) if fold(name) == "vectors" else column_values(batch[name]) for name in names
+    ]
     return (dict(zip(names, values, strict=True)) for values in zip(*columns, strict=True))
+
+
+def require_distinct(columns: Iterable[Any]) -> None:
+    for name, count in Counter(columns).items():
+        if count > 1:
+            raise InputError(f"The table has two columns named {name!r:.200}. Rename or drop one.")
 
 
 def _names(schema: pa.Schema) -> list[str]:
@@ -78,7 +89,7 @@ def _matrices(column: pa.Array) -> list[Any]:
     if isinstance(column.type, pa.FixedShapeTensorType):
         return [cell.to_numpy() if cell.is_valid else None for cell in column]
     if not (_is_list(column.type) and _is_list(column.type.value_type)):
-        return _values(column)
+        return column_values(column)
     vectors = column.flatten()
     cells, widths = vectors.flatten(), vectors.value_lengths().unique()
     is_number = pa.types.is_floating(cells.type) or pa.types.is_integer(cells.type)
@@ -95,7 +106,7 @@ def _is_list(kind: pa.DataType) -> bool:
     )
 
 
-def _values(column: pa.Array) -> list[Any]:
+def column_values(column: pa.Array) -> list[Any]:
     if pa.types.is_float32(column.type):  # Through text, so that 0.1 does not become 0.10000000149.
         column = column.cast(pa.string()).cast(pa.float64())
     elif pa.types.is_timestamp(column.type):  # Python's datetime stops at microseconds.

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources.fields import DocumentFields, named_fields, require_named
+from lateshard.indexing.sources.own import IsOwn
 from lateshard.indexing.sources.reader import Extent, LeftOut, read_extent
 from lateshard.indexing.sources.splits import Split
 
@@ -12,7 +13,7 @@ _ROWS = 20_000
 """How far a named field is looked for in JSON, whose rows may differ. Staging checks all that this leaves."""
 
 
-def check_fields(splits: Sequence[Split], source: SourceOptions, asked: BuildOptions) -> None:
+def check_fields(splits: Sequence[Split], source: SourceOptions, asked: BuildOptions, is_own: IsOwn) -> None:
     """Raises for a wrong field name, where a few of the files are enough to show it."""
     files = [
         *dict.fromkeys(
@@ -20,7 +21,7 @@ def check_fields(splits: Sequence[Split], source: SourceOptions, asked: BuildOpt
         )
     ]
     step = -(-len(files) // _FILES) or 1
-    fields, named = DocumentFields(source), named_fields(asked)
+    fields, named = DocumentFields(source, is_own), named_fields(asked)
     has_seen_all, rows_left = step == 1, _ROWS
     for file in files[::step]:
         for _ in read_extent(Extent(file, 0), source, fields, LeftOut(), typed=False):

@@ -5,13 +5,14 @@ from collections.abc import Iterable, Iterator, Mapping, Sequence
 from itertools import chain, islice
 from typing import Any
 
+import numpy as np
 import pyarrow as pa
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.sources.document import Document, EncodedRow
 from lateshard.indexing.sources.fields import DocumentFields, MissingField, text_names
-from lateshard.indexing.sources.parquet_rows import batch_rows, without_nulls
+from lateshard.indexing.sources.parquet_rows import batch_rows, column_values, require_distinct, without_nulls
 from lateshard.indexing.sources.reader import BadRow, LeftOut, describe
 
 Location = str | os.PathLike[str]
@@ -31,30 +32,48 @@ def paths_or_records(sources: Sequence[Any]) -> tuple[list[Location], Iterator[A
             paths += items
     if (paths and records) or not all(map(_is_path, paths)):
         raise InputError("Give either paths or records, and not both in one call.")
-    return paths, chain.from_iterable(records) if records else None
+    return paths, Records.from_iterable(records) if records else None
 
 
 def _is_path(value: Any) -> bool:
     return isinstance(value, str | os.PathLike)
 
 
-def peek(items: Iterator[Any]) -> tuple[Any, Iterator[Any]]:
+class Records(chain[Any]):
+    """What `each_record` has made of a caller's records, so that it does so once."""
+
+
+def peek(items: Iterator[Any]) -> tuple[Any, Records]:
     """The first item or None, and all of them."""
     first = list(islice(items, 1))
-    return first[0] if first else None, chain(first, items)
+    return first[0] if first else None, Records(first, items)
 
 
-def each_record(given: Any) -> Iterator[Any]:
+def each_record(given: Any) -> Records:
     """One at a time, so that a generator or a stream is never held whole."""
+    if isinstance(given, Records):
+        return given
     if hasattr(given, "iloc") and hasattr(given, "columns"):
-        return _frame_records(given)
+        return Records(_frame_records(given))
     if hasattr(given, "__arrow_c_stream__") and (hasattr(given, "schema") or not isinstance(given, Iterable)):
-        return _arrow_records(pa.RecordBatchReader.from_stream(given))
+        return Records(_arrow_records(pa.RecordBatchReader.from_stream(given)))
     if isinstance(given, Mapping | str | bytes) or not isinstance(given, Iterable):
         raise InputError(
             "Give a list of documents, such as [{'id': 'a', 'text': '...'}], a DataFrame or a table."
         )
-    return map(_as_dict, given)
+    return Records(map(_as_dict, given if isinstance(given, Sequence) else map(_detached, given)))
+
+
+def _detached(record: Any) -> Any:
+    """A generator may fill the same buffer again for its next record."""
+    vectors = record.get("vectors") if isinstance(record, Mapping) else None
+    if isinstance(vectors, np.ndarray) and vectors.flags.writeable:
+        return {**record, "vectors": vectors.copy()}
+    return (
+        {**record, "vectors": vectors.clone()}
+        if vectors is not None and hasattr(vectors, "clone")
+        else record
+    )
 
 
 def _as_dict(record: Any) -> Any:
@@ -71,15 +90,19 @@ def _arrow_records(reader: pa.RecordBatchReader) -> Iterator[dict[str, Any]]:
 
 def _frame_records(frame: Any) -> Iterator[dict[str, Any]]:
     """pandas, whose cells may be matrices or of mixed types, which Arrow would refuse."""
-    if not frame.columns.is_unique:
-        raise InputError(
-            f"The DataFrame has two columns named {frame.columns[frame.columns.duplicated()][0]!r}."
-        )
+    require_distinct(frame.columns)
     index = [name for name in frame.index.names if name is not None and name not in frame.columns]
     for start in range(0, len(frame), _ROWS_AT_ONCE):
         rows = frame.iloc[start : start + _ROWS_AT_ONCE]
         rows = rows.reset_index(index) if index else rows
-        yield from map(TableRow, rows.astype(object).where(rows.notna(), None).to_dict("records"))
+        for cells in zip(*(_series_values(series) for _, series in rows.items()), strict=True):
+            yield TableRow(zip(rows.columns, cells, strict=True))
+
+
+def _series_values(series: Any) -> list[Any]:
+    if series.dtype.kind in "fM":  # Floats and times come out as they would from Parquet.
+        return column_values(pa.array(series))
+    return series.astype(object).where(series.notna(), None).tolist()
 
 
 class TableRow(dict[str, Any]):

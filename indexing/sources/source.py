@@ -11,7 +11,7 @@ from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.document import SCHEMA, concat
 from lateshard.indexing.sources.fields import DocumentFields, require_named
-from lateshard.indexing.sources.own import Own, pack_own
+from lateshard.indexing.sources.own import IsOwn, Own, pack_own
 from lateshard.indexing.sources.preview import check_fields
 from lateshard.indexing.sources.records import read_records
 from lateshard.indexing.sources.regrouping import spills_by_bucket
@@ -19,6 +19,15 @@ from lateshard.indexing.sources.spill import Spill
 from lateshard.indexing.sources.splits import Split, side_files_in
 from lateshard.indexing.sources.staging import Bucket, StagedSplit, Tally
 from lateshard.indexing.storage.store import Store
+
+
+class Reading(NamedTuple):
+    """How rows become documents."""
+
+    options: SourceOptions
+    required: BuildOptions
+    """It has the field names that some row must have."""
+    is_own: IsOwn
 
 
 class Staged(NamedTuple):
@@ -39,31 +48,23 @@ class Source(Protocol):
 
 
 class Files:
-    """Workers read them. `required` has the field names that some row must have."""
+    """Workers read them."""
 
-    def __init__(
-        self,
-        splits: Sequence[Split],
-        options: SourceOptions,
-        required: BuildOptions,
-        store: Store,
-        scratch: str,
-    ) -> None:
-        check_fields(splits, options, required)
+    def __init__(self, splits: Sequence[Split], reading: Reading, store: Store, scratch: str) -> None:
+        check_fields(splits, *reading)
         self.size = sum(split.size for split in splits)
         self.paths: Sequence[str] = [
             split.paths[0] for split in splits[:: len(splits) // 8 + 1] if split.paths
         ]
         self.side_files = side_files_in(splits)
-        self._splits, self._options, self._required = splits, options, required
-        self._store, self._scratch = store, scratch
+        self._splits, self._reading, self._store, self._scratch = splits, reading, store, scratch
 
     def stage(self, runner: Runner, buckets: int) -> Staged:
-        where = self._store, self._scratch, buckets
-        items = [(split, order, self._options, *where) for order, split in enumerate(self._splits)]
+        (options, required, is_own), where = self._reading, (self._store, self._scratch, buckets)
+        items = [(split, order, options, *where, is_own) for order, split in enumerate(self._splits)]
         staged = runner.map(_stage_split, items, stage="Reading", unit="splits")
         tally = Tally.join([split.tally for split in staged])
-        require_named(self._required, tally.names)
+        require_named(required, tally.names)
         return Staged(_sorted([spill for split in staged for spill in split.spills], runner, *where), tally)
 
 
@@ -76,13 +77,12 @@ class SpilledRecords:
     def __init__(
         self,
         records: Iterator[Any],
-        options: SourceOptions,
-        required: BuildOptions,
+        reading: Reading,
         store: Store,
         scratch: str,
     ) -> None:
         self._store, self._scratch, self._tally = store, scratch, Tally()
-        tables = _tables(records, options, required, self._tally, pack_own)
+        tables = _tables(records, reading, self._tally, pack_own)
         self._spills = staging.spill_tables(tables, store, f"{scratch}/records", 1)
         self.size = sum(spill.size for spill in self._spills)
 
@@ -101,36 +101,39 @@ class HeldRecords:
     def __init__(
         self,
         records: Iterator[Any],
-        options: SourceOptions,
-        required: BuildOptions,
+        reading: Reading,
         pack: Callable[[Own], bytes],
     ) -> None:
         self._tally = Tally()
-        table = concat(list(_tables(records, options, required, self._tally, pack)) or [SCHEMA.empty_table()])
+        table = concat(list(_tables(records, reading, self._tally, pack)) or [SCHEMA.empty_table()])
         self.size, self._bucket = table.nbytes, staging.as_bucket(table)
 
     def stage(self, runner: Runner, buckets: int) -> Staged:
         return Staged([lambda: self._bucket], self._tally)
 
 
-def _stage_split(_worker: Worker, item: tuple[Split, int, SourceOptions, Store, str, int]) -> StagedSplit:
+def _stage_split(
+    _worker: Worker, item: tuple[Split, int, SourceOptions, Store, str, int, IsOwn]
+) -> StagedSplit:
     return staging.stage_split(*item)
 
 
 def _sorted(
     spills: Sequence[Spill], runner: Runner, store: Store, scratch: str, buckets: int
 ) -> list[Callable[[], Bucket]]:
+    # A size can be guessed far too low, as where Parquet has packed vectors well.
+    buckets = max(buckets, staging.bucket_count(sum(spill.size for spill in spills) // 2))
     holders = spills_by_bucket(store, runner, spills, scratch, buckets)
     return [partial(staging.load_bucket, store, own, bucket) for bucket, own in enumerate(holders)]
 
 
 def _tables(
     records: Iterator[Any],
-    options: SourceOptions,
-    required: BuildOptions,
+    reading: Reading,
     tally: Tally,
     pack: Callable[[Own], bytes],
 ) -> Iterator[pa.Table]:
-    fields = DocumentFields(options, of_records=True)
+    options, required, is_own = reading
+    fields = DocumentFields(options, is_own)
     yield from staging.tables_of(read_records(records, options, fields, tally.left_out), tally, pack)
     require_named(required, fields.seen)

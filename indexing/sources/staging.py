@@ -14,7 +14,7 @@ from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources.document import EncodedRow, concat, table_of_rows
 from lateshard.indexing.sources.fields import DocumentFields
-from lateshard.indexing.sources.own import Own, pack_own, vector_counts
+from lateshard.indexing.sources.own import IsOwn, Own, pack_own, vector_counts, without_model
 from lateshard.indexing.sources.reader import LeftOut, read_extent
 from lateshard.indexing.sources.spill import Spill, read_spills, write_spill
 from lateshard.indexing.sources.splits import Split
@@ -87,10 +87,16 @@ def bucket_count(size: int) -> int:
 
 
 def stage_split(
-    split: Split, order: int, options: SourceOptions, store: Store, prefix: str, buckets: int
+    split: Split,
+    order: int,
+    options: SourceOptions,
+    store: Store,
+    prefix: str,
+    buckets: int,
+    is_own: IsOwn = without_model,
 ) -> StagedSplit:
     """Read one split into spills under `prefix`. Running it again writes the same files."""
-    fields = DocumentFields(options)
+    fields = DocumentFields(options, is_own)
     tally = Tally(names=fields.seen)
     rows = chain.from_iterable(
         read_extent(extent, options, fields, tally.left_out) for extent in split.extents

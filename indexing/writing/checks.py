@@ -69,6 +69,11 @@ def check_text(gate: Gate, planned: Report, loss: TextLoss) -> None:
             f"This would give {merged:,} of {followed:,} documents the same text as another, as when error pages "
             f"replace them. The limit is {gate.max_deleted:.0%}. {_REMEDY}"
         )
+    if loss.stripped > max(gate.max_deleted * followed, _FEW_TEXTS):
+        raise CheckError(
+            f"This would take the vectors from {loss.stripped:,} of {followed:,} documents. "
+            f"The limit is {gate.max_deleted:.0%}. {_REMEDY}"
+        )
     limit = max(2 * gate.max_deleted, _LEAST_TEXT_LIMIT)
     if loss.lost_bytes > max(limit * loss.held_bytes, _FEW_BYTES):
         raise CheckError(

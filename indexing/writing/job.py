@@ -12,7 +12,7 @@ import numpy as np
 
 from lateshard.indexing.core.errors import CheckError, ConflictError, InputError
 from lateshard.indexing.core.runner import Runner, Worker
-from lateshard.indexing.core.settings import BuildOptions, IndexSettings, SourceOptions
+from lateshard.indexing.core.settings import BuildOptions, IndexSettings
 from lateshard.indexing.evaluation.rare_words import rare_words_found
 from lateshard.indexing.modes.encoding import unknown_warning
 from lateshard.indexing.modes.sparse.weights import choose_step
@@ -20,9 +20,6 @@ from lateshard.indexing.shards import changes
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.reader import describe
-from lateshard.indexing.sources.records import each_record, fitted, peek
-from lateshard.indexing.sources.source import Files, HeldRecords, Source, SpilledRecords
-from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.storage.commit import attempts, too_busy
 from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.log import Log
@@ -32,6 +29,7 @@ from lateshard.indexing.writing import checks, codebooks, planning, rebase, undo
 from lateshard.indexing.writing.committing import commit_shards, manifest_for
 from lateshard.indexing.writing.context import Context
 from lateshard.indexing.writing.history import History
+from lateshard.indexing.writing.opening import open_source
 from lateshard.indexing.writing.planning import Piece, Plan
 from lateshard.indexing.writing.rebase import (
     Answer,
@@ -45,10 +43,9 @@ from lateshard.indexing.writing.rebase import (
 from lateshard.indexing.writing.receipts import Receipts
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Request
-from lateshard.indexing.writing.side_files import was_read
 from lateshard.indexing.writing.stages import Stages
 from lateshard.indexing.writing.visibility import Visibility
-from lateshard.indexing.writing.workspace import READING, SCRATCH, MemoryWorkspace, Workspace
+from lateshard.indexing.writing.workspace import READING, MemoryWorkspace, Workspace
 
 Step = Callable[[str, Callable[[], Any]], Any]
 """Runs one named stage. A flow makes each a Prefect task. Any but "publish" may be tried again."""
@@ -87,7 +84,7 @@ class Job:
             head = log.head_or_none() or _NO_INDEX
             self._base = self._first = opened.at(head) if opened else Catalog(log.store, head)
             self._history = History(log, self._base, request)
-            self._source = self._open_source(records)
+            self._source = open_source(log, request, records, self._base, self._workspace)
         except BaseException:
             self.discard()
             raise
@@ -108,26 +105,6 @@ class Job:
     def discard(self) -> None:
         """After a failure, keep only what another run can take over."""
         self._workspace.abandon()
-
-    def _open_source(self, records: Any) -> Source:
-        request, store, scratch = self.request, self.log.store, self.write.key(SCRATCH)
-        stored = self._base.manifest.settings.source
-        named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
-        self._reading = options = stored.but(**named)
-        if records is not None:
-            first, records = peek(each_record(records))
-            options = fitted(stored, first).but(**named)
-        # A whole source that lacks one of the index's text fields would drop that text from every document.
-        required = (
-            request.options.but(text_field=options.text_field) if request.reads_source else request.options
-        )
-        if records is None:
-            splits = find_splits(request.sources, options, store.url, partial(was_read, self._base, options))
-            return Files(splits, options, required, store, scratch)
-        if not self.write.resumable:
-            return HeldRecords(records, options, required, self._workspace.pack_own)
-        with running(self.log, self.write):
-            return SpilledRecords(records, options, required, store, scratch)
 
     def _until_published(self) -> None:
         self._step("settings", self._settle)
@@ -155,7 +132,7 @@ class Job:
     def _settle(self) -> None:
         """The settings that the documents are encoded under."""
         head = self._base.manifest
-        settings = head.settings.but(source=self._reading)
+        settings = head.settings
         if self.request.operation == "build":
             item = self.request.options, head.settings if head.version else None
             [settings] = self._runner.map(_resolve, [item], stage="Models")
@@ -195,15 +172,18 @@ class Job:
         """Those that the source brings must go with those that stay. If none stay, they set the sparse scale."""
         settings, tally = self._context.settings, self._staged.tally
         if irreplaceable and not self._base.manifest.settings.encodes_like(settings):
+            remedy = (
+                "correct the broken rows" if tally.left_out.bad else "add --prune to remove those documents"
+            )
             raise InputError(
-                f"{irreplaceable:,} documents were upserted with their own vectors, so they cannot be encoded "
-                "under new settings. Keep the settings, or add --prune to remove those documents."
+                f"{irreplaceable:,} documents that the source lacks have their own vectors, so they cannot be "
+                f"encoded under new settings. Keep the settings, or {remedy}."
             )
         any_stay = irreplaceable or not self.request.replaces_all
         held = codebooks.dimensions(self._base) if any_stay and tally.dimensions else None
         checks.check_own_vectors(settings, tally.dimensions, held)
         if tally.weights and not (any_stay and settings.sparse_step):
-            step = choose_step(np.array(tally.weights))
+            step = choose_step(np.array(tally.weights), settings.sparse_step)
             self._context = replace(self._context, settings=settings.but(sparse_step=step))
 
     def _encode(self, pieces: Sequence[Piece], chosen: codebooks.Chosen | None = None) -> Manifest:

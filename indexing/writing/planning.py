@@ -86,7 +86,7 @@ def piece_tokens(total: int, context: Context) -> int:
 
 
 def save_pieces(context: Context, documents: pa.Table, buckets: int = 1) -> list[Piece]:
-    """`documents` are in the order of their keys, and are one of so many buckets."""
+    """`documents` are those of one of so many buckets."""
     tokens, pieces, start = staging.estimate_tokens(documents), [], 0
     for table in staging.cut(documents, piece_tokens(int(tokens.sum()) * buckets, context), SHARD_CHUNKS):
         digest = xxh3_128()

@@ -158,9 +158,10 @@ def _fits(change: Change, head: Catalog) -> bool:
         # Bringing back what a retraining or rollback has dropped would undo it, and GC may have taken the file.
         if name not in now or now[name].file.checksum != before[name].file.checksum:
             return False
-    # Where it is quick, starting again from another writer's codebook costs less than a second one costs each query.
-    is_quick = new.settings.model is None or live_vectors(new) < codebooks.LARGE_WRITE
-    return not (is_quick and new.codebooks.keys() - before.keys() and now.keys() - before.keys())
+    # Starting again from another writer's codebook costs less than a second one costs each query, unless a model has
+    # much to encode. Own vectors always start again, so that their width is checked against the other writer's.
+    is_worth_it = new.settings.model is None or live_vectors(new) < codebooks.LARGE_WRITE
+    return not (is_worth_it and new.codebooks.keys() - before.keys() and now.keys() - before.keys())
 
 
 def _merge(change: Change, head: Catalog, spared: np.ndarray, withdrawn: np.ndarray) -> Publish | Unchanged:
@@ -209,7 +210,7 @@ def _replace(
         same_settings and len({codebooks.dimensions(new), codebooks.dimensions(head)} - {None}) < 2
     ):
         return Conflict(
-            "Documents were upserted with their own vectors meanwhile, and they cannot be encoded under new "
+            "Documents were written with their own vectors meanwhile, and they cannot be encoded under new "
             "settings. Nothing was published. Run it again."
         )
     missing = np.setdiff1d(missing, kept)

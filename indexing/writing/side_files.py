@@ -12,6 +12,7 @@ from lateshard.indexing.sources.document import EncodedRow, table_of_rows
 from lateshard.indexing.sources.fields import DocumentFields
 from lateshard.indexing.sources.files import SourceFile
 from lateshard.indexing.sources.listing import side_name
+from lateshard.indexing.sources.own import with_model
 from lateshard.indexing.sources.reader import Extent, LeftOut, read_extent
 
 _ROWS = 1000
@@ -24,7 +25,9 @@ def was_read(catalog: Catalog, source: SourceOptions, file: SourceFile) -> bool:
     rows: list[EncodedRow] = []
     if catalog.shards:
         with suppress(InputError):
-            rows += islice(read_extent(Extent(file, 0), source, DocumentFields(source), LeftOut()), _ROWS)
+            rows += islice(
+                read_extent(Extent(file, 0), source, DocumentFields(source, with_model), LeftOut()), _ROWS
+            )
     if not rows:
         return False
     table = with_origin(table_of_rows(rows), Origin.SOURCE)

@@ -7,8 +7,9 @@ from typing import NamedTuple
 from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
 from lateshard.indexing.sources.document import encode_row, from_table, table_of_rows
+from lateshard.indexing.sources.own import without_model
 from lateshard.indexing.sources.reader import describe
-from lateshard.indexing.sources.source import Files
+from lateshard.indexing.sources.source import Files, Reading
 from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.storage.store import Store
 
@@ -31,7 +32,7 @@ def stage(*sources, buckets=1, exclude=None, store=None, **options):
     options = SourceOptions(**options)
     store = store or Store(f"memory://{uuid.uuid4().hex}")
     splits = find_splits(sources, options, exclude)
-    files = Files(splits, options, BuildOptions(), store, "staging")
+    files = Files(splits, Reading(options, BuildOptions(), without_model), store, "staging")
     loads, tally = files.stage(InProcess(), buckets)
     loaded = [load() for load in loads]
     store.delete(spill.key for load in loads for spill in load.args[1])

@@ -19,6 +19,7 @@ from lateshard.indexing.sources.document import (
     table_of_rows,
 )
 from lateshard.indexing.sources.fields import DocumentFields
+from lateshard.indexing.sources.own import in_records
 from lateshard.indexing.sources.reader import LeftOut
 from lateshard.indexing.sources.records import read_records
 from tests.sources.reading import to_table
@@ -38,7 +39,7 @@ def digest(document):
 def parse_records(records, **options):
     """The documents, and the ids of the blank records."""
     options, left_out = SourceOptions(**options), LeftOut()
-    rows = read_records(records, options, DocumentFields(options, of_records=True), left_out)
+    rows = read_records(records, options, DocumentFields(options, in_records), left_out)
     return from_table(table_of_rows(list(rows))), left_out.blank_ids
 
 

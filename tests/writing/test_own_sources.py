@@ -9,7 +9,7 @@ import pyarrow.parquet as pq
 import pytest
 
 import lateshard
-from lateshard.indexing.core.errors import ConflictError, InputError
+from lateshard.indexing.core.errors import CheckError, ConflictError, InputError
 from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.sources import staging
 from lateshard.indexing.upkeep.after_write import run_and_tidy
@@ -82,10 +82,29 @@ def test_vectors_from_parquet(site, forms):
     assert recall(site.open(), [each["vectors"][:4] for each in DOCUMENTS], vectors) > 0.85
 
 
+def through_one_buffer(documents):
+    buffer = np.empty_like(documents[0]["vectors"])
+    for each in documents:
+        buffer[:] = each["vectors"]
+        yield {**each, "vectors": buffer}
+
+
+def test_a_generator_may_reuse_its_buffer(site):
+    lateshard.create(site.url, model=None).upsert(through_one_buffer(DOCUMENTS))
+    assert_holds(site, DOCUMENTS)
+
+
 def test_every_kind_of_source_gives_the_same_documents(site):
     from_files(site, "build", parquet(site, DOCUMENTS))
     site.source.write_text("\n".join(json.dumps(each, default=np.ndarray.tolist) for each in DOCUMENTS))
     assert counts(from_files(site, "sync", site.source)) == (0, 0, 0, 60)
+    cells = [
+        {name: json.dumps(value, default=np.ndarray.tolist) for name, value in each.items()}
+        | {"id": each["id"], "text": ""}
+        for each in DOCUMENTS
+    ]
+    pd.DataFrame(cells).to_csv(csv := site.source.with_suffix(".csv"), index=False)
+    assert counts(from_files(site, "sync", csv)) == (0, 0, 0, 60)
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.stack([each["vectors"] for each in DOCUMENTS]))
     kinds = [
         DOCUMENTS,
@@ -94,6 +113,8 @@ def test_every_kind_of_source_gives_the_same_documents(site):
         pd.DataFrame(DOCUMENTS).set_index("id"),
         table(DOCUMENTS),
         table(DOCUMENTS).to_reader(7),
+        table(DOCUMENTS).rename_columns(["ID", "Vectors", "Token IDs", "SPARSE"]),
+        through_one_buffer(DOCUMENTS),
         table(DOCUMENTS).to_pandas(),
         table(DOCUMENTS).set_column(1, "vectors", tensors),
     ]
@@ -155,6 +176,9 @@ def test_a_rebuild_may_change_the_width_and_the_scale(site):
         ({"vectors": [1.0, 2.0]}, "line 2: .*shape \\(2,\\)"),
         ({"vectors": [[1.0, 2.0]], "token_ids": [1, 2]}, "line 2: .*2 `token_ids` for 1"),
         ({"vectors": [[1.0, 2.0, 3.0]]}, "'b' has vectors of 3 dimensions"),
+        ({"vectors": [[], [1.0, 0.0]]}, "line 2: .*not a matrix"),
+        ({"vectors": "[[1. 0.] [0. 1.]]"}, "line 2: .*not a matrix"),
+        ({"sparse": [[10, 20], [1, 2]]}, "line 2: .*term ids"),
         ({"sparse": {"1": -1}}, "line 2: .*weight of -1"),
         ({"sparse": {"cat": 1}}, "line 2: .*term ids"),
     ],
@@ -170,6 +194,49 @@ def test_columns_that_only_share_the_names_stay_metadata(site):
     metadata = {"vectors": ["tick", "mosquito"], "sparse": True, "token_ids": [1, 2]}
     site.build([{"id": "a", "text": "fever", **metadata}])
     assert site.open().get("a").metadata == metadata
+
+
+def test_with_a_model_an_embedding_stays_metadata(site, model):
+    metadata = {"vectors": [0.5, 0.25], "sparse": {"rows": 3}, "token_ids": None}
+    site.build([{"id": "a", "text": "fever", **metadata}], model)
+    assert site.open().get("a").metadata == metadata
+
+
+def test_empty_cells_are_the_same_in_files_and_records(site):
+    rows = [
+        {"id": "a", "vectors": [[1.0, 0.0]], "token_ids": None, "sparse": None},
+        {"id": "b", "vectors": [], "token_ids": [], "sparse": {}},
+        {"id": "c", "vectors": None, "token_ids": None, "sparse": None},
+    ]
+    assert site.run("build", rows, model="none").skipped_ids == ("c",)
+    assert [each.metadata for each in site.documents().values()] == [{}, {}]
+    assert counts(from_records(site, "sync", rows)) == (0, 0, 0, 2)
+
+
+@pytest.mark.parametrize("lost", [["vectors", "token_ids"], ["sparse"], ["vectors", "token_ids", "sparse"]])
+def test_the_gate_stops_a_source_that_has_lost_its_vectors(site, lost):
+    documents = [{**each, "text": f"about {each['id']}"} for each in DOCUMENTS]
+    from_records(site, "build", documents)
+    stripped = [each | dict.fromkeys(lost) for each in documents]
+    for operation in ("sync", "build"):
+        with pytest.raises(CheckError, match="take the vectors from 60 of 60"):
+            from_records(site, operation, stripped)
+    assert from_records(site, "sync", stripped[:5] + documents[5:]).updated == 5
+
+
+def test_a_rebuild_keeps_a_sparse_scale_that_is_near(site):
+    from_records(site, "build", [{"id": "a", "sparse": {1: 0.99}}])
+    late = before("publish", lambda: site.open().upsert([{"id": "late", "sparse": {1: 1.0}}]))
+    site.run("build", [{"id": "a", "sparse": {1: 1.01}}], late)
+    assert [hit.id for hit in site.open().search(sparse={1: 1.0})] == ["a", "late"]
+
+
+def test_a_frames_floats_and_times_are_those_of_parquet(site):
+    times = pd.to_datetime(["2024-03-01 09:30:00.123456789", None])
+    frame = pd.DataFrame({"id": [1, 2], "text": ["a", "b"], "share": np.float32([0.1, np.nan]), "at": times})
+    frame.to_parquet(path := site.source.with_suffix(".parquet"))
+    from_files(site, "build", path)
+    assert counts(from_records(site, "sync", frame)) == (0, 0, 0, 2)
 
 
 def test_an_index_with_a_model_refuses_them(site, model):

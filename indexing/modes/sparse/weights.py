@@ -11,6 +11,7 @@ from lateshard.indexing.core.vectors import as_weights
 SPLADE_STEP = 2.0**-12  # Two bytes then hold any weight below 16.
 MEDIAN_STEPS = 2048
 MOST_STEPS = 2.0**53
+_NEAR = 8
 
 K1 = 1.5
 B = 0.75
@@ -21,12 +22,13 @@ def saturate(frequency: Any, length: Any, average_length: float) -> Any:
     return frequency / (frequency + K1 * (1 - B + B * length / average_length))
 
 
-def choose_step(weights: np.ndarray) -> float:
-    """One that suits the scale of a user's first vectors."""
+def choose_step(weights: np.ndarray, current: float | None = None) -> float:
+    """One that suits the scale of a user's vectors. The current one stays if it is near, so that shards still mix."""
     if not weights.any():
-        return SPLADE_STEP
+        return current or SPLADE_STEP
     # The median ignores outliers, and a power of two keeps whole-number weights exact.
-    return float(2.0 ** np.floor(np.log2(np.median(weights[weights > 0]) / MEDIAN_STEPS)))
+    step = float(2.0 ** np.floor(np.log2(np.median(weights[weights > 0]) / MEDIAN_STEPS)))
+    return current if current and 1 / _NEAR <= step / current <= _NEAR else step
 
 
 def quantise(rows: Ragged, step: float) -> Ragged:
