@@ -30,7 +30,7 @@ def as_matrix(vectors: Any, owner: str) -> np.ndarray:
     try:
         matrix = np.ascontiguousarray(vectors, np.float32)
     except (TypeError, ValueError) as error:
-        raise InputError(f"{owner} has `vectors` that are not a matrix of numbers: {error}") from None
+        raise InputError(f"{owner} has `vectors` that are not a matrix of numbers: {error!s:.200}") from None
     if matrix.ndim != 2 or not matrix.size or matrix.shape[1] > MAX_DIMENSIONS:
         raise InputError(
             f"{owner} has `vectors` of shape {matrix.shape}. Give a row for each token, "

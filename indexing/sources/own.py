@@ -57,6 +57,8 @@ def without_model(_name: str, value: Any) -> bool:
         return bool(_WRITTEN_OUT.match(value))
     if not isinstance(value, Mapping | _Cells):
         return isinstance(value, bytes) or hasattr(value, "detach")
+    if isinstance(value, Mapping) and str(next(iter(value), "")).isdigit():
+        return True
     cells = [
         cell for cell in (value.values() if isinstance(value, Mapping) else value[:1]) if cell is not None
     ]

@@ -1,6 +1,7 @@
 """Users' own vectors and records go through the same pipeline as text files."""
 
 import json
+from functools import partial
 
 import numpy as np
 import pandas as pd
@@ -98,12 +99,9 @@ def test_every_kind_of_source_gives_the_same_documents(site):
     from_files(site, "build", parquet(site, DOCUMENTS))
     site.source.write_text("\n".join(json.dumps(each, default=np.ndarray.tolist) for each in DOCUMENTS))
     assert counts(from_files(site, "sync", site.source)) == (0, 0, 0, 60)
-    cells = [
-        {name: json.dumps(value, default=np.ndarray.tolist) for name, value in each.items()}
-        | {"id": each["id"], "text": ""}
-        for each in DOCUMENTS
-    ]
-    pd.DataFrame(cells).to_csv(csv := site.source.with_suffix(".csv"), index=False)
+    as_json = partial(json.dumps, default=np.ndarray.tolist)
+    cells = pd.DataFrame(DOCUMENTS).set_index("id").map(as_json).assign(text="")
+    cells.to_csv(csv := site.source.with_suffix(".csv"))
     assert counts(from_files(site, "sync", csv)) == (0, 0, 0, 60)
     tensors = pa.FixedShapeTensorArray.from_numpy_ndarray(np.stack([each["vectors"] for each in DOCUMENTS]))
     kinds = [
