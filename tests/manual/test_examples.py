@@ -57,7 +57,9 @@ def stand_ins(tmp_path_factory, model):
 
 
 def test_the_readme(tmp_path, plain, stand_ins):
-    shutil.copytree(ROOT / "docs", tmp_path / "docs")
+    (tmp_path / "docs").mkdir()
+    for page in (TUTORIAL, "docs/guides/scheduling.md"):
+        shutil.copy(ROOT / page, tmp_path / "docs")
     (tmp_path / ".venv/bin").mkdir(parents=True)
     (tmp_path / ".venv/bin/activate").touch()
     follow(examples(README), tmp_path, plain | stand_ins)
