@@ -137,6 +137,7 @@ class Chunker:
             return [(0, 0)] if _VISIBLE.search(title) else []
         if fits:
             return [(0, len(text))]
+        # A title may take half of the room that the markers leave.
         share = (self._limit + self._length("")) // 2
         prefix = shorten_title(title, share, self._length)
         spans = self._split(prefix, text)

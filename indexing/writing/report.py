@@ -22,7 +22,10 @@ _MEANINGS = {
 
 
 class Report(Value):
-    """The counts are of documents, except where they name something else."""
+    """The counts are of documents, except where they name something else.
+
+    They are those of the commit, but a rebuild's compare with the version that it started from.
+    """
 
     version: int = 0
     added: int = 0

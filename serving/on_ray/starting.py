@@ -14,6 +14,7 @@ ANSWER_SECONDS = 10
 
 
 def start_with_proxy(host: str, port: int) -> None:
+    """A loopback address means one machine, so only Ray's head then has a proxy."""
     location = "HeadOnly" if is_loopback(host) else "EveryNode"
     options = {"proxy_location": location, "http_options": {"host": host, "port": port}}
     if hasattr(serve, "ControllerOptions"):
