@@ -1,4 +1,4 @@
-"""How a build's time and memory grow with the corpus, through the real flow on a private Ray. Linux only.
+"""How a build's time and memory grow with the corpus, through the real flow on a local Ray. Linux only.
 
 python -m benchmarks.build_growth [PASSAGES]
 

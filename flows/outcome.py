@@ -7,9 +7,9 @@ from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
 from lateshard.indexing.core.errors import LateshardError
+from lateshard.indexing.storage.commit_files import CommitFile
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
-from lateshard.indexing.storage.records import Record
 from lateshard.indexing.storage.store import Store
 
 if TYPE_CHECKING:
@@ -85,7 +85,7 @@ def _landed(job: "Job") -> int | None:
     """The version of a commit that a signal cut off from its reply."""
     with suppress(LateshardError):
         tip, seen = job.log.required_tip(), job.report.version
-        for record in job.log.records_from(seen + 1, tip) if tip.version > seen else ():
+        for record in job.log.commit_files_from(seen + 1, tip) if tip.version > seen else ():
             if record.body.key.startswith(job.write.folder):
                 return record.version
     return None
@@ -96,6 +96,6 @@ class _NotingLog(Log):
         super().__init__(store)
         self._outcome = outcome
 
-    def remember(self, record: Record, contents: Contents) -> None:
+    def remember(self, record: CommitFile, contents: Contents) -> None:
         self._outcome.version = record.version
         super().remember(record, contents)

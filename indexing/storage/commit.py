@@ -9,10 +9,10 @@ from collections.abc import Callable, Iterator
 
 from lateshard.indexing.core.errors import ConflictError, DamagedError, StoreError
 from lateshard.indexing.storage import hints, pages
+from lateshard.indexing.storage.commit_files import CommitFile, commit_key, find_commit_file
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FORMAT, Manifest
 from lateshard.indexing.storage.pages import Contents
-from lateshard.indexing.storage.records import Record, find_record, record_key
 from lateshard.indexing.storage.retention import RETAIN_SECONDS
 from lateshard.indexing.storage.sealed import seal
 from lateshard.indexing.storage.store import NoSpaceError, Store
@@ -80,7 +80,7 @@ def commit(
 def publish(
     log: Log,
     write: Write,
-    tip: Record | None,
+    tip: CommitFile | None,
     base: Contents | None,
     manifest: Manifest,
     operation: str,
@@ -95,7 +95,7 @@ def publish(
     version = tip.version + 1 if tip else 1
     contents = pages.save(log.store, write.key, manifest.but(version=version, format=FORMAT), base)
     commit_id, now = uuid.uuid4().hex, log.clock()
-    record = Record(
+    record = CommitFile(
         number=tip.number + 1 if tip else 1,
         index=tip.index if tip else commit_id,
         commit=commit_id,
@@ -121,10 +121,10 @@ def publish(
     return contents.manifest
 
 
-def append(store: Store, record: Record) -> bool:
+def append(store: Store, record: CommitFile) -> bool:
     """Whether `record` took its number. An outcome that cannot be learnt raises, and deletes nothing."""
     store.require_create()
-    key, data = record_key(record.number), seal(record)
+    key, data = commit_key(record.number), seal(record)
     failure = StoreError(f"{store.path(key)} was refused, yet does not exist.")
     for _ in range(MOST_SENDS):
         # Sending the same record again is harmless, even if an earlier request is still on its way.
@@ -135,7 +135,7 @@ def append(store: Store, record: Record) -> bool:
             failure = error
         if winner is None:
             with contextlib.suppress(StoreError):
-                winner = find_record(store, record.number)
+                winner = find_commit_file(store, record.number)
         if winner is None and isinstance(failure, NoSpaceError):
             raise failure  # A local disk has no request on its way.
         if winner is None:

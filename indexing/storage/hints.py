@@ -5,8 +5,8 @@ import logging
 import os
 import threading
 
+from lateshard.indexing.storage.commit_files import HINT, CommitFile, Hint, find_commit_file
 from lateshard.indexing.storage.locks import Lock
-from lateshard.indexing.storage.records import HINT, Hint, Record, find_record
 from lateshard.indexing.storage.sealed import seal
 from lateshard.indexing.storage.store import Store
 
@@ -21,7 +21,7 @@ _senders: dict[str, "_Sender"] = {}
 os.register_at_fork(after_in_child=_senders.clear)
 
 
-def point_at(store: Store, record: Record) -> None:
+def point_at(store: Store, record: CommitFile) -> None:
     """Never raises, and never waits for a network. The record is published, with or without its hint."""
     try:
         if not store.is_remote:
@@ -36,7 +36,7 @@ def point_at(store: Store, record: Record) -> None:
         logger.info("The hint stays behind. %s", error)
 
 
-def write_hint(store: Store, record: Record) -> None:
+def write_hint(store: Store, record: CommitFile) -> None:
     store.write(HINT, seal(Hint(number=record.number, index=record.index, commit=record.commit)))
 
 
@@ -50,9 +50,9 @@ def flush(seconds: float = EXIT_SECONDS) -> None:
 class _Sender:
     """Writes one store's hint, skipping to the newest after each pause, and ends when there is none."""
 
-    def __init__(self, store: Store, record: Record) -> None:
+    def __init__(self, store: Store, record: CommitFile) -> None:
         self._store = store
-        self.waiting: Record | None = record
+        self.waiting: CommitFile | None = record
         self.hurried = threading.Event()
         self.thread = threading.Thread(target=self._run, name="lateshard-hint", daemon=True)
         self.thread.start()
@@ -64,13 +64,13 @@ class _Sender:
         while record := self._take():
             try:
                 # The index may have been deleted since, and a stray hint would make the next one look damaged.
-                if find_record(self._store, record.number) == record:
+                if find_commit_file(self._store, record.number) == record:
                     write_hint(self._store, record)
             except Exception as error:
                 logger.info("The hint stays behind. %s", error)
             self.hurried.wait(PAUSE_SECONDS)
 
-    def _take(self) -> Record | None:
+    def _take(self) -> CommitFile | None:
         with _lock:
             record, self.waiting = self.waiting, None
             if record is None:

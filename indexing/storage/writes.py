@@ -15,8 +15,8 @@ from typing import NamedTuple
 
 from lateshard.indexing.core.errors import ConflictError, DamagedError, InputError, NotFoundError, StoreError
 from lateshard.indexing.storage.backends import TEMPORARY
+from lateshard.indexing.storage.commit_files import COMMITS, CommitFile
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import RECORDS, Record
 from lateshard.indexing.storage.store import Store
 
 WRITES = "writes"
@@ -107,7 +107,7 @@ def running(log: Log, write: Write) -> Iterator[None]:
         heart.join()
 
 
-def require_unrevoked(store: Store, tip: Record | None, keys: list[str]) -> None:
+def require_unrevoked(store: Store, tip: CommitFile | None, keys: list[str]) -> None:
     for key in keys:
         if revokes(tip, key):
             raise ConflictError(
@@ -130,7 +130,7 @@ def unrevoked_writes(log: Log) -> list[str]:
     return [folder for folder, is_published in zip(recent, published, strict=True) if not is_published]
 
 
-def revokes(record: Record | None, key: str) -> bool:
+def revokes(record: CommitFile | None, key: str) -> bool:
     owner = owner_of(key)
     return record is not None and owner is not None and owner.began < record.watermark
 
@@ -170,6 +170,6 @@ def require_vacant(log: Log) -> None:
 
 def _is_litter(store: Store, key: str) -> bool:
     name = key.rpartition("/")[2]
-    if name == RECORDS:  # A crash during the first commit leaves this folder without a record.
+    if name == COMMITS:  # A crash during the first commit leaves this folder without a record.
         return all(f"/{TEMPORARY}" in entry.key for entry in store.list(key))
     return name in LITTER or name.startswith(TEMPORARY)

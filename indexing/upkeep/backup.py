@@ -6,9 +6,9 @@ from lateshard.indexing.core.errors import DamagedError, InputError
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage import hints
 from lateshard.indexing.storage.commit import attempts, too_busy
+from lateshard.indexing.storage.commit_files import CommitFile, commit_key, find_commit_file, read_commit_file
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef
-from lateshard.indexing.storage.records import Record, find_record, read_record, record_key
 from lateshard.indexing.storage.store import Result, Store
 from lateshard.indexing.storage.writes import require_vacant
 from lateshard.indexing.upkeep.gc import is_spare
@@ -35,7 +35,7 @@ def back_up(log: Log, target: Store) -> BackupReport:
         tip, entries = log.required_tip(), target.list()
         present, held = {entry.key for entry in entries}, HeldFiles(source)
         try:
-            held.add(log.records_from(tip.oldest, tip))
+            held.add(log.commit_files_from(tip.oldest, tip))
             earlier = [file for key, file in held.by_key.items() if key in present]
             is_whole = _for_each(target, lambda file: _succeeds(target.get, file), earlier)
             files = [file for file in held.by_key.values() if not is_whole.get(file)]
@@ -89,20 +89,20 @@ def _succeeds(read: Callable[..., object], *arguments: object) -> bool:
     return True
 
 
-def _lacking_records(target: Store, present: Container[str], tip: Record) -> list[int]:
+def _lacking_records(target: Store, present: Container[str], tip: CommitFile) -> list[int]:
     """Newest first. A damaged one counts as lacking."""
 
     def is_held(number: int) -> bool:
-        return record_key(number) in present and _succeeds(read_record, target, number, tip.index)
+        return commit_key(number) in present and _succeeds(read_commit_file, target, number, tip.index)
 
     numbers = range(tip.number, 0, -1)
     return [number for number, held in zip(numbers, target.each(is_held, numbers), strict=True) if not held]
 
 
-def _copy_records(source: Store, target: Store, numbers: list[int], tip: Record) -> int:
+def _copy_records(source: Store, target: Store, numbers: list[int], tip: CommitFile) -> int:
     def copy(number: int) -> int:
-        read_record(source, number, tip.index)  # Damage is not passed on.
-        return target.put(record_key(number), source.read(record_key(number))).size
+        read_commit_file(source, number, tip.index)  # Damage is not passed on.
+        return target.put(commit_key(number), source.read(commit_key(number))).size
 
     return sum(_slower(source, target).each(copy, numbers))
 
@@ -118,7 +118,7 @@ def _require_backup_of(source: Store, copy: Log) -> None:
     tip = copy.tip()
     if tip is None:
         require_vacant(copy)
-    elif find_record(source, tip.number) != tip:
+    elif find_commit_file(source, tip.number) != tip:
         raise InputError(
             f"{url} holds versions that {source.url} does not, and was left alone. "
             "The index comes before its backup. Choose a new folder, or an earlier backup of this index."

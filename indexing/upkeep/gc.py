@@ -11,8 +11,8 @@ from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage import hints
 from lateshard.indexing.storage.backends import TEMPORARY, Entry
 from lateshard.indexing.storage.commit import append, attempts, too_busy
+from lateshard.indexing.storage.commit_files import HINT, CommitFile
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import HINT, Record
 from lateshard.indexing.storage.retention import DAY, GRACE_SECONDS, RETAIN_SECONDS, check_periods, remembered
 from lateshard.indexing.storage.store import NoSpaceError
 from lateshard.indexing.storage.writes import adopted_by, microseconds, owner_of, revokes
@@ -55,7 +55,7 @@ def collect(
 
     for _ in attempts():
         tip = log.required_tip()
-        versions = log.records_from(tip.oldest, tip)
+        versions = log.commit_files_from(tip.oldest, tip)
         retain = (tip.retention or RETAIN_SECONDS) if retain_seconds is None else retain_seconds
         retention = remembered(tip.retention, retain_seconds, grace_seconds)
         limits = _limits(tip, versions, entries, idle_since, min(idle_since, now - retain))
@@ -121,12 +121,12 @@ def collect_if_due(log: Log) -> None:
         collect(log, grace_seconds=tip.retention)
 
 
-def _passes_since(tip: Record, now: float) -> float:
+def _passes_since(tip: CommitFile, now: float) -> float:
     """A clock that was once far ahead does not put off the next pass."""
     return abs(now - tip.collected) * PASSES / (tip.retention or RETAIN_SECONDS)
 
 
-def _following(tip: Record, now: float, **changes: Any) -> Record:
+def _following(tip: CommitFile, now: float, **changes: Any) -> CommitFile:
     return tip.but(
         number=tip.number + 1,
         commit=uuid.uuid4().hex,
@@ -140,7 +140,7 @@ def _following(tip: Record, now: float, **changes: Any) -> Record:
     )
 
 
-def _is_news(tip: Record, decision: Record, garbage: list[Entry]) -> bool:
+def _is_news(tip: CommitFile, decision: CommitFile, garbage: list[Entry]) -> bool:
     return (
         decision.oldest > tip.oldest
         or decision.retention != tip.retention
@@ -150,7 +150,11 @@ def _is_news(tip: Record, decision: Record, garbage: list[Entry]) -> bool:
 
 
 def _limits(
-    tip: Record, versions: Sequence[Record], entries: list[Entry], idle_since: float, retain_since: float
+    tip: CommitFile,
+    versions: Sequence[CommitFile],
+    entries: list[Entry],
+    idle_since: float,
+    retain_since: float,
 ) -> dict[str, int]:
     """The watermark and the oldest retained version. Neither ever moves back."""
     owned = [(entry, owner) for entry in entries if (owner := owner_of(entry.key))]
@@ -168,14 +172,14 @@ def _limits(
     return {"watermark": watermark, "oldest": max(tip.oldest, min([tip.version, *recent, *bases]))}
 
 
-def is_spare(entry: Entry, decision: Record, now: float) -> bool:
+def is_spare(entry: Entry, decision: CommitFile, now: float) -> bool:
     """Whether a file that no retained version holds may go, once `decision` is in the log."""
     # A young temporary file may be a commit in progress, which even a grace period of zero must not fail.
     is_leftover = entry.key.rpartition("/")[2].startswith(TEMPORARY) and entry.modified < now - DAY
     return is_leftover or revokes(decision, entry.key)
 
 
-def _lifelines(tip: Record, versions: Sequence[Record], garbage: list[Entry]) -> list[list[str]]:
+def _lifelines(tip: CommitFile, versions: Sequence[CommitFile], garbage: list[Entry]) -> list[list[str]]:
     """What may go before GC's record, to make room for it on a full disk. Each list is tried in turn.
 
     None of these files can be part of a later version, even one that is committed before that record.

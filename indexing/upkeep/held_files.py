@@ -2,9 +2,9 @@
 
 from collections.abc import Iterable
 
+from lateshard.indexing.storage.commit_files import CommitFile
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.indexing.storage.pages import Body, Page, read_sealed
-from lateshard.indexing.storage.records import Record
 from lateshard.indexing.storage.store import Store
 
 BATCH = 64
@@ -18,12 +18,12 @@ class HeldFiles:
         self._store = store
         self.by_key: dict[str, FileRef] = {}
 
-    def add(self, records: Iterable[Record]) -> None:
+    def add(self, records: Iterable[CommitFile]) -> None:
         unread = [record for record in records if record.body.key not in self.by_key]
         for start in range(0, len(unread), BATCH):
             self._add_batch(unread[start : start + BATCH])
 
-    def _add_batch(self, records: list[Record]) -> None:
+    def _add_batch(self, records: list[CommitFile]) -> None:
         store = self._store
         bodies = store.each(lambda record: read_sealed(store, Body, record.body), records)
         pages = list({page for body in bodies for page in body.pages if page.key not in self.by_key})

@@ -6,9 +6,9 @@ from functools import partial
 from lateshard.indexing.core.errors import DamagedError, InputError
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.commit import attempts, begin, publish, too_busy
+from lateshard.indexing.storage.commit_files import HINT, CommitFile, commit_key, newest_listed
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef
-from lateshard.indexing.storage.records import HINT, Record, newest_listed, record_key
 from lateshard.indexing.storage.sealed import TooNewError
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import require_vacant, running
@@ -51,10 +51,10 @@ def restore(log: Log, backup: Store, damaged_only: bool = False) -> RestoreRepor
     )
 
 
-def _repair(log: Log, copy: Log, theirs: Record) -> tuple[int, tuple[Problem, ...]]:
+def _repair(log: Log, copy: Log, theirs: CommitFile) -> tuple[int, tuple[Problem, ...]]:
     store, held = log.store, HeldFiles(copy.store)
     repaired = _repair_log(store, copy.store, theirs)
-    held.add(copy.records_from(theirs.oldest, theirs))
+    held.add(copy.commit_files_from(theirs.oldest, theirs))
     while True:
         # A body or page that is whole again may lead to more damage.
         problems = verify(log, all_versions=True).problems
@@ -64,7 +64,7 @@ def _repair(log: Log, copy: Log, theirs: Record) -> tuple[int, tuple[Problem, ..
         repaired += len(copy_files(copy.store, store, files))
 
 
-def _repair_log(store: Store, backup: Store, theirs: Record) -> int:
+def _repair_log(store: Store, backup: Store, theirs: CommitFile) -> int:
     audit = Audit(store)
     sound = {record.number: record for record in audit.records()}
     if any(record.index != theirs.index for record in sound.values()):
@@ -74,7 +74,7 @@ def _repair_log(store: Store, backup: Store, theirs: Record) -> int:
     repaired = 0
     for record in Audit(backup).records() if audit.problems else ():
         key, before, after = (
-            record_key(record.number),
+            commit_key(record.number),
             sound.get(record.number - 1),
             sound.get(record.number + 1),
         )
@@ -92,7 +92,7 @@ def _repair_log(store: Store, backup: Store, theirs: Record) -> int:
     return repaired
 
 
-def _publish(log: Log, copy: Log, theirs: Record) -> int:
+def _publish(log: Log, copy: Log, theirs: CommitFile) -> int:
     """It counts as a rollback. GC has revoked the writes that made the files, so they get new keys."""
     wanted = copy.contents_at(theirs.version, theirs).manifest
     write = begin(log)

@@ -5,9 +5,9 @@ from contextlib import suppress
 from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.shards import former_fields
 from lateshard.indexing.storage.commit import attempts, publish, too_busy
+from lateshard.indexing.storage.commit_files import CommitFile
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
-from lateshard.indexing.storage.records import Record
 from lateshard.indexing.storage.sealed import TooNewError
 from lateshard.indexing.storage.writes import Write, begin
 from lateshard.indexing.writing import undone
@@ -25,7 +25,7 @@ def rollback(log: Log, version: int) -> Manifest:
     raise too_busy(log.store)
 
 
-def following(log: Log, write: Write, tip: Record, target: Manifest) -> Manifest:
+def following(log: Log, write: Write, tip: CommitFile, target: Manifest) -> Manifest:
     """The target, with what outlasts a rollback."""
     try:
         head = log.contents_at(tip.version, tip).manifest

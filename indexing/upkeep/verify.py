@@ -10,19 +10,19 @@ from typing import TypeVar
 
 from lateshard.indexing.core.errors import DamagedError, NotFoundError
 from lateshard.indexing.core.values import Value
+from lateshard.indexing.storage.commit_files import (
+    HINT,
+    CommitFile,
+    Hint,
+    check_follows,
+    commit_key,
+    newest_listed,
+    read_commit_file,
+    read_hinted,
+)
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.indexing.storage.pages import Body, Page, read_sealed
-from lateshard.indexing.storage.records import (
-    HINT,
-    Hint,
-    Record,
-    check_follows,
-    newest_listed,
-    read_hinted,
-    read_record,
-    record_key,
-)
 from lateshard.indexing.storage.sealed import unseal
 from lateshard.indexing.storage.store import REPAIR, Store, check, missing
 
@@ -77,32 +77,34 @@ class Audit:
         self.seen: set[FileRef] = set()
         self.problems: dict[str, str] = {}
 
-    def records(self) -> list[Record]:
+    def records(self) -> list[CommitFile]:
         """The sound records of this index, in order."""
         store = self._store
         hint = self._attempt(HINT, self._read_hint)
         newest = newest_listed(store)
         numbers = range(1, newest + 1)
-        found = store.each(lambda n: self._attempt(record_key(n), partial(read_record, store, n)), numbers)
+        found = store.each(
+            lambda n: self._attempt(commit_key(n), partial(read_commit_file, store, n)), numbers
+        )
         records = [record for record in found if record]
 
         # Where files disagree on which index this is, most of them are taken to be right.
         votes = Counter(file.index for file in [*records, hint] if file)
         index = max(votes, key=votes.__getitem__, default=None)
-        foreign = [record_key(record.number) for record in records if record.index != index]
+        foreign = [commit_key(record.number) for record in records if record.index != index]
         if hint and hint.index != index:
             foreign.append(HINT)
         elif hint:
             for number in range(newest + 1, hint.number):
-                self._attempt(record_key(number), partial(read_record, store, number))
-            self._attempt(record_key(hint.number), partial(read_hinted, store, hint))
+                self._attempt(commit_key(number), partial(read_commit_file, store, number))
+            self._attempt(commit_key(hint.number), partial(read_hinted, store, hint))
         for key in foreign:
             self.problems[key] = f"{store.path(key)} belongs to another index. {REPAIR}"
 
         records = [record for record in records if record.index == index]
         for earlier, later in pairwise(records):
             if later.number == earlier.number + 1:
-                self._attempt(record_key(later.number), partial(check_follows, store, earlier, later))
+                self._attempt(commit_key(later.number), partial(check_follows, store, earlier, later))
         return records
 
     def version(self, ref: FileRef) -> None:

@@ -58,7 +58,7 @@ class History:
         first, last = self._read.manifest.version + 1, head.manifest.version
         if first > last:
             return
-        for record in self._log.records_from(first, self._log.required_tip())[: last - first + 1]:
+        for record in self._log.commit_files_from(first, self._log.required_tip())[: last - first + 1]:
             self._operations.add(record.operation)
             # Comparing the ends of a run of versions would miss an id that came and went within it.
             if record.operation in _REMOVALS or record.operation in self._ignored:

@@ -6,8 +6,8 @@ import httpx
 import pytest
 
 import lateshard
+from lateshard.indexing.storage.commit_files import commit_key
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import record_key
 from lateshard.indexing.storage.store import Store
 from tests.indexes import sentence
 
@@ -71,7 +71,7 @@ def publish_damaged(path, documents):
     (draft / key).chmod(0o600)
     (draft / key).write_bytes(whole[::-1])
     new = [file.relative_to(draft) for file in draft.rglob("*") if file.is_file()]
-    record = record_key(Log(Store(path)).required_tip().number + 1)
+    record = commit_key(Log(Store(path)).required_tip().number + 1)
     for file in sorted(
         (file for file in new if not (path / file).exists()), key=lambda file: str(file) == record
     ):

@@ -16,8 +16,8 @@ import lateshard
 from lateshard.cli.main import app
 from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError, StoreError
 from lateshard.indexing.storage import hints
+from lateshard.indexing.storage.commit_files import HINT, commit_key
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import HINT, record_key
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.backup import back_up
 from lateshard.indexing.upkeep.gc import collect
@@ -99,7 +99,7 @@ def test_a_second_backup_replaces_what_has_been_damaged_in_the_first(log, copy):
     for name in "ab":
         add(log, name)
     back_up(log, copy.store)
-    harmed = keys(copy) - {HINT, record_key(2)}
+    harmed = keys(copy) - {HINT, commit_key(2)}
     for key in harmed:
         copy.store.write(key, copy.store.read(key)[::-1])
     assert back_up(log, copy.store).copied_files == len(harmed)
@@ -187,11 +187,11 @@ def test_every_file_can_be_repaired_and_later_writes_stay(log, copy, harm):
 def test_a_damaged_newest_record_is_replaced_or_else_the_remedy_is_named(log, copy):
     add(log, "a")
     back_up(log, copy.store)
-    for key in (record_key(1), HINT):
+    for key in (commit_key(1), HINT):
         log.store.write(key, b"damaged")
     assert restore(reopen(log), copy.store).version == 1 and is_whole(log)
     add(reopen(log), "b")
-    log.store.write(record_key(2), b"damaged")
+    log.store.write(commit_key(2), b"damaged")
     with pytest.raises(DamagedError, match="new folder"):
         restore(reopen(log), copy.store)
 
@@ -212,7 +212,7 @@ def test_a_record_from_a_history_that_has_parted_is_not_taken(log, copy):
     for name in "bc":
         add(log, name)
         add(copy, name.upper())
-    log.store.delete([record_key(2)])
+    log.store.delete([commit_key(2)])
     assert restore(reopen(log), copy.store, damaged_only=True).repaired_files == 0
 
 

@@ -5,16 +5,16 @@ import re
 import pytest
 
 from lateshard.indexing.core.errors import DamagedError
+from lateshard.indexing.storage.commit_files import HINT, commit_key
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import HINT, record_key
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.verify import verify
 from tests.storage.history import add, add_pages, contents, reopen, replace
 
 FILES = {
-    "first record": lambda log: record_key(1),
-    "middle record": lambda log: record_key(2),
-    "head record": lambda log: record_key(3),
+    "first record": lambda log: commit_key(1),
+    "middle record": lambda log: commit_key(2),
+    "head record": lambda log: commit_key(3),
     "body": lambda log: log.tip().body.key,
     "page": lambda log: next(iter(log.latest()[1].pages)).key,
     "shard": lambda log: log.head().shards[0].files["text"].key,
@@ -51,7 +51,7 @@ def test_damage_is_named_and_refused(kind, harm, memory_url):
         "flip": flipped(data, len(data) // 2),
         "cut": data[:-1],
         "empty": b"",
-        "swap": log.store.read(record_key(2 if kind == "first record" else 1)),
+        "swap": log.store.read(commit_key(2 if kind == "first record" else 1)),
         "foreign": other.store.read(FILES[kind](other)),
     }
     if harm == "remove":
@@ -66,14 +66,14 @@ def test_damage_is_named_and_refused(kind, harm, memory_url):
 
 def test_every_byte_of_a_record_counts(memory_url):
     log = filled(memory_url, ["a"])
-    data = log.store.read(record_key(1))
+    data = log.store.read(commit_key(1))
     for position in range(len(data)):
-        log.store.write(record_key(1), flipped(data, position))
+        log.store.write(commit_key(1), flipped(data, position))
         with pytest.raises(DamagedError):
             reopen(log).tip()
 
 
-@pytest.mark.parametrize("key", [HINT, record_key(3)])
+@pytest.mark.parametrize("key", [HINT, commit_key(3)])
 def test_a_newer_format_asks_for_an_upgrade(memory_url, key):
     log = filled(memory_url)
     log.store.write(key, log.store.read(key).replace(b'"format":2', b'"format":3'))
@@ -89,16 +89,16 @@ def test_no_hint_or_gap_makes_an_older_version_the_head(memory_url, hint, gap):
     for name in "bcd":
         add(log, name)
     log.store.write(HINT, stale if hint == "stale" else stale[:-9])
-    log.store.delete([record_key(number) for number in gap] + [HINT] * (hint == "absent"))
+    log.store.delete([commit_key(number) for number in gap] + [HINT] * (hint == "absent"))
     assert log.head().version == reopen(log).head().version == 4
-    assert named(log) == [record_key(number) for number in gap] + [HINT] * (hint == "damaged")
+    assert named(log) == [commit_key(number) for number in gap] + [HINT] * (hint == "damaged")
     assert add(reopen(log), "e").version == 5
 
 
 def test_a_polling_reader_sees_past_a_gap(memory_url):
     reader = filled(memory_url, ["a"])
     reader.head()
-    filled(memory_url, ["b", "c"]).store.delete([record_key(2)])
+    filled(memory_url, ["b", "c"]).store.delete([commit_key(2)])
     assert reader.head().version == 3
 
 

@@ -10,9 +10,9 @@ import pytest
 from lateshard.indexing.core.errors import InputError, NotFoundError, StoreError
 from lateshard.indexing.core.settings import ModelPin
 from lateshard.indexing.storage.commit import begin, commit
+from lateshard.indexing.storage.commit_files import HINT
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
-from lateshard.indexing.storage.records import HINT
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.gc import collect
 from lateshard.indexing.upkeep.rollback import rollback

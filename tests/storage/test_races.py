@@ -7,8 +7,8 @@ import pytest
 
 from lateshard.indexing.core.errors import ConflictError, NotFoundError, StoreError
 from lateshard.indexing.storage.commit import begin, commit, is_revoked, unrevoked_writes
+from lateshard.indexing.storage.commit_files import COMMITS, HINT
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import HINT, RECORDS
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.gc import collect
 from lateshard.indexing.upkeep.rollback import rollback
@@ -148,7 +148,7 @@ def test_an_unknown_outcome_says_so(log, slow):
         slow.store.failed = slow.store.crash = True
         fail()
 
-    slow.store.once("create", die, prefix=RECORDS, after=True)
+    slow.store.once("create", die, prefix=COMMITS, after=True)
     with pytest.raises(StoreError, match="may or may not"):
         add(slow, "mine")
     sweep(log)

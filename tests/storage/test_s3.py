@@ -11,8 +11,8 @@ import pytest
 
 from lateshard.indexing.core.errors import StoreError
 from lateshard.indexing.storage import hints, s3
+from lateshard.indexing.storage.commit_files import HINT, Hint
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import HINT, Hint
 from lateshard.indexing.storage.sealed import unseal
 from lateshard.indexing.storage.store import Store
 from tests.s3 import error_reply

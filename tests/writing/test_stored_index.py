@@ -11,8 +11,8 @@ import lateshard
 from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.commit_files import HINT
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.records import HINT
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.verify import verify
 from tests.fixtures.make_format import INDEXES, answer

@@ -1,6 +1,6 @@
-"""The numbered records that make up an index's history, and the hint at the newest one.
+"""The numbered commit files that make up an index's history, and the hint at the newest one.
 
-The manual calls them commit files. None is ever changed or deleted, so a stalled writer cannot reuse a number.
+None is ever changed or deleted, so a stalled writer cannot reuse a number.
 """
 
 import re
@@ -11,13 +11,13 @@ from lateshard.indexing.storage.manifest import FileRef
 from lateshard.indexing.storage.sealed import unseal
 from lateshard.indexing.storage.store import REPAIR, Store, missing
 
-RECORDS = "commits"
+COMMITS = "commits"
 HINT = "lateshard.json"
 LEVELS = (re.compile(r"[0-9]{8}"), re.compile(r"[0-9]{2}"), re.compile(r"[0-9]{12}\.json"))
 """The names along a record's key. Folders of a hundred keep the search for the newest record short."""
 
 
-class Record(Value):
+class CommitFile(Value):
     """Never changed and never deleted, so that a number cannot be used twice."""
 
     number: int
@@ -51,14 +51,14 @@ class Hint(Value):
     commit: str
 
 
-def record_key(number: int) -> str:
-    return f"{RECORDS}/{number // 10_000:08d}/{number // 100 % 100:02d}/{number:012d}.json"
+def commit_key(number: int) -> str:
+    return f"{COMMITS}/{number // 10_000:08d}/{number // 100 % 100:02d}/{number:012d}.json"
 
 
-def find_record(store: Store, number: int) -> Record | None:
-    key = record_key(number)
+def find_commit_file(store: Store, number: int) -> CommitFile | None:
+    key = commit_key(number)
     try:
-        record = unseal(Record, store.read(key), store.path(key))
+        record = unseal(CommitFile, store.read(key), store.path(key))
     except NotFoundError:
         return None
     if record.number != number:
@@ -66,33 +66,33 @@ def find_record(store: Store, number: int) -> Record | None:
     return record
 
 
-def read_record(store: Store, number: int, index: str | None = None) -> Record:
+def read_commit_file(store: Store, number: int, index: str | None = None) -> CommitFile:
     """A record that is known to exist, and that belongs to `index` if one is given."""
-    record = find_record(store, number)
+    record = find_commit_file(store, number)
     if record is None:
-        raise missing(store, record_key(number))
+        raise missing(store, commit_key(number))
     if index not in (None, record.index):
-        raise DamagedError(f"{store.path(record_key(number))} belongs to another index. {REPAIR}")
+        raise DamagedError(f"{store.path(commit_key(number))} belongs to another index. {REPAIR}")
     return record
 
 
-def check_follows(store: Store, earlier: Record, later: Record) -> None:
+def check_follows(store: Store, earlier: CommitFile, later: CommitFile) -> None:
     if later.previous != earlier.commit:
-        paths = [store.path(record_key(record.number)) for record in (later, earlier)]
+        paths = [store.path(commit_key(record.number)) for record in (later, earlier)]
         raise DamagedError(f"{paths[0]} does not follow {paths[1]}: one is from another history. {REPAIR}")
 
 
-def read_hinted(store: Store, hint: Hint) -> Record:
-    record = find_record(store, hint.number)
+def read_hinted(store: Store, hint: Hint) -> CommitFile:
+    record = find_commit_file(store, hint.number)
     if record is None or record.commit != hint.commit:
         raise DamagedError(
-            f"{store.path(record_key(hint.number))} is missing or from another history, "
+            f"{store.path(commit_key(hint.number))} is missing or from another history, "
             f"or else {store.path(HINT)}, which points at it, is. {REPAIR}"
         )
     return record
 
 
-def newest_listed(store: Store, folder: str = RECORDS, level: int = 0) -> int:
+def newest_listed(store: Store, folder: str = COMMITS, level: int = 0) -> int:
     """The highest number in the log, or 0. Unlike probing forward, this sees past a missing record."""
     names = [name for name in store.children(folder) if LEVELS[level].fullmatch(name)]
     if level == len(LEVELS) - 1:
