@@ -99,10 +99,8 @@ def read_own(id: str, given: Mapping[str, Any]) -> Own:
         own = own._replace(token_ids=as_token_ids(token_ids, len(own.vectors), owner))
     if sparse is not None:
         try:
-            pairs = _pairs(sparse)
-            terms = [int(term) if isinstance(term, str) else term for term, _ in pairs]
-            weights = np.fromiter((weight for _, weight in pairs), np.float64, len(pairs))
-        except (AttributeError, TypeError, ValueError):
+            terms, weights = _terms_and_weights(sparse)
+        except (AttributeError, OverflowError, TypeError, ValueError):
             raise InputError(
                 f"{owner} has a `sparse` that does not map term ids to weights, as in {{17: 0.8}}."
             ) from None
@@ -119,13 +117,19 @@ def _parsed(value: Any) -> Any:
     return value
 
 
-def _pairs(sparse: Any) -> list[tuple[Any, Any]]:
+def _terms_and_weights(sparse: Any) -> tuple[np.ndarray, np.ndarray]:
     """Arrow gives a map as tuples, and a struct with a null for each term that only other rows have."""
     if isinstance(sparse, list) and all(isinstance(pair, tuple) for pair in sparse):
         sparse = dict(sparse)
     if sparse.keys() == {"indices", "values"}:
-        return list(zip(sparse["indices"], sparse["values"], strict=True))
-    return [(term, weight) for term, weight in sparse.items() if weight is not None]
+        terms, weights = np.asarray(sparse["indices"]), np.asarray(sparse["values"], np.float64)
+    else:
+        if None in sparse.values():
+            sparse = {term: weight for term, weight in sparse.items() if weight is not None}
+        terms, weights = np.array([*sparse.keys()]), np.fromiter(sparse.values(), np.float64, len(sparse))
+    if terms.shape != weights.shape:
+        raise ValueError
+    return terms.astype(np.int64) if terms.dtype.kind == "U" else terms, weights
 
 
 def joined(own: Sequence[Own | None], *fields: str) -> Ragged | None:

@@ -177,6 +177,7 @@ def test_a_rebuild_may_change_the_width_and_the_scale(site):
         ({"vectors": [[], [1.0, 0.0]]}, "line 2: .*not a matrix"),
         ({"vectors": "[[1. 0.] [0. 1.]]"}, "line 2: .*not a matrix"),
         ({"sparse": [[10, 20], [1, 2]]}, "line 2: .*term ids"),
+        ({"sparse": {"indices": [1, 2], "values": [1.0]}}, "line 2: .*term ids"),
         ({"sparse": {"1": -1}}, "line 2: .*weight of -1"),
         ({"sparse": {"cat": 1}}, "line 2: .*term ids"),
     ],
