@@ -60,8 +60,8 @@ def as_token_ids(values: Any, vectors: int, owner: str) -> np.ndarray:
 
 
 def as_weights(weights: np.ndarray, owner: str = "A vector") -> np.ndarray:
-    weights = weights.astype(np.float64)
-    valid = (weights >= 0) & (weights <= LARGEST_WEIGHT)
-    if not valid.all():
-        raise InputError(f"{owner} has a sparse weight of {weights[~valid][0]:g}. {WEIGHT_RULE}")
+    weights = weights.astype(np.float64, copy=False)
+    if len(weights) and not 0 <= weights.min() <= weights.max() <= LARGEST_WEIGHT:
+        wrong = weights[~((weights >= 0) & (weights <= LARGEST_WEIGHT))][0]
+        raise InputError(f"{owner} has a sparse weight of {wrong:g}. {WEIGHT_RULE}")
     return weights

@@ -80,23 +80,33 @@ def take_own(row: dict[str, Any], names: Mapping[str, str], is_own: IsOwn) -> di
         value = row[name]
         is_gap = value is None or (isinstance(value, float) and value != value)  # pandas fills one with NaN.
         # An empty sparse vector is a vector all the same.
-        is_gap = is_gap or (field != "sparse" and isinstance(value, _Cells) and np.shape(value[:1]) == (0,))
+        is_gap = is_gap or (field != "sparse" and _is_empty(value))
         is_taken = is_own(name, [] if is_gap else value)
         # Token ids with no vectors are just another column.
         if is_taken and (is_gap or field != "token_ids" or "vectors" in taken or is_own is in_records):
             del row[name]
-            taken |= {} if is_gap else {field: value}
+            if not is_gap:
+                taken[field] = value
     return taken
 
 
+def _is_empty(value: Any) -> bool:
+    return (
+        value.shape == (0,)
+        if isinstance(value, np.ndarray)
+        else isinstance(value, list | tuple) and not value
+    )
+
+
 def read_own(id: str, given: Mapping[str, Any]) -> Own:
-    own, owner = Own(), f"document {id!r:.200}"
-    vectors, token_ids, sparse = (_parsed(given.get(field)) for field in OWN_FIELDS)
+    matrix, _, terms, weights = Own()
+    owner = f"document {id!r:.200}"
+    vectors, token_ids, sparse = map(_parsed, map(given.get, OWN_FIELDS))
     if vectors is not None:
         matrix = as_matrix(vectors, owner)
-        own = own._replace(vectors=matrix, token_ids=np.full(len(matrix), NO_TOKEN))
-    if token_ids is not None:
-        own = own._replace(token_ids=as_token_ids(token_ids, len(own.vectors), owner))
+    tokens = (
+        np.full(len(matrix), NO_TOKEN) if token_ids is None else as_token_ids(token_ids, len(matrix), owner)
+    )
     if sparse is not None:
         try:
             terms, weights = _terms_and_weights(sparse)
@@ -104,9 +114,8 @@ def read_own(id: str, given: Mapping[str, Any]) -> Own:
             raise InputError(
                 f"{owner} has a `sparse` that does not map term ids to weights, as in {{17: 0.8}}."
             ) from None
-        ids = as_whole_numbers(terms, f"{owner} has `sparse` terms")
-        own = own._replace(terms=ids, weights=as_weights(weights, owner))
-    return own
+        terms, weights = as_whole_numbers(terms, f"{owner} has `sparse` terms"), as_weights(weights, owner)
+    return Own(matrix, tokens, terms, weights)
 
 
 def _parsed(value: Any) -> Any:

@@ -65,11 +65,11 @@ class Training:
         blueprint, share, shares = item
         vectors, token_ids = [], []
         for sample in self._samples():
-            mine = training.share_of(blueprint, sample["token_ids"], shares) == share
-            vectors.append(sample["vectors"][mine])
-            token_ids.append(sample["token_ids"][mine])
-        ids = np.concatenate(token_ids)
-        return training.cluster(blueprint, np.concatenate(vectors), ids, best_device()) if len(ids) else None
+            mine = np.flatnonzero(training.share_of(blueprint, sample["token_ids"], shares) == share)
+            vectors.append(sample["vectors"].take(mine, axis=0))
+            token_ids.append(sample["token_ids"].take(mine))
+        ids, joined = np.concatenate(token_ids), np.concatenate(vectors) if len(vectors) > 1 else vectors[0]
+        return training.cluster(blueprint, joined, ids, best_device()) if len(ids) else None
 
     def _assemble(self, _worker: Worker, item: "tuple[Blueprint, Sequence[Clusters | None]]") -> Trained:
         from lateshard.indexing.modes.maxsim import training
