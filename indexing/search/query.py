@@ -45,7 +45,9 @@ def plan_query(
         readers = [name for name, mode in MODES.items() if not mode.without_model or mode.model(settings)]
     if vectors is not None or sparse is not None or token_ids is not None:
         given = {"vectors": vectors, "sparse": sparse, "token_ids": token_ids}
-        encoded = {name: own for name, mode in MODES.items() if (own := mode.own_query(manifest, given))}
+        for name, mode in MODES.items():
+            if own := mode.own_query(manifest, given):
+                encoded[name] = own
     weights = None if options.weights is None else tuple(options.weights.items())
     chosen, modes = _choose_modes(options.mode, options.fusion, weights, tuple(encoded), tuple(readers))
     return Query(chosen, modes, text, encoded)

@@ -40,14 +40,14 @@ class Tally:
     dimensions: dict[int, str] = field(default_factory=dict)
     """For each width of own vectors, the first document that has it. Sparse ones alone have a width of 0."""
     weights: list[float] = field(default_factory=list)
-    """The medians of runs of own sparse weights."""
+    """The medians of samples of own sparse weights."""
 
     def note_own(self, rows: Sequence[EncodedRow]) -> None:
         brought = [(row[1], row[6]) for row in rows if row[6]]
         for id, own in brought:
             self.dimensions.setdefault(own.vectors.shape[1], id.decode())
-        weights = np.concatenate([np.zeros(0), *(own.weights for _, own in brought)])
-        if len(weights):
+        if sparse := [own.weights for _, own in brought if len(own.weights)]:
+            weights = np.concatenate(sparse[:: len(sparse) // 16 + 1])
             self.weights.append(float(np.median(weights[weights > 0])) if weights.any() else 0.0)
 
     @staticmethod

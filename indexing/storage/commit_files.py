@@ -6,9 +6,8 @@ None is ever changed or deleted, so a stalled writer cannot reuse a number.
 import re
 
 from lateshard.indexing.core.errors import DamagedError, NotFoundError
-from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.manifest import FileRef
-from lateshard.indexing.storage.sealed import unseal
+from lateshard.indexing.storage.sealed import Sealable, unseal
 from lateshard.indexing.storage.store import REPAIR, Store, missing
 
 COMMITS = "commits"
@@ -17,8 +16,10 @@ LEVELS = (re.compile(r"[0-9]{8}"), re.compile(r"[0-9]{2}"), re.compile(r"[0-9]{1
 """The names along a record's key. Folders of a hundred keep the search for the newest record short."""
 
 
-class CommitFile(Value):
+class CommitFile(Sealable):
     """Never changed and never deleted, so that a number cannot be used twice."""
+
+    stored_as = "record"
 
     number: int
     index: str
@@ -43,8 +44,10 @@ class CommitFile(Value):
     """GC's records move the four fields above, and repeat the version before them."""
 
 
-class Hint(Value):
+class Hint(Sealable):
     """Written after its record, so it may lag behind the log but never leads it."""
+
+    stored_as = "hint"
 
     number: int
     index: str

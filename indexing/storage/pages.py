@@ -8,9 +8,8 @@ import zlib
 from collections.abc import Callable, Iterator, Mapping
 from typing import NamedTuple
 
-from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.manifest import FileRef, Manifest, ShardRef
-from lateshard.indexing.storage.sealed import Sealed, seal, unseal
+from lateshard.indexing.storage.sealed import Sealable, Sealed, seal, unseal
 from lateshard.indexing.storage.store import Store
 
 MEAN_PAGE = 32
@@ -19,11 +18,15 @@ LONGEST_PAGE = 128
 Shards = tuple[ShardRef, ...]
 
 
-class Page(Value):
+class Page(Sealable):
+    stored_as = "page"
+
     shards: Shards
 
 
-class Body(Value):
+class Body(Sealable):
+    stored_as = "body"
+
     manifest: Manifest
     """All of it but the shards that the pages hold, which come before its own."""
     pages: tuple[FileRef, ...]
@@ -57,7 +60,7 @@ def save(store: Store, key: Callable[[str], str], manifest: Manifest, known: Con
     """Writes a body, and those pages that `known` lacks, each under a name that is never used again."""
     reusable = {shards[0].name: (ref, shards) for ref, shards in known.pages.items()} if known else {}
 
-    def put(kind: str, value: Value) -> FileRef:
+    def put(kind: str, value: Sealable) -> FileRef:
         return store.put(key(f"{kind}-{uuid.uuid4().hex[:16]}.json"), seal(value))
 
     def page_of(shards: Shards) -> FileRef:

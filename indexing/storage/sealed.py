@@ -2,14 +2,20 @@
 
 import json
 import re
-from typing import TypeVar
+from typing import ClassVar, TypeVar
 
 from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.manifest import FORMAT
 from lateshard.indexing.storage.store import REPAIR, checksum
 
-Sealed = TypeVar("Sealed", bound=Value)
+
+class Sealable(Value):
+    stored_as: ClassVar[str]
+    """The kind that its files state. It is part of the format, and so outlasts any renaming of the class."""
+
+
+Sealed = TypeVar("Sealed", bound=Sealable)
 
 # Every later format starts this way too, so that this release can tell a newer file from a damaged one.
 OPENING = re.compile(rb'\{"lateshard":"\w+","format":(\d{1,9}),')
@@ -20,7 +26,7 @@ class TooNewError(DamagedError):
     """Unlike damage, this is never worked around: the file is whole, and its meaning is unknown."""
 
 
-def seal(value: Value) -> bytes:
+def seal(value: Sealable) -> bytes:
     # The standard library's JSON keeps lone surrogates, which pydantic's refuses.
     content = json.dumps(value.model_dump(), separators=(",", ":")).encode()
     # Copies of a value skip validation, and what is published must be readable.
@@ -38,17 +44,13 @@ def unseal(kind: type[Sealed], data: bytes, path: str) -> Sealed:
         )
     content = data.partition(CONTENT)[2].removesuffix(b"}\n")
     if not format or data != _envelope(kind, content, format):
-        raise DamagedError(f"{path} is damaged, or is not a lateshard {_name(kind)}. {REPAIR}")
+        raise DamagedError(f"{path} is damaged, or is not a lateshard {kind.stored_as}. {REPAIR}")
     try:
         return kind.model_validate(json.loads(content))
     except ValueError:
         raise DamagedError(f"{path} holds fields that this release does not know. {REPAIR}") from None
 
 
-def _envelope(kind: type[Value], content: bytes, format: int = FORMAT) -> bytes:
-    header = f'{{"lateshard":"{_name(kind)}","format":{format},"checksum":"{checksum(content)}",'
+def _envelope(kind: type[Sealable], content: bytes, format: int = FORMAT) -> bytes:
+    header = f'{{"lateshard":"{kind.stored_as}","format":{format},"checksum":"{checksum(content)}",'
     return header.encode() + CONTENT + content + b"}\n"
-
-
-def _name(kind: type[Value]) -> str:
-    return kind.__name__.lower()

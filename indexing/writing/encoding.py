@@ -34,6 +34,8 @@ class ModelWork(Work):
 
 
 class Sample(ModelWork):
+    stored_as = "sample"
+
     file: FileRef | None = None
     vectors: int = 0
     expected: float = 0.0
@@ -44,6 +46,8 @@ class Sample(ModelWork):
 
 
 class Written(ModelWork):
+    stored_as = "written"
+
     shards: tuple[ShardRef, ...]
 
     def files(self) -> list[FileRef]:

@@ -10,16 +10,15 @@ from typing import TypeVar
 from xxhash import xxh3_128_hexdigest
 
 from lateshard.indexing.core.errors import DamagedError, NotFoundError
-from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage.commit import unrevoked_writes
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FORMAT, FileRef
-from lateshard.indexing.storage.sealed import seal, unseal
+from lateshard.indexing.storage.sealed import Sealable, seal, unseal
 from lateshard.indexing.storage.writes import Write
 from lateshard.indexing.writing.workspace import RECEIPTS
 
 
-class Work(Value):
+class Work(Sealable):
     """A stage's result."""
 
     reused: bool = False

@@ -22,6 +22,8 @@ _VECTORS_A_SHARE = 200_000
 
 
 class Trained(Work):
+    stored_as = "trained"
+
     chosen: Chosen
     agreement: float | None
 

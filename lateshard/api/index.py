@@ -206,7 +206,7 @@ class Index:
 
     def _prepare(self, snapshot: Snapshot, options: SearchOptions, *given: Any) -> Search:
         query = plan_query(snapshot.manifest, options, *given)
-        if unencoded(query):
+        if query.text is not None and unencoded(query):
             encode([query], self._models(snapshot))
         return Search(snapshot, query, options)
 

@@ -15,7 +15,7 @@ from lateshard.indexing.storage.store import Store
 from tests import checkpoints, indexes
 
 CLAIM = "The light laptop has an apple, a banana and a cherry on it, which is not for the cat or the dog."
-COMMITS = [
+RECORDS = [
     {"id": "1", "title": "Light laptop", "text": CLAIM},
     {"id": "2", "title": "Light laptop", "text": CLAIM + " It was as at this number."},
     *({"id": f"d{number}", "text": f"light x{number} " * 3} for number in range(15)),
@@ -25,7 +25,7 @@ COMMITS = [
 @pytest.fixture(scope="module")
 def index(tmp_path_factory, model, splade_model):
     folder = tmp_path_factory.mktemp("selves") / "index"
-    lateshard.create(folder, model=model, splade_model=splade_model).upsert(COMMITS)
+    lateshard.create(folder, model=model, splade_model=splade_model).upsert(RECORDS)
     return folder
 
 
@@ -79,4 +79,4 @@ def test_the_gate_and_the_baselines_leave_it_out(index, tmp_path):
     baselines = [f"dense:{plain}", f"cross-encoder:{tmp_path / 'cross'}"]
     evaluate(*given, modes="bm25", baselines=baselines, runs=tmp_path / "runs")
     runs = [run_of(tmp_path / "runs", file.stem) for file in (tmp_path / "runs").iterdir()]
-    assert [sorted(run) for run in runs] == [sorted(record["id"] for record in COMMITS[1:])] * 3
+    assert [sorted(run) for run in runs] == [sorted(record["id"] for record in RECORDS[1:])] * 3
