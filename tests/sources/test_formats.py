@@ -62,7 +62,7 @@ SAVED = {
     "european.csv": "sep=;\n" + table(delimiter=";").replace("12.5", "12,5").replace("True", "TRUE"),
     "header.csv": table().replace("id,title,text,year", " ID ,Title,TEXT, YEAR "),
     "report.csv": "Catalogue,,,,,\n\nMade on Monday\n" + table() + ",,,,,\n\n",
-    "trailing.csv": table(lineterminator=",\r\n"),
+    "trailing.csv": table(lineterminator="\r\n\f").replace("\r\n\f", ",\r\n"),
     "joined.csv": table() + "\ufeff" + table(),
 }
 
