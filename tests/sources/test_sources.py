@@ -19,6 +19,7 @@ from lateshard.indexing.sources import splits as sources
 from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.sources.staging import stage_split
 from lateshard.indexing.storage.store import Store
+from tests.s3 import environment
 from tests.sources.reading import jsonl, stage, texts, write
 
 
@@ -203,16 +204,14 @@ def test_a_well_compressed_file_is_not_underestimated(tmp_path):
 
 def test_sources_and_staging_on_s3(monkeypatch, request):
     monkeypatch.setenv("AWS_EC2_METADATA_DISABLED", "true")
-    monkeypatch.setenv("AWS_ACCESS_KEY_ID", "test")
-    monkeypatch.setenv("AWS_SECRET_ACCESS_KEY", "test")
-    monkeypatch.setenv("AWS_DEFAULT_REGION", "us-east-1")
     from moto.server import ThreadedMotoServer
     from s3fs import S3FileSystem
 
     server = ThreadedMotoServer("127.0.0.1", 0, verbose=False)
     server.start()
     request.addfinalizer(server.stop)
-    monkeypatch.setenv("AWS_ENDPOINT_URL", f"http://127.0.0.1:{server.get_host_and_port()[1]}")
+    for name, value in environment(f"http://127.0.0.1:{server.get_host_and_port()[1]}").items():
+        monkeypatch.setenv(name, value)
     S3FileSystem.clear_instance_cache()
     request.addfinalizer(S3FileSystem.clear_instance_cache)
 
