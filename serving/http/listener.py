@@ -9,6 +9,9 @@ from starlette.types import ASGIApp
 from lateshard.serving import limits
 from lateshard.serving.http.private_uvicorn import BoundedConnection
 
+_NOTSENT_LOWAT = getattr(socket, "TCP_NOTSENT_LOWAT", 25)
+"""A Python built against old Linux headers, as conda-forge's is, lacks the name. The kernel knows the number."""
+
 
 class Listener:
     """Runs an app on a bound socket, in a thread."""
@@ -27,7 +30,7 @@ class Listener:
             timeout_graceful_shutdown=limits.DRAIN_SECONDS,
         )
         # Otherwise the kernel holds megabytes for each slow client, and shows its progress only that coarsely.
-        listening.setsockopt(socket.IPPROTO_TCP, socket.TCP_NOTSENT_LOWAT, limits.PIECE_BYTES)
+        listening.setsockopt(socket.IPPROTO_TCP, _NOTSENT_LOWAT, limits.PIECE_BYTES)
         listening.listen(config.backlog)
         self._server = uvicorn.Server(config)
         self._thread = threading.Thread(target=self._server.run, args=[[listening]], daemon=True)

@@ -172,7 +172,9 @@ def test_loosely_written_tables(tmp_path, name, content, expected):
     [
         ("a.jsonl", '{"id": 1, "text": "x"}\n\n{"id": 2, "text": "y\n', "line 3: not valid JSON"),
         ("a.jsonl", '{"id": 1, "text": "x"}\n{"id": 2, "title": "y"}\n', "line 2: no text field"),
-        ("a.jsonl", '{"id": 1, "text": "x"}\n' + "[" * 5000, "line 2: .*nested too deeply"),
+        pytest.param(
+            "a.jsonl", '{"id": 1, "text": "x"}\n' + "[" * 200_000, "line 2: .*nested too deeply", id="deep"
+        ),
         ("a.json", '[{"id": 1, "text": "x"},\n{"id": null, "text": "y"}]', "line 2, item 2: the id is empty"),
         ("a.csv", 'id,text\n0,"a\nb"\n2,y,z\n', "line 4: expected 2 values, found 3"),
         ("a.csv", 'id,text\n2,"y\n1,x\n', "line 2: a quoted value does not end"),
