@@ -31,21 +31,22 @@ FORMS = {
 def test_records_are_built_synced_and_upserted_and_never_reach_prefect(tmp_path, client, form):
     from prefect.client.schemas.filters import LogFilter
 
-    path, records = tmp_path / "index", [*indexes.corpus(20), {"id": "first", "text": "an aardvark"}]
+    path, records = tmp_path / "index", [*indexes.corpus(20), {"id": "first", "text": "a vexquil"}]
     assert lateshard.build(path, form(records), model=None, workers=1).report.added == 21
-    records[3] = {"id": "d3", "text": "a zebra"}
+    records[3] = {"id": "d3", "text": "a zorblat"}
     report = lateshard.sync(path, form(records[1:]), workers=1).report
     assert (report.updated, report.deleted, report.unchanged) == (1, 1, 19)
-    index = lateshard.upsert(path, form([{"id": "last", "text": "a quagga"}]), workers=1)
+    index = lateshard.upsert(path, form([{"id": "last", "text": "a quizmop"}]), workers=1)
     assert (index.report.added, len(index)) == (1, 21)
-    assert {hit.id for hit in index.search("aardvark zebra quagga")} == {"first", "d3", "last"}
+    assert {hit.id for hit in index.search("vexquil zorblat quizmop")} == {"first", "d3", "last"}
 
     runs = flow_runs(client, path)
     assert [(run.state_name, run.parameters["sources"]) for run in runs] == [("Completed", [])] * 3
     wait_until(lambda: tasks_of(client, runs[-1]).get("publish") == "Completed")
     logs = client.read_logs(LogFilter(flow_run_id={"any_": [run.id for run in runs]}))
     stored = str([each.model_dump() for each in (*runs, *logs)] + [artifact_of(client, run) for run in runs])
-    assert not any(word in stored for word in ("aardvark", "zebra", "quagga"))
+    # Invented words, because Prefect names its runs after animals.
+    assert not any(word in stored for word in ("vexquil", "zorblat", "quizmop"))
 
 
 @pytest.mark.slow
@@ -72,7 +73,7 @@ def test_own_vectors_are_built_from_parquet(tmp_path, client):
 def test_few_records_are_upserted_and_wrong_ones_refused_with_no_cluster(changed, monkeypatch):
     monkeypatch.setattr(building, "connect", None)
     index, source = changed
-    assert lateshard.upsert(index, [{"id": "new", "text": "a zebra"}]).report.added == 1
+    assert lateshard.upsert(index, [{"id": "new", "text": "a zorblat"}]).report.added == 1
     assert lateshard.upsert(index, []).report.version == 2
     with pytest.raises(lateshard.InputError, match="record 1"):
         lateshard.sync(index, [{"id": "a", "text": "fine"}, {"text": "no id"}])
