@@ -101,7 +101,7 @@ def _differences(evaluation: Evaluation, snapshot: Snapshot, measure: str) -> It
 def _first_hit(snapshot: Snapshot, documents: np.ndarray) -> str:
     if not len(documents):
         return "(no hits)"
-    first_chunk = snapshot.chunks_of(documents[:1])[0]
+    first_chunk = snapshot.owners.chunks_of(documents[:1])[0]
     id, text, _, _, title, _ = snapshot.chunk(int(first_chunk))
     return f"{_cut(id)}: {_cut(title or text)}"
 

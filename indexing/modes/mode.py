@@ -7,7 +7,7 @@ so it leaves NumPy and its kernels for its methods to import.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -22,7 +22,7 @@ if TYPE_CHECKING:
     from lateshard.indexing.modes.explanation import Explanation
     from lateshard.indexing.modes.maxsim.codebook import Codebook
     from lateshard.indexing.modes.scorer import Scorer
-    from lateshard.indexing.storage.manifest import Manifest, ShardRef
+    from lateshard.indexing.storage.manifest import FileRef, Manifest, ShardRef
 
 T = TypeVar("T")
 Opened = TypeVar("Opened")
@@ -67,6 +67,10 @@ class VersionFiles(Protocol):
     def parts(self, name: str) -> list[Arrays | None]: ...
 
     def codebook(self, name: str) -> Codebook: ...
+
+    def arrays(self, file: FileRef) -> Arrays: ...
+
+    def derived(self, shard: ShardRef, name: str, made_from: Hashable, make: Callable[[], T]) -> T: ...
 
 
 class Stored(NamedTuple):

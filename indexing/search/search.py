@@ -12,7 +12,7 @@ import numpy as np
 from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.modes.mode import Explaining, Query
 from lateshard.indexing.modes.registry import HYBRID, MODES
-from lateshard.indexing.modes.scorer import Scored, Scorer
+from lateshard.indexing.modes.scorer import Scored, Scorer, Selection, common
 from lateshard.indexing.search.fusion import fuse
 from lateshard.indexing.search.hit import Hits, all_normalized
 from lateshard.indexing.search.options import MAX_K, SearchOptions
@@ -135,23 +135,17 @@ class Search:
         return {mode: scorer.ceiling for mode, scorer in self.scorers.items()}
 
     def _groups(self, chunks: np.ndarray) -> np.ndarray:
-        return chunks if self.options.per == "chunk" else self.snapshot.owners[chunks].astype(np.int64)
+        return chunks if self.options.per == "chunk" else self.snapshot.owners[chunks]
 
-    def _allowed(self) -> np.ndarray | None:
+    def _allowed(self) -> Selection | None:
         snapshot, options = self.snapshot, self.options
-        allowed = snapshot.live
-        if options.filter is not None:
-            from lateshard.indexing.filters.syntax import parse_filter
-
-            matching = snapshot.chunk_mask(snapshot.filters.mask(parse_filter(options.filter), self._fields))
-            allowed = matching if allowed is None else matching & allowed
+        allowed = snapshot.selected(options.filter, self._fields)
         for term in options.must:
             holders = snapshot.words.holders(term)
-            holders = np.ones(len(snapshot.owners), bool) if holders is None else holders
-            allowed = holders if allowed is None else holders & allowed
+            allowed = allowed if holders is None else common(allowed, Selection(holders))
         return allowed
 
-    def _top(self, scorer: Scorer, wanted: int, allowed: np.ndarray | None) -> Scored:
+    def _top(self, scorer: Scorer, wanted: int, allowed: Selection | None) -> Scored:
         """The best chunk of each of the best groups. Asks again while too few chunks make separate hits."""
         grouped = self.options.per == "document" and self.snapshot.extra_chunks > 0
         count = wanted + min(wanted // 2, int(2 * wanted * self.snapshot.extra_chunks)) if grouped else wanted
@@ -162,7 +156,7 @@ class Search:
                 holding = self._hold_terms(chunks)
                 chunks, scores = chunks[holding], scores[holding]
             if grouped:
-                firsts = _firsts(self.snapshot.owners.take(chunks))
+                firsts = _firsts(self.snapshot.owners[chunks])
                 if len(firsts) < len(chunks):
                     chunks, scores = chunks.take(firsts), scores.take(firsts)
             if len(chunks) > wanted:

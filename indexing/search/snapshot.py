@@ -1,14 +1,15 @@
 """One version, ready for queries. Each mode opens its files when first used."""
 
+from collections.abc import Hashable
 from functools import cached_property
 from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.core.ragged import spread
 from lateshard.indexing.modes.bm25 import Bm25
 from lateshard.indexing.modes.registry import MODES
+from lateshard.indexing.modes.scorer import Selection
 from lateshard.indexing.shards import former_fields
 from lateshard.indexing.shards.catalog import Catalog
 
@@ -16,7 +17,10 @@ if TYPE_CHECKING:
     from lateshard.indexing.filters.masks import FilterIndex
     from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
     from lateshard.indexing.search.hit_reader import HitReader
+    from lateshard.indexing.search.owners import Owners
 
+KEPT_FILTERS = 8
+"""Applying a filter takes time in proportion to the documents that it names, so the latest results are kept."""
 
 ChunkFields = tuple[str, str, int, int, str, dict]
 """A chunk's document id, text, start, end, title and metadata."""
@@ -33,6 +37,7 @@ class Snapshot:
         self.extra_chunks = (chunks - documents) / max(documents, 1)
         """How many chunks a document has beyond its first, on average."""
         self._opened: dict[str, Any] = {}
+        self._selected: dict[Hashable, Selection] = {}
 
     def load(self) -> None:
         """Fetch, verify and map every file now. After this, GC cannot take one away."""
@@ -49,30 +54,41 @@ class Snapshot:
         self.load()
         self.hits.read(np.zeros(0, np.int64), [], [])
         self.hits.sizes(np.zeros(0, np.int64), True)
+        self.owners[self.owners.chunks_of(np.zeros(0, np.int64))]
         for name, mode in MODES.items():
             mode.warm(self.opened(name))
 
     @cached_property
-    def owners(self) -> np.ndarray:
-        """Each chunk's document."""
-        counts = [np.diff(keys["chunk_offsets"]) for keys in self.catalog.parts("keys") if keys]
-        documents = np.arange(self.catalog.document_base[-1], dtype=np.uint32)
-        return np.repeat(documents, np.concatenate([np.zeros(0, np.int64), *counts]))
+    def owners(self) -> "Owners":
+        from lateshard.indexing.search.owners import Owners
 
-    def chunks_of(self, documents: np.ndarray) -> np.ndarray:
-        numbers = documents.astype(self.owners.dtype)
-        firsts = self.owners.searchsorted(numbers)
-        return spread(firsts, self.owners.searchsorted(numbers, "right") - firsts)
-
-    def chunk_mask(self, documents: np.ndarray) -> np.ndarray:
-        """From a bool for each document to one for each chunk."""
-        return documents.take(self.owners) if self.extra_chunks else documents
+        return Owners(self.catalog)
 
     @cached_property
     def live(self) -> np.ndarray | None:
         """A bool for each chunk, or None where nothing is deleted."""
         has_deletes = any(shard.deleted for shard in self.manifest.shards)
-        return self.chunk_mask(self.catalog.live) if has_deletes else None
+        return self.owners.chunk_mask(self.catalog.live) if has_deletes else None
+
+    def selected(self, filter: Any, fields: frozenset[int] | None = None) -> Selection | None:
+        """The live chunks that pass a filter, or None if that is all. A partition passes the whole index's `fields`."""
+        if filter is None:
+            return self._all_live
+        from lateshard.indexing.filters.syntax import parse_filter
+
+        key = parse_filter(filter), fields
+        if (found := self._selected.get(key)) is None:
+            passing = self.owners.chunk_mask(self.filters.mask(*key))
+            found = Selection(
+                passing if self.live is None else np.logical_and(passing, self.live, out=passing)
+            )
+            # Threads share it, so it is replaced and never changed.
+            self._selected = dict([*self._selected.items(), (key, found)][-KEPT_FILTERS:])
+        return found
+
+    @cached_property
+    def _all_live(self) -> Selection | None:
+        return None if self.live is None else Selection(self.live)
 
     def chunk(self, chunk: int) -> ChunkFields:
         [hit] = self.hits.read(np.array([chunk], np.int64), [0.0], [0.0])

@@ -3,8 +3,9 @@
 Documents and chunks are numbered across the version: shard after shard, deleted ones included.
 """
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
+from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -16,8 +17,10 @@ from lateshard.indexing.shards.rows import SCHEMA, Origin, are_among
 from lateshard.indexing.sources.document import Document, encode_text, id_keys
 from lateshard.indexing.storage.arrays import unpack
 from lateshard.indexing.storage.cache import Cache
-from lateshard.indexing.storage.manifest import FileRef, Manifest
+from lateshard.indexing.storage.manifest import FileRef, Manifest, ShardRef
 from lateshard.indexing.storage.store import Store
+
+T = TypeVar("T")
 
 ABSENT = -1
 
@@ -35,7 +38,10 @@ class Catalog:
         files = {ref.file for ref in manifest.codebooks.values()}
         opened = previous._codebooks.copy() if previous else {}
         self._codebooks: dict[FileRef, Codebook] = {file: opened[file] for file in files & opened.keys()}
-        self._live: dict[int, np.ndarray] = {}
+        self._derived: dict[tuple[str, str], tuple[Hashable, Any]] = {}
+        if previous and (derived := previous._derived.copy()):
+            names = {ref.name for ref in manifest.shards}
+            self._derived = {key: each for key, each in derived.items() if key[0] in names}
         self.document_base = offsets_of([ref.documents for ref in manifest.shards])
         self.chunk_base = offsets_of([ref.chunks for ref in manifest.shards])
 
@@ -53,17 +59,26 @@ class Catalog:
             self._codebooks.setdefault(ref.file, open_codebook(self._cache, ref))
         return self._codebooks[ref.file]
 
+    def arrays(self, file: FileRef) -> Arrays:
+        return unpack(self._cache.open(file))
+
+    def derived(self, shard: ShardRef, name: str, made_from: Hashable, make: Callable[[], T]) -> T:
+        """Later versions that hold the shard share it, for as long as they would make it from the same things."""
+        earlier = self._derived.get((shard.name, name))
+        if earlier is None or earlier[0] != made_from:
+            self._derived[shard.name, name] = earlier = made_from, make()
+        return earlier[1]
+
     def live_in(self, number: int) -> np.ndarray:
         """A bool for each document of one shard."""
-        if number not in self._live:
-            ref = self.manifest.shards[number]
-            live = np.ones(ref.documents, bool)
-            if ref.deleted:
-                live = (
-                    np.unpackbits(unpack(self._cache.open(ref.deleted))["deleted"], count=ref.documents) == 0
-                )
-            self._live[number] = live
-        return self._live[number]
+        ref = self.manifest.shards[number]
+
+        def read() -> np.ndarray:
+            if not ref.deleted:
+                return np.ones(ref.documents, bool)
+            return np.unpackbits(self.arrays(ref.deleted)["deleted"], count=ref.documents) == 0
+
+        return self.derived(ref, "live", ref.deleted, read)
 
     @cached_property
     def live(self) -> np.ndarray:
@@ -71,8 +86,9 @@ class Catalog:
         return np.concatenate([np.zeros(0, bool), *map(self.live_in, range(len(self.shards)))])
 
     def _unread_bitmaps(self, numbers: Sequence[int]) -> list[FileRef]:
-        refs = (self.manifest.shards[number] for number in numbers if number not in self._live)
-        return [ref.deleted for ref in refs if ref.deleted]
+        refs = (self.manifest.shards[number] for number in numbers)
+        known = ((ref.deleted, self._derived.get((ref.name, "live"), [None])[0]) for ref in refs)
+        return [file for file, read in known if file and file != read]
 
     @cached_property
     def key_ranges(self) -> np.ndarray:

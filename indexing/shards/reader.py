@@ -25,7 +25,7 @@ T = TypeVar("T")
 
 
 def open_codebook(cache: Cache, ref: CodebookRef) -> Codebook:
-    return Codebook(**{"error_limits": format_1.error_limits(ref)} | unpack(cache.open(ref.file)))
+    return Codebook(**format_1.completed(unpack(cache.open(ref.file)), ref))
 
 
 class Shard:

@@ -13,7 +13,7 @@ from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.rows import Rows, stamps
 from lateshard.indexing.sources.document import decode_metadata
 from lateshard.indexing.storage.arrays import bundle, pack
-from lateshard.indexing.storage.manifest import ShardRef
+from lateshard.indexing.storage.manifest import FORMAT, ShardRef
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import Write
 
@@ -43,7 +43,13 @@ def write_shard(write: Write, rows: Rows, codebook: str | None, bits: int) -> Sh
     ends = tuple(parts["keys"]["sorted_keys"][[0, -1]].tolist())
     stored = _put(write.store, name, parts)
     return ShardRef(
-        name=name, documents=len(documents), chunks=rows.chunks, key_range=ends, **stored, **facts
+        name=name,
+        format=FORMAT,
+        documents=len(documents),
+        chunks=rows.chunks,
+        key_range=ends,
+        **stored,
+        **facts,
     )
 
 

@@ -29,10 +29,21 @@ class CodebookRef(Value):
     """The mean squared distance from a centroid in the write that trained it. Drift is measured against this."""
 
 
+class ListsRef(Value):
+    """A shard's place in a file of inverted lists that spans several. The file lasts while any of them names it."""
+
+    file: FileRef
+    place: int
+    vectors: int
+    """Those of all the shards that the file was made from."""
+
+
 class ShardRef(Value):
-    """A shard's files and counts. Only the `deleted` fields ever change."""
+    """A shard's files and counts. Only `lists` and the `deleted` fields ever change."""
 
     name: str
+    format: int = 1
+    """That of its files. Format 1 did not state it here."""
     files: dict[str, FileRef]
     """By part: keys, text, filters, bm25, and maxsim, centroids and splade where it has them."""
     bundled: dict[str, int] = Field(default_factory=dict)
@@ -45,6 +56,8 @@ class ShardRef(Value):
     codebook: str | None = None
     distortion: float = 0.0
     added_centroids: int = 0
+    lists: ListsRef | None = None
+    """Without one, a reader makes the shard's lists in memory."""
     norms: tuple[float, float] | None = None
     """Only in format 1, of a user's own vectors: the usual length, and the greatest."""
     built: bool = False
@@ -103,8 +116,12 @@ class Manifest(Value):
                 for file in {each.key: each for each in shard.files.values()}.values()
             ),
             *(shard.deleted for shard in self.shards if shard.deleted),
+            *self.list_files(),
             *filter(None, (self.former_fields, self.rolled_back)),
         ]
+
+    def list_files(self) -> list[FileRef]:
+        return [*{shard.lists.file.key: shard.lists.file for shard in self.shards if shard.lists}.values()]
 
     def with_files(self, copies: Mapping[FileRef, FileRef]) -> "Manifest":
         """The same contents, with some files replaced by their copies, wherever they are named."""
@@ -112,7 +129,7 @@ class Manifest(Value):
         def replaced(value: Any) -> Any:
             if isinstance(value, FileRef):
                 return copies.get(value, value)
-            if isinstance(value, Manifest | ShardRef | CodebookRef):
+            if isinstance(value, Manifest | ShardRef | CodebookRef | ListsRef):
                 return value.but(**replaced(dict(value)))
             if isinstance(value, dict):
                 return {name: replaced(each) for name, each in value.items()}

@@ -12,7 +12,7 @@ from lateshard.indexing.sources.records import each_record
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.upkeep.compaction import compact
 from lateshard.indexing.upkeep.gc import collect_if_due
-from lateshard.indexing.upkeep.merge_policy import plan_due
+from lateshard.indexing.upkeep.merge_policy import UNASKED
 from lateshard.indexing.writing.committing import delete
 from lateshard.indexing.writing.job import Job, Step, directly
 from lateshard.indexing.writing.report import Report
@@ -48,8 +48,8 @@ def tidy(log: Log, written: int, runner: Runner | None = None, *, merge: bool = 
     """
     version = written
     with _optional(written, "its shards were not merged"):
-        if merge and plan_due(log.last_seen()[1]):
-            report = compact(log, runner, plan_due)
+        if merge and UNASKED.has_work(log.last_seen()[1]):
+            report = compact(log, runner, UNASKED)
             if report.has_changed and report.version == written + 1:
                 version = report.version
     with _optional(written, "old versions were not collected"):

@@ -1,11 +1,13 @@
 """Which shards to merge. It looks at a manifest alone, and gives groups that each make about one shard."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
+from typing import NamedTuple
 
+from lateshard.indexing.modes.maxsim import listing
 from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS
-from lateshard.indexing.storage.manifest import Manifest, ShardRef
+from lateshard.indexing.storage.manifest import FORMAT, Manifest, ShardRef
 
 FAN_IN = 8
 """Unasked, this many shards of about one size are merged, so each row is copied a few times in all."""
@@ -23,7 +25,7 @@ def part_limits() -> dict[str, int]:
 def plan_all(manifest: Manifest) -> list[Group]:
     by_codebook: dict[str | None, list[ShardRef]] = {}
     for shard in manifest.shards:
-        if shard.deleted or _fullness(shard) < 0.5:
+        if shard.deleted or shard.format < FORMAT or _fullness(shard) < 0.5:
             by_codebook.setdefault(shard.codebook, []).append(shard)
     return [group for shards in by_codebook.values() for group in _pack(shards)]
 
@@ -39,6 +41,18 @@ def plan_due(manifest: Manifest) -> list[Group]:
             tier = int(math.log(max(shard.chunks - shard.deleted_chunks, FAN_IN), FAN_IN) + 1e-9)
             tiers.setdefault((shard.codebook, tier), []).append(shard)
     return groups + [group for tier in tiers.values() if len(tier) >= FAN_IN for group in _pack(tier)]
+
+
+class Policy(NamedTuple):
+    plan: Callable[[Manifest], list[Group]]
+    eagerness: listing.Eagerness
+
+    def has_work(self, manifest: Manifest) -> bool:
+        return bool(self.plan(manifest) or listing.plan_lists(manifest, self.eagerness))
+
+
+ASKED = Policy(plan_all, listing.ASKED)
+UNASKED = Policy(plan_due, listing.UNASKED)
 
 
 def _fullness(shard: ShardRef) -> float:
@@ -59,4 +73,6 @@ def _pack(shards: Sequence[ShardRef]) -> list[Group]:
             filled = 0
         groups[-1].append(shard)
         filled += _fullness(shard)
-    return [tuple(group) for group in groups if len(group) > 1 or group[0].deleted]
+    return [
+        tuple(group) for group in groups if len(group) > 1 or group[0].deleted or group[0].format < FORMAT
+    ]

@@ -21,7 +21,9 @@ if TYPE_CHECKING:
     from lateshard.indexing.modes.maxsim.compressor import Compressor
 
 SAMPLE_VECTORS = 1 << 21
-"""A codebook is trained on about this many vectors at most."""
+"""A codebook is trained on about this many vectors, or on a share of the corpus where that is more."""
+SAMPLED_SHARE = 1 / 16
+LARGEST_SAMPLE = 1 << 25
 MEASURED_VECTORS = 1 << 16
 LARGE_WRITE = 20_000
 """Fewer vectors than this never get a codebook of their own beside another."""
@@ -36,6 +38,10 @@ class Chosen(Value):
     ref: CodebookRef
 
 
+def sample_size(incoming: float) -> int:
+    return max(SAMPLE_VECTORS, min(int(SAMPLED_SHARE * incoming), LARGEST_SAMPLE))
+
+
 def newest(manifest: Manifest) -> Chosen | None:
     name = next(reversed(manifest.codebooks), None)
     return Chosen(name=name, ref=manifest.codebooks[name]) if name else None
@@ -44,7 +50,12 @@ def newest(manifest: Manifest) -> Chosen | None:
 def save_new(write: Write, codebook: Codebook, incoming: float) -> Chosen:
     """Its distortion is left for `with_written`, because the sample that it was trained on fits too well."""
     file = write.store.put(write.unique_key("codebook"), pack(codebook.arrays()))
-    ref = CodebookRef(file=file, centroids=len(codebook), trained_on=int(incoming), distortion=0.0)
+    ref = CodebookRef(
+        file=file,
+        centroids=len(codebook) + len(codebook.subcentroids),
+        trained_on=int(incoming),
+        distortion=0.0,
+    )
     return Chosen(name=file.checksum[-12:], ref=ref)
 
 

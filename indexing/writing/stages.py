@@ -35,7 +35,7 @@ class Stages:
     def sample(self) -> dict[Piece, Sample]:
         """Of the first pieces that have vectors. A corpus under the sample's bound is encoded whole here."""
         some = self._with_vectors()[:_SAMPLED_PIECES]
-        budget = -(-codebooks.SAMPLE_VECTORS // len(some))
+        budget = -(-codebooks.sample_size(self.vectors()) // len(some))
         items = [
             (self.context, self._receipt("sample", each.fingerprint, budget), each, budget) for each in some
         ]

@@ -37,9 +37,9 @@ class Workspace:
     def table(self, file: FileRef) -> pa.Table:
         return unpack_table(self.write.store.get(file))
 
-    def put_sample(self, rows: Ragged) -> FileRef:
+    def put_sample(self, rows: Ragged, folder: str = SAMPLES) -> FileRef:
         packed = pack({"offsets": rows.offsets, **rows.columns})
-        return self.write.store.put(self.write.unique_key("sample", SAMPLES), packed)
+        return self.write.store.put(self.write.unique_key("sample", folder), packed)
 
     def sample(self, file: FileRef) -> Ragged:
         arrays = unpack(self.write.store.get(file))
@@ -87,7 +87,7 @@ class MemoryWorkspace(Workspace):
     def table(self, file: FileRef) -> pa.Table:
         return self._held[int(file.key)]
 
-    def put_sample(self, rows: Ragged) -> FileRef:
+    def put_sample(self, rows: Ragged, folder: str = SAMPLES) -> FileRef:
         return self._hold(rows)
 
     def sample(self, file: FileRef) -> Ragged:

@@ -143,7 +143,7 @@ class Index:
                 unknown = wanted[int(np.argmin(documents))]
                 raise NotFoundError(f"The index has no document with the id {unknown!r:.200}. Leave it out.")
             search = self._prepare(snapshot, chosen, query, vectors, sparse, token_ids)
-            candidates = search.score(snapshot.chunks_of(np.unique(documents)))
+            candidates = search.score(snapshot.owners.chunks_of(np.unique(documents)))
             return search.hits(rank(candidates, search.query, chosen), self._models(snapshot))
 
         return self._read(run)

@@ -8,16 +8,21 @@ import pytest
 
 from lateshard.indexing.core.ragged import Ragged, offsets_of
 from lateshard.indexing.core.topk import drain, new_heap, offer
-from lateshard.indexing.modes.maxsim import codes, lists
+from lateshard.indexing.modes.maxsim import codes, layout, training
+from lateshard.indexing.modes.maxsim.candidates import from_lists
 from lateshard.indexing.modes.maxsim.codes import Codes
 from lateshard.indexing.modes.maxsim.compressor import Compressor
-from lateshard.indexing.modes.maxsim.fixed_point import ROW_ZERO, blend_weight, residual_levels
-from lateshard.indexing.modes.maxsim.group import ShardGroup
+from lateshard.indexing.modes.maxsim.fixed_point import ROW_ZERO, blend_weight, from_rows, residual_levels
+from lateshard.indexing.modes.maxsim.group import PlacedSet, ShardCodes, ShardGroup, ShardSet
 from lateshard.indexing.modes.maxsim.integers import to_integers, to_rows
-from lateshard.indexing.modes.maxsim.layout import ShardCodes
+from lateshard.indexing.modes.maxsim.lists import invert
+from lateshard.indexing.modes.maxsim.probes import Probes
 from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
+from lateshard.indexing.modes.scorer import Selection
 from tests.codebooks import train
 from tests.maxsim.collections import collection, maxsim, unit
+
+NUMBERED = ("centroids", "subcentroids")
 
 
 def rows_of(data):
@@ -34,15 +39,25 @@ def compressed(data, bits):
 
 
 def shards_of(stored, count=1):
+    """Each one's first chunk, and its codes."""
     parts = np.array_split(np.arange(len(stored)), count)
     taken = [stored.take(rows).trimmed() for rows in parts]
     return [
-        ShardCodes(rows[0], codes.to_arrays(own), own.added) for rows, own in zip(parts, taken, strict=True)
+        (rows[0], ShardCodes(codes.to_arrays(own), own.added)) for rows, own in zip(parts, taken, strict=True)
     ]
 
 
+def placed(codebook, shards, held=None):
+    """Some shards with lists that span them, of which a version holds those at the places in `held`."""
+    held = range(len(shards)) if held is None else held
+    lists = invert([(own.arrays, own.added) for _, own in shards], sum(own.facts[2] for _, own in shards))
+    firsts, own = zip(*(shards[at] for at in held), strict=True)
+    return PlacedSet(ShardSet(codebook, lists, own, held), np.array(firsts))
+
+
 def scorer(codebook, shards, query):
-    return MaxSimScorer([ShardGroup(codebook, shards, shards[-1].end)], query)
+    chunks = sum(len(own.holds) for _, own in shards)
+    return MaxSimScorer([ShardGroup(codebook, [placed(codebook, shards)], chunks)], query)
 
 
 @pytest.mark.parametrize(
@@ -100,8 +115,7 @@ def test_shards_and_code_widths_change_no_answer():
     data = collection(1500, 32)
     codebook, stored = compressed(data, 2)
     whole, split = shards_of(stored), shards_of(stored, 7)
-    for name in ("centroids", "list_centroids", "list_chunks"):
-        split[2].arrays[name] = split[2].arrays[name].astype(np.uint32)
+    split[2][1].arrays["centroids"] = split[2][1].arrays["centroids"].astype(np.uint32)
     for query in data.queries[:10]:
         one, many = (scorer(codebook, shards, query) for shards in (whole, split))
         chunks, scores = one.top(10, None, exact=False)
@@ -121,22 +135,59 @@ def test_a_pooled_vector_gets_a_centroid_sooner_than_one_that_its_token_id_names
     assert np.quantile(shared, 0.99) < 1.1 * codebook.error_limits.mean() < np.quantile(whole, 0.99)
 
 
-def test_merged_lists_change_no_answer(monkeypatch):
-    monkeypatch.setattr(lists, "_MOST_CHUNKS", 700)
-    data = collection(1500, 32)
+@pytest.fixture
+def split_codebooks(monkeypatch):
+    monkeypatch.setattr(training, "SPLIT_FROM", 0)
+    monkeypatch.setattr(training, "LIST_VECTORS", 10)
+
+
+def test_a_vector_has_the_nearest_subcentroid_of_its_centroid(split_codebooks):
+    data = collection(300, 32)
     codebook, stored = compressed(data, 2)
-    shards = shards_of(stored, 10)
-    del shards[2]  # As if another codebook had it.
-    group, allowed = ShardGroup(codebook, shards, 1500), np.arange(1500) % 10 > 0
+    vectors = (np.concatenate(data.vectors) - codebook.mean) @ codebook.basis
+    rows, offsets = (
+        from_rows(codebook.subcentroids, codebook.subcentroid_scales),
+        codebook.subcentroid_offsets,
+    )
+    arrays = codes.to_arrays(stored)
+    numbers, ranks = (codes.from_arrays(arrays, None, np.arange(300)).vectors[name] for name in NUMBERED)
+    assert 0.5 < np.mean(ranks > 0) < 1
+    for vector, number, rank in zip(vectors, numbers, ranks, strict=True):
+        own = rows[offsets[number] : offsets[number + 1]] if number < len(codebook) else rows[:0]
+        distances = np.square(own - vector).sum(1)
+        assert distances[rank - 1] == pytest.approx(distances.min(), abs=1e-5) if len(own) else rank == 0
 
-    def answers(family_for):
-        return [MaxSimScorer([family_for()], query).top(10, allowed, exact=False) for query in data.queries]
 
-    apart = answers(lambda: ShardGroup(codebook, shards, 1500))
-    assert len(group.lists.table()) > 3
-    for _ in range(2):
-        np.testing.assert_array_equal(answers(lambda: group), apart)
-    assert len(group.lists.table()) == 3
+@pytest.mark.parametrize("masked", [False, True])
+def test_candidates_equal_numpy_on_the_codes_whichever_shards_share_lists(split_codebooks, masked):
+    data, random = collection(9000, 32, length=6), np.random.default_rng(0)
+    codebook, stored = compressed(data, 2)
+    shards = shards_of(stored.take(np.arange(5000)))
+    shards += [(5000 + first, own) for first, own in shards_of(stored.take(np.arange(5000, 9000)), 5)]
+    # The second shard has gone, and one set's shards lie on both sides of another's.
+    sets = [placed(codebook, shards[3:5]), placed(codebook, [shards[at] for at in (5, 1, 0, 2)], [0, 2, 3])]
+    group, allowed = ShardGroup(codebook, sets, 9000), Selection(random.random(9000) < 0.5)
+
+    keys, owners = [], []
+    for shard, row in zip(group.shards, group.shard_table, strict=True):
+        own = codes.from_arrays(shard.arrays, shard.added, np.arange(len(shard.holds))).vectors
+        numbers, ranks = (own[name].astype(int) for name in NUMBERED)
+        keys.append(256 * (numbers + row[layout.SHIFT] * (numbers >= len(codebook))) + ranks)
+        owners.append(row[layout.FIRST_CHUNK] + np.arange(len(own)).repeat(own.lengths))
+    keys, owners = np.concatenate(keys), np.concatenate(owners)
+    asked = np.flatnonzero(random.random(keys.max() + 2000) < 0.2)
+    gains = random.integers(0, 100, (2, len(asked), 32), np.uint8)
+
+    best, on_a_list = np.zeros((9000, 64), int), np.isin(keys, asked)
+    np.maximum.at(best, owners[on_a_list], np.hstack(gains)[asked.searchsorted(keys[on_a_list])])
+    expected = best.sum(1) * (allowed.mask | (not masked))
+    assert (keys[on_a_list] >= 256 * len(codebook)).any()
+    for count in (50, 9000):
+        found = from_lists(
+            group.sets, len(codebook), Probes(asked, gains), 9000, masked * allowed.address(9000), count
+        )
+        assert len(set(found)) == len(found)
+        assert expected[found].tolist() == sorted(expected[expected > 0], reverse=True)[:count]
 
 
 def test_added_centroids_fit_new_vectors_and_survive_cutting_and_joining():

@@ -129,17 +129,12 @@ def test_words_that_the_sample_missed_in_one_process_and_across_partitions(tmp_p
 
 
 def test_a_querys_own_token_is_scored_whatever_its_parent(tmp_path, monkeypatch):
-    """The word is in too many documents to count as rare, and its centroid is under the worst parent for it."""
+    """The word is in too many documents to count as rare, and no parent leads to its centroid."""
     data, word = collection(2000, WIDTH), unit(np.random.default_rng(1).normal(size=(1, WIDTH)))
     index = indexed(tmp_path, data)
     holders = [(np.vstack([data.vectors[at], word]), [*data.token_ids[at], 9000]) for at in range(12)]
     index.upsert(records(Collection(*zip(*holders, strict=True), []), 2000))
-    [group] = index._snapshot.opened("maxsim")
-    parent_of, sizes = group.router._children
-    monkeypatch.setattr(routing.Router, "_children", property(lambda _: (moved, np.append(sizes[:-1], 0))))
-    parents = group.codebook.parents.astype(np.float32) - 64
-    moved = parent_of.copy()
-    moved[len(group.codebook) :] = (parents @ (word @ group.codebook.query_basis)[0]).argmin()
+    monkeypatch.setattr(routing, "_best_parents", lambda rows, sizes, wanted: np.zeros(len(sizes), bool))
     assert all(int(hit.id) >= 2000 for hit in index.search(vectors=word, token_ids=[9000]))
 
 

@@ -30,7 +30,7 @@ class VowelScorer:
     ceiling: float
 
     def top(self, count, allowed, exact):
-        chunks = np.flatnonzero(self.shared.any(axis=1) & (True if allowed is None else allowed))
+        chunks = np.flatnonzero(self.shared.any(axis=1) & (True if allowed is None else allowed.mask))
         return best_first(chunks, self.score(chunks), count)
 
     def score(self, chunks):

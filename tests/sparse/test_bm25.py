@@ -9,6 +9,7 @@ from lateshard.indexing.modes.sparse.analysis import Analyzer, term_hash
 from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
 from lateshard.indexing.modes.sparse.postings import invert, rows_of
 from lateshard.indexing.storage.arrays import pack, unpack
+from tests.sparse.vectors import selected
 
 ENGLISH = Analyzer("english")
 
@@ -56,7 +57,7 @@ def test_scores_after_deletes_equal_a_fresh_build_and_the_formula(shards, kept):
     for _ in range(40):
         query = random_text(rng, 8)
         scorer = index.scorer(query)
-        found, scores = scorer.top(10, live, False)
+        found, scores = scorer.top(10, selected(live), False)
         fresh_found, fresh_scores = fresh.scorer(query).top(10, None, False)
         assert (found.tolist(), scores.tolist()) == (survivors[fresh_found].tolist(), fresh_scores.tolist())
         expected = textbook_scores(remaining, query)
@@ -72,7 +73,7 @@ def test_a_long_query_over_many_shards_with_deletes():
     texts, query = corpus(rng)[::4], " ".join(f"w{word}" for word in [*range(700), 3, 3])
     live = rng.random(len(texts)) < 0.8
     expected = textbook_scores([text for text, kept in zip(texts, live, strict=True) if kept], query)
-    _, scores = index_of(texts, 20, live).scorer(query).top(10, live, False)
+    _, scores = index_of(texts, 20, live).scorer(query).top(10, selected(live), False)
     np.testing.assert_allclose(scores, np.sort(expected)[::-1][:10], rtol=1e-6)
 
 
@@ -94,7 +95,7 @@ def test_rewriting_a_shard_changes_nothing():
 
 def test_an_index_with_everything_deleted_has_no_hits():
     live = np.zeros(2, bool)
-    assert len(index_of(["cat", "dog"], live=live).scorer("cat").top(5, live, False)[0]) == 0
+    assert len(index_of(["cat", "dog"], live=live).scorer("cat").top(5, selected(live), False)[0]) == 0
 
 
 def test_stop_words_count_only_when_a_query_has_nothing_else():

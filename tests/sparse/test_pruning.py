@@ -19,6 +19,7 @@ from tests.sparse.vectors import (
     product,
     random_rows,
     rows_from,
+    selected,
 )
 
 CHUNKS = 70_000
@@ -65,11 +66,11 @@ def scores_of(matrix, query):
 def test_recall_and_scores(vocabulary, shards, power, count, share):
     rng = np.random.default_rng(count)
     (index, matrix), allowed = corpus(vocabulary, shards, power), rng.random(CHUNKS) < share
-    mask, recalls, settled = None if share == 1 else allowed, [], 0
+    mask, recalls, settled = None if share == 1 else selected(allowed), [], 0
     for _ in range(150):
         query = topical_rows(rng, 1, 60, vocabulary)
         expected, scorer = scores_of(matrix, query) * allowed, index.scorer(query["terms"], query["weights"])
-        found, scores = scorer.top(count, mask, False)
+        found, scores = scorer.top(count, selected(mask), False)
         wanted = np.sort(expected[expected > 0])[::-1][:count]
         assert len(set(found.tolist())) == len(wanted)
         np.testing.assert_allclose(scores, expected[found], rtol=1e-6)
@@ -107,7 +108,7 @@ def test_a_selective_filter_is_searched_exactly():
     index, matrix = corpus(5003, 1, 1)
     for share in (0, 0.0001, 0.02):
         query, allowed = topical_rows(rng, 1, 60, 5003), rng.random(CHUNKS) < share
-        found, _ = index.scorer(query["terms"], query["weights"]).top(10, allowed, False)
+        found, _ = index.scorer(query["terms"], query["weights"]).top(10, selected(allowed), False)
         assert found.tolist() == best_of(scores_of(matrix, query) * allowed, 10).tolist()
 
 

@@ -17,6 +17,7 @@ from tests.sparse.vectors import (
     product,
     random_rows,
     rows_from,
+    selected,
 )
 
 
@@ -40,7 +41,7 @@ def test_the_best_equal_a_scipy_product(chunks, longest, shards, vocabulary):
         allowed = rng.random(chunks) < share
         expected = product(matrix, query).astype(np.float32)
         scorer = index.scorer(query["terms"], query["weights"])
-        found, scores = scorer.top(count, None if share == 1 else allowed, True)
+        found, scores = scorer.top(count, None if share == 1 else selected(allowed), True)
         assert found.tolist() == best_of(expected * allowed, count).tolist()
         assert scores.tolist() == scorer.score(found).tolist()
         anywhere = rng.integers(0, chunks, 20)

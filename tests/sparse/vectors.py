@@ -6,6 +6,7 @@ import numpy as np
 from scipy import sparse
 
 from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.modes.scorer import Selection
 from lateshard.indexing.modes.sparse.postings import invert
 from lateshard.indexing.modes.sparse.splade_index import SpladeIndex
 from lateshard.indexing.modes.sparse.weights import SPLADE_STEP, merge_repeats
@@ -56,3 +57,7 @@ def product(matrix, query):
 def best_of(scores, count):
     order = np.argsort(-scores, kind="stable")[:count]
     return order[scores[order] > 0]
+
+
+def selected(mask):
+    return None if mask is None else Selection(mask)

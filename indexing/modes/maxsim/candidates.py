@@ -1,166 +1,133 @@
-"""Putting chunks in order by their centroids alone: first from inverted lists, then from all their codes."""
+"""Chunks from the inverted lists. The work is in proportion to the postings read, whatever the size of the index."""
 
-from typing import Any
-
-import numba
 import numpy as np
 
 from lateshard.indexing.core.native import keep, kernel, pointer, prefetch
+from lateshard.indexing.core.topk import highest
 from lateshard.indexing.modes.maxsim import lanes, layout
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK
-from lateshard.indexing.modes.maxsim.layout import centroid_at, codes_of, number_at
-from lateshard.indexing.modes.maxsim.table import Table, best_rows, rows_address
+from lateshard.indexing.modes.maxsim.lists import RANGE, RANGE_BITS
+from lateshard.indexing.modes.maxsim.probes import Probes
+from lateshard.indexing.modes.maxsim.routing import token_entries
+from lateshard.indexing.modes.maxsim.table import rows_address
+
+_BUCKET_BITS = 12
+"""Postings are sorted into buckets of so few chunks that a row for each stays in a processor's cache."""
+_BUCKET = 1 << _BUCKET_BITS
+_AHEAD = 6
+SET, PROBE, ADDRESS, LENGTH = range(4)
 
 
 @kernel
-def _highest(values: np.ndarray, count: int) -> np.ndarray:
-    """The places of the `count` highest of some small whole numbers, highest first."""
-    starts = np.zeros(values.max() + 1 if len(values) else 0, np.int32)
-    for value in values:
-        starts[np.uint32(value)] += 1
-    taken, least = 0, len(starts)
-    while least > 0 and taken < count:
-        least -= 1
-        starts[least], taken = taken, taken + starts[least]
-    places = np.empty(taken, np.int64)
-    for at in range(len(values)):
-        if values[at] >= least:
-            places[starts[values[at]]] = at
-            starts[values[at]] += 1
-    return places[:count]
+def _find_lists(sets: np.ndarray, trained: int, keys: np.ndarray) -> np.ndarray:
+    """A row for each list that some set has for some of these keys."""
+    found, count = np.empty((len(sets) * len(keys) + 1, 4), np.int64), 0
+    own, places = np.empty_like(keys), np.empty_like(keys)
+    for number, lists in enumerate(sets):
+        stored, offsets = (
+            pointer(lists[layout.KEYS], np.uint32),
+            pointer(lists[layout.LIST_OFFSETS], np.uint32),
+        )
+        for at, key in enumerate(keys):
+            shifted = key - (lists[layout.LIST_SHIFT] << 8)
+            own[at], places[at] = key if key < trained << 8 else shifted if shifted >= trained << 8 else -1, 0
+        # All the binary searches advance together, so that their cache misses overlap and nothing branches.
+        length = lists[layout.LISTS]
+        while length > 1:
+            half = length // 2
+            for at in range(len(keys)):
+                places[at] += half * (stored[places[at] + half] <= own[at])
+            length -= half
+        for at, place in enumerate(places):
+            found[count, SET], found[count, PROBE] = number, at
+            found[count, ADDRESS] = lists[layout.POSTINGS] + 4 * np.int64(offsets[place])
+            found[count, LENGTH] = np.int64(offsets[place + 1]) - np.int64(offsets[place])
+            count += stored[place] == own[at]
+    return found[:count]
 
 
 @kernel
-def _find_lists(span: np.ndarray, trained: int, probes: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """Which of some centroids a span has lists for, and where those are."""
-    shift, low = span[layout.SHIFT], trained + span[layout.SHIFT]
-    probes = probes[(probes < trained) | (probes >= low)]
-    numbers = probes - shift * (probes >= trained)
-    centroids, size = span[layout.LIST_CENTROIDS], span[layout.LIST_CENTROIDS + 1]
-    # All the binary searches advance together, so that their cache misses overlap and nothing branches.
-    places, length = np.zeros(len(probes), np.int64), span[layout.LISTS]
-    while length > 1:
-        half = length // 2
-        for at in range(len(probes)):
-            places[at] += half * (number_at(centroids, size, places[at] + half) <= numbers[at])
-        length -= half
-    found = 0
-    for at in range(len(probes)):
-        probes[found], places[found] = probes[at], places[at]
-        found += number_at(centroids, size, places[at]) == numbers[at]
-    return probes[:found], places[:found]
+def _read(sets: np.ndarray, found: np.ndarray, mask: int) -> np.ndarray:
+    """The allowed chunks on some lists, each with its probe in the upper 32 bits."""
+    entries, count = np.empty(found[:, LENGTH].sum() + 1, np.int64), 0
+    out, allowed = pointer(np.int64(entries.ctypes.data), np.int64), pointer(mask, np.uint8)
+    for at in range(len(found)):
+        ahead = min(at + _AHEAD, len(found) - 1)
+        for line in range(0, min(4 * found[ahead, LENGTH], 512) + 63, 64):
+            prefetch(found[ahead, ADDRESS] + line)
+        firsts = pointer(sets[found[at, SET], layout.RANGE_CHUNKS], np.int64)
+        postings, probe = pointer(found[at, ADDRESS], np.uint32), found[at, PROBE] << 32
+        for place in range(found[at, LENGTH]):
+            posting = np.int64(postings[place])
+            first = firsts[posting >> RANGE_BITS]
+            if first >= 0:
+                chunk = first + (posting & RANGE - 1)
+                out[count] = probe | chunk
+                count += allowed[chunk] if mask else 1
+    return entries[:count]
 
 
 @kernel
-def _add_lists(
-    span: np.ndarray, probes: np.ndarray, places: np.ndarray, table: Table, block: int, best: int
-) -> None:
-    """Raise each chunk's row at `best` to the rows of the probed centroids that it holds."""
-    rows, offsets = rows_address(table.rows, block), pointer(span[layout.LIST_OFFSETS], np.uint32)
-    chunks, size = span[layout.LIST_CHUNKS], span[layout.LIST_CHUNKS + 1]
-    for at in range(len(probes)):
-        prefetch(chunks + offsets[places[min(at + 8, len(places) - 1)]] * size)
-        row = lanes.load_bytes(rows + table.row_of[probes[at]] * BLOCK)
-        for posting in range(np.int64(offsets[places[at]]), np.int64(offsets[places[at] + 1])):
-            place = best + number_at(chunks, size, posting) * BLOCK
-            lanes.store_bytes(place, lanes.larger(row, lanes.load_bytes(place)))
+def _by_bucket(entries: np.ndarray, chunks: int) -> tuple[np.ndarray, np.ndarray]:
+    """The entries in the order of their buckets, and where each bucket ends."""
+    ends, ordered = np.zeros((chunks >> _BUCKET_BITS) + 1, np.int64), np.empty_like(entries)
+    for entry in entries:
+        ends[np.uint32(entry) >> np.uint32(_BUCKET_BITS)] += 1
+    ends = np.cumsum(ends) - ends
+    for entry in entries:
+        bucket = np.uint32(entry) >> np.uint32(_BUCKET_BITS)
+        ordered[np.uint64(ends[bucket])] = entry
+        ends[bucket] += 1
+    return ordered, ends
 
 
 @kernel
 def from_lists(
-    book: np.ndarray, lists: np.ndarray, table: Table, allowed: np.ndarray, depth: int, count: int
+    sets: np.ndarray, trained: int, probes: Probes, chunks: int, mask: int, count: int
 ) -> np.ndarray:
-    """At most `count` allowed chunks that hold some query vector's `depth` best centroids, the best first.
+    """At most `count` chunks of the probed lists, the best first. `mask` is the address of a bool for each, or 0.
 
-    A chunk counts, for each query vector, how far its best such centroid is above all the others.
+    A chunk counts, for each query vector, the greatest gain of the lists that it is on.
     """
-    chosen, floors = best_rows(table.rows, depth)
-    probes = table.scored[chosen].astype(np.int64)
-    scratch = np.zeros((lists[:, layout.CHUNKS].max(), BLOCK), np.uint8)
-    sums, zero = np.zeros(len(scratch), np.int32), lanes.same_bytes(0)
-    chunks, values, found = np.empty(len(allowed) + 1, np.int32), np.empty(len(allowed) + 1, np.int32), 0
-    best = np.int64(scratch.ctypes.data)
-    for span in lists:
-        own, places = _find_lists(span, book[layout.TRAINED], probes)
-        first, size = span[layout.FIRST_CHUNK], span[layout.CHUNKS]
-        for block in range(len(floors)):
-            _add_lists(span, own, places, table, block, best)
-            floor = lanes.load_bytes(floors.ctypes.data + block * BLOCK)
-            for chunk in range(size):
-                sums[chunk] += lanes.total(lanes.minus(lanes.load_bytes(best + chunk * BLOCK), floor))
-                lanes.store_bytes(best + chunk * BLOCK, zero)
-        for chunk in range(size):
-            chunks[np.uint32(found)], values[np.uint32(found)] = first + chunk, sums[chunk]
-            found += (sums[chunk] > 0) & allowed[np.uint32(first + chunk)]
-            sums[chunk] = 0
+    entries, ends = _by_bucket(_read(sets, _find_lists(sets, trained, probes.keys), mask), chunks)
+    scratch, sums = np.zeros((_BUCKET + 1, BLOCK), np.uint8), np.zeros(len(entries), np.int32)
+    best, zero = np.int64(scratch.ctypes.data) + BLOCK - 1 & -BLOCK, lanes.same_bytes(0)
+    for block in range(len(probes.gains)):
+        gains, start = rows_address(probes.gains, block), 0
+        for end in ends:
+            for at in range(start, end):
+                entry = entries[np.uint64(at)]
+                place, gain = (
+                    best + (entry & _BUCKET - 1) * BLOCK,
+                    lanes.load_bytes(gains + (entry >> 32) * BLOCK),
+                )
+                lanes.store_bytes(place, lanes.larger(gain, lanes.load_bytes(place)))
+            # A chunk's first entry takes its sum, and leaves zeros for the others.
+            for at in range(start, end):
+                place = best + (entries[np.uint64(at)] & _BUCKET - 1) * BLOCK
+                sums[np.uint64(at)] += lanes.total(lanes.load_bytes(place))
+                lanes.store_bytes(place, zero)
+            start = end
     keep(scratch)
-    keep(floors)
-    return chunks[_highest(values[:found], count)].astype(np.int64)
+    return entries[highest(sums, count, 1)] & 0xFFFFFFFF
 
 
 @kernel
 def rare_holders(
-    book: np.ndarray,
-    lists: np.ndarray,
-    tokens: np.ndarray,
-    by_token: np.ndarray,
-    token_ids: np.ndarray,
-    most: int,
+    sets: np.ndarray, trained: int, directories: np.ndarray, token_ids: np.ndarray, mask: int, most: int
 ) -> np.ndarray:
-    """The chunks on the lists of each of some tokens, where those have `most` postings or fewer in all.
-
-    `tokens` ascend, and `by_token` has the centroid of each.
-    """
-    token_ids = np.unique(token_ids)
-    holders, kept = np.empty(len(token_ids) * most, np.int64), 0
-    for token in token_ids:
-        centroids = by_token[np.searchsorted(tokens, token) : np.searchsorted(tokens, token, "right")]
-        found = most + 1 if len(centroids) > most else 0
-        for span in lists:
-            if found > most:
-                break
-            offsets = pointer(span[layout.LIST_OFFSETS], np.uint32)
-            for place in _find_lists(span, book[layout.TRAINED], centroids)[1]:
-                for posting in range(np.int64(offsets[place]), np.int64(offsets[place + 1])):
-                    found += 1
-                    if found > most:
-                        break
-                    chunk = number_at(span[layout.LIST_CHUNKS], span[layout.LIST_CHUNKS + 1], posting)
-                    holders[kept + found - 1] = span[layout.FIRST_CHUNK] + chunk
-        kept += found if found <= most else 0
-    return np.unique(holders[:kept])
-
-
-@numba.njit(inline="always")
-def _best_bytes(rows: int, row_of: Any, codes: int, size: int, count: int, trained: int, shift: int) -> Any:
-    """For each query vector, its best score among the centroids of a chunk's codes."""
-    front = back = lanes.same_bytes(0)  # From both ends, so that no maximum waits for the one before.
-    for at in range((count + 1) // 2):
-        one = np.int64(row_of[centroid_at(codes, size, at, trained, shift)])
-        two = np.int64(row_of[centroid_at(codes, size, count - 1 - at, trained, shift)])
-        front = lanes.larger(front, lanes.load_bytes(rows + one * BLOCK))
-        back = lanes.larger(back, lanes.load_bytes(rows + two * BLOCK))
-    return lanes.larger(front, back)
-
-
-@kernel
-def rank_roughly(
-    book: np.ndarray, shards: np.ndarray, table: Table, chunks: np.ndarray
-) -> tuple[np.ndarray, np.ndarray]:
-    """The places of some chunks in the order of their scores by centroids alone, and those, in the table's steps."""
-    row_of, trained = pointer(table.row_of.ctypes.data, np.uint32), book[layout.TRAINED]
-    steps = np.zeros(len(chunks), np.int32)
-    for at in range(len(chunks)):
-        _, _, length, codes, size = codes_of(shards, chunks[min(at + 3, len(chunks) - 1)])
-        for line in range(0, length * size + 63, 64):
-            prefetch(codes + line)
-        shard, _, length, codes, size = codes_of(shards, chunks[at])
-        for block in range(len(table.rows)):
-            rows, shift = rows_address(table.rows, block), shards[shard, layout.SHIFT]
-            if size == 2 and not shift:  # With constants, the compiler shortens the usual case.
-                best = _best_bytes(rows, row_of, codes, 2, length, trained, 0)
-            else:
-                best = _best_bytes(rows, row_of, codes, size, length, trained, shift)
-            steps[at] += lanes.total(best)
-    order = _highest(steps, len(steps))
-    return order, steps[order]
+    """The allowed chunks on the lists of each of some tokens, where those have `most` postings or fewer in all."""
+    holders, keys = np.empty(0, np.int64), np.empty(most, np.int64)
+    for token in np.unique(token_ids):
+        count = 0
+        for directory in directories:
+            entries, numbers = token_entries(directory, token), pointer(directory[layout.NUMBERS], np.int64)
+            if count + len(entries) <= most:
+                for at, entry in enumerate(entries):
+                    keys[count + at] = directory[layout.FIRST_NUMBER] + numbers[entry] << 8
+            count += len(entries)
+        if 0 < count <= most:
+            found = _find_lists(sets, trained, keys[:count])
+            if found[:, LENGTH].sum() <= most:
+                holders = np.append(holders, _read(sets, found, mask) & 0xFFFFFFFF)
+    return np.unique(holders)

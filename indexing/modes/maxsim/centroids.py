@@ -2,11 +2,31 @@
 
 from collections.abc import Sequence
 from dataclasses import dataclass, fields
+from functools import cached_property
+from typing import NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.core.ragged import Arrays
+from lateshard.indexing.core.ragged import Arrays, spread
 from lateshard.indexing.modes.maxsim.fixed_point import from_rows
+
+
+class Grouping(NamedTuple):
+    """Finds the centroids of a token, or of a parent."""
+
+    groups: np.ndarray  # int64, ascending
+    numbers: np.ndarray  # int64: the centroid of each
+
+    @staticmethod
+    def by(groups: np.ndarray) -> "Grouping":
+        order = groups.argsort(kind="stable")
+        return Grouping(groups[order].astype(np.int64), order)
+
+    def of(self, wanted: np.ndarray) -> "Grouping":
+        """The part for some groups, which ascend."""
+        starts = self.groups.searchsorted(wanted)
+        places = spread(starts, self.groups.searchsorted(wanted, "right") - starts)
+        return Grouping(self.groups[places], self.numbers[places])
 
 
 @dataclass(frozen=True, eq=False)
@@ -21,6 +41,14 @@ class Centroids:
 
     def arrays(self) -> Arrays:
         return {field.name: getattr(self, field.name) for field in fields(self)}
+
+    @cached_property
+    def by_token(self) -> Grouping:
+        return Grouping.by(self.tokens)
+
+    @cached_property
+    def by_parent(self) -> Grouping:
+        return Grouping.by(self.parent_of)
 
     def vectors(self) -> np.ndarray:
         """float32, in the stored basis."""

@@ -8,7 +8,7 @@ import numpy as np
 from lateshard.indexing.core.native import kernel, pointer, prefetch
 from lateshard.indexing.modes.maxsim import lanes, layout
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK, ROW_ZERO
-from lateshard.indexing.modes.maxsim.layout import centroid_at, codes_of
+from lateshard.indexing.modes.maxsim.layout import centroid_places, code_at, codes_of
 from lateshard.indexing.modes.maxsim.query import PackedQuery, block_products
 
 _RUN = 64
@@ -45,15 +45,15 @@ def decompress_run(
 ) -> None:
     """Add some vectors' centroids and residuals into one row each, which halves the products that they need."""
     levels, weight = lanes.load_bytes(book[layout.LEVELS]), book[layout.BLEND_WEIGHT]
-    addresses, start = pointer(book[layout.ADDRESSES], np.int64), (256 - weight) * ROW_ZERO + 128
+    start = (256 - weight) * ROW_ZERO + 128
     codes, size, rows = shard[layout.CODES], shard[layout.CODES + 1], np.int64(scratch.rows.ctypes.data)
     for at in range(count):
-        centroid = centroid_at(codes, size, first + at, book[layout.TRAINED], shard[layout.SHIFT])
-        coarse = pointer(book[layout.CENTROID_SCALES], np.float32)[centroid]
+        row, scale = centroid_places(book, shard, code_at(codes, size, first + at), width)
+        coarse = pointer(scale, np.float32)[0]
         fine = lanes.from_bfloat16(pointer(shard[layout.SCALES], np.uint16)[first + at])
         scratch.scales[at] = (coarse + fine) * np.float32(256 / weight)
         share = np.int64(coarse / (coarse + fine) * np.float32(weight) + np.float32(0.5))
-        row, residual = addresses[centroid], shard[layout.RESIDUALS] + (first + at) * (width * bits >> 3)
+        residual = shard[layout.RESIDUALS] + (first + at) * (width * bits >> 3)
         for place in range(0, width, BLOCK):
             parts = lanes.load_bytes(row + place), _unpacked(residual, place, bits, levels)
             joined = lanes.blend(parts[0], parts[1], share + 256 * (weight - share), start)
@@ -79,14 +79,35 @@ def raise_best(query: PackedQuery, width: int, count: int, scratch: Scratch) -> 
         lanes.store_scores(place, best)
 
 
+@numba.njit(inline="always")
+def _note_ahead(
+    book: np.ndarray, shard: np.ndarray, codes: int, size: int, count: int, scratch: Scratch
+) -> None:
+    for at in range(min(_RUN, count)):
+        scratch.ahead[at], scale = centroid_places(book, shard, code_at(codes, size, at), book[layout.WIDTH])
+        prefetch(scale)
+
+
+@kernel
+def _fetch_chunk(book: np.ndarray, shards: np.ndarray, chunk: int) -> None:
+    shard, first, length, codes, code_size = codes_of(shards, chunk)
+    size = book[layout.WIDTH] * book[layout.BITS] >> 3
+    for line in range(0, min(length * code_size, 256) + 63, 64):
+        prefetch(codes + line)
+    for line in range(0, min(2 * length, 512), 64):
+        prefetch(shards[shard, layout.SCALES] + 2 * first + line)
+    for line in range(0, min(length * size, 2048), 64):
+        prefetch(shards[shard, layout.RESIDUALS] + first * size + line)
+
+
 @kernel
 def score_chunk(
-    book: np.ndarray, shards: np.ndarray, query: PackedQuery, chunk: int, scratch: Scratch
+    book: np.ndarray, shards: np.ndarray, query: PackedQuery, chunk: int, following: int, scratch: Scratch
 ) -> np.float32:
-    """`scratch.best` is left holding each query vector's best product."""
+    """What the `following` chunk needs is fetched meanwhile."""
+    _fetch_chunk(book, shards, following)
     number, first, length, codes, size = codes_of(shards, chunk)
     shard, width, bits = shards[number], book[layout.WIDTH], book[layout.BITS]
-    addresses = pointer(book[layout.ADDRESSES], np.int64)
     scratch.best[:] = -np.inf
     for start in range(0, length, _RUN):
         count = min(_RUN, length - start)
@@ -94,24 +115,14 @@ def score_chunk(
             decompress_run(book, shard, first + start, count, scratch, 128, 2)
         else:
             decompress_run(book, shard, first + start, count, scratch, width, bits)
-        for at in range(min(_RUN, length - start - count)):
-            centroid = centroid_at(codes, size, start + _RUN + at, book[layout.TRAINED], shard[layout.SHIFT])
-            scratch.ahead[at] = addresses[centroid]
-            prefetch(book[layout.CENTROID_SCALES] + 4 * centroid)
+        if start + count < length:
+            _note_ahead(book, shard, codes + (start + count) * size, size, length - start - count, scratch)
+        else:
+            number, _, ahead, codes, size = codes_of(shards, following)
+            _note_ahead(book, shards[number], codes, size, ahead, scratch)
         raise_best(query, width, count, scratch)
 
     score = query.base
     for vector in range(len(scratch.best)):
         score += scratch.best[vector] * query.weights[vector]
     return np.float32(score)
-
-
-@kernel
-def fetch_chunk(book: np.ndarray, shards: np.ndarray, chunk: int) -> None:
-    """Ask for the start of what `score_chunk` will read."""
-    shard, first, length, _, _ = codes_of(shards, chunk)
-    size = book[layout.WIDTH] * book[layout.BITS] >> 3
-    for line in range(0, min(length * size, 2048), 64):
-        prefetch(shards[shard, layout.RESIDUALS] + first * size + line)
-    for line in range(0, min(2 * length, 512), 64):
-        prefetch(shards[shard, layout.SCALES] + 2 * first + line)

@@ -1,4 +1,4 @@
-"""The codebook: a change of basis, and centroids in two levels."""
+"""The codebook: a change of basis, and centroids in up to three levels."""
 
 from dataclasses import dataclass, fields
 from functools import cached_property
@@ -6,9 +6,12 @@ from functools import cached_property
 import numpy as np
 
 from lateshard.indexing.modes.maxsim.centroids import Centroids
+from lateshard.indexing.modes.maxsim.directory import Directory
 from lateshard.indexing.modes.maxsim.fixed_point import from_rows
 
 MAX_CENTROIDS = 1 << 18
+MOST_SUBCENTROIDS = 255
+"""For one centroid. A code has a byte for them."""
 
 
 @dataclass(frozen=True, eq=False)
@@ -17,6 +20,9 @@ class Codebook:
 
     For a query vector, `q . v == q . mean + (q @ query_basis) . stored`, so scores under different codebooks
     compare. Shards refer to centroids by number; parents only speed up finding them.
+
+    In a large corpus, a centroid with many vectors has subcentroids, each with a short inverted list. They grow in
+    step with the corpus. They change no score: residuals are from the centroids, which stay in a processor's cache.
     """
 
     mean: np.ndarray  # float32 [dimensions]
@@ -28,6 +34,9 @@ class Codebook:
     parent_of: np.ndarray
     parents: np.ndarray  # uint8 [parents, width]
     parent_scales: np.ndarray  # float32 [parents]
+    subcentroids: np.ndarray  # uint8 [subcentroids, width]
+    subcentroid_scales: np.ndarray  # float32 [subcentroids]
+    subcentroid_offsets: np.ndarray  # uint32 [centroids + 1]
     error_limits: np.ndarray  # float32 [2]: for a vector with a token id, and for one with none
     """An outlier has a greater squared distance from its centroid."""
 
@@ -45,9 +54,13 @@ class Codebook:
     def arrays(self) -> dict[str, np.ndarray]:
         return {field.name: getattr(self, field.name) for field in fields(self)}
 
-    @property
+    @cached_property
     def trained(self) -> Centroids:
         return Centroids(self.centroids, self.scales, self.tokens, self.parent_of)
+
+    @cached_property
+    def directory(self) -> Directory:
+        return Directory([(0, self.trained)], len(self.parents))
 
     @cached_property
     def stretch(self) -> float:

@@ -12,6 +12,8 @@ from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK, residual_gain, residual_levels
 
 COLUMNS = ("centroids", "scales", "residuals")
+NUMBER_BITS = 24
+"""A shard stores a vector's centroid in the low bits of one code, and its subcentroid above them."""
 
 
 class Added(NamedTuple):
@@ -28,6 +30,7 @@ class Codes:
     """A row for each chunk, with these columns for each vector:
 
     centroids  its centroid's number, in the codebook or among those added
+    subcentroids  uint8: which of its centroid's is nearest, from 1, or 0 where that has none
     scales     what its residual's levels are multiplied by: a bfloat16, held as uint16
     residuals  uint8 [width * bits / 8]. Each 32 dimensions fill 4 * bits bytes: the level of dimension j is
                in byte j % (4 * bits), from bit bits * (j // (4 * bits))
@@ -83,40 +86,14 @@ def _narrowest(numbers: np.ndarray) -> np.ndarray:
     return numbers.astype(np.uint16 if numbers.max(initial=0) < 1 << 16 else np.uint32)
 
 
-def _changes(values: np.ndarray) -> np.ndarray:
-    """Whether each value differs from the one before."""
-    changes = np.ones(len(values), bool)
-    changes[1:] = values[1:] != values[:-1]
-    return changes
-
-
-def _inverted_lists(vectors: Ragged) -> Arrays:
-    """For each centroid in use, the chunks that hold it."""
-    pairs = np.empty((int(vectors.offsets[-1]), 2), "<u4")  # Sorted in place: a full shard has millions.
-    pairs[:, 0] = np.repeat(np.arange(len(vectors), dtype=np.uint32), vectors.lengths)
-    pairs[:, 1] = vectors["centroids"]
-    keys = pairs.view("<u8").ravel()
-    keys.sort()
-    distinct = _changes(keys)
-    chunks, centroids = pairs[:, 0][distinct], pairs[:, 1][distinct]
-    starts = np.flatnonzero(_changes(centroids))
-    return {
-        "list_centroids": _narrowest(centroids[starts]),
-        "list_offsets": np.append(starts, len(chunks)).astype(np.uint32),
-        "list_chunks": _narrowest(chunks),
-    }
-
-
 def to_arrays(codes: Codes) -> Arrays:
     """All but the added centroids, which have a small file of their own so that a writer can read them alone."""
-    vectors = codes.vectors
-    return {
-        **vectors.columns,
-        "offsets": vectors.offsets,
-        "longest": codes.longest,
-        **{name: _narrowest(vectors[name]) for name in ("centroids", "places") if name in vectors.columns},
-        **_inverted_lists(vectors),
-    }
+    columns = dict(codes.vectors.columns)
+    columns["centroids"] = columns["centroids"].astype(np.uint32) | (
+        columns.pop("subcentroids").astype(np.uint32) << NUMBER_BITS
+    )
+    narrowed = {name: _narrowest(columns[name]) for name in ("centroids", "places") if name in columns}
+    return {**columns, **narrowed, "offsets": codes.vectors.offsets, "longest": codes.longest}
 
 
 def added_to_arrays(added: Added) -> Arrays:
@@ -129,9 +106,12 @@ def added_from_arrays(arrays: Arrays) -> Added:
     )
 
 
-def from_arrays(arrays: Arrays, added: Added | None) -> Codes:
+def from_arrays(arrays: Arrays, added: Added | None, chunks: np.ndarray) -> Codes:
     columns = {name: arrays[name] for name in (*COLUMNS, "places") if name in arrays}
-    return Codes(Ragged(arrays["offsets"], columns), arrays["longest"], added)
+    vectors = Ragged(arrays["offsets"], columns).take(chunks)
+    both = vectors["centroids"].astype(np.uint32)
+    apart = {"centroids": both % (1 << NUMBER_BITS), "subcentroids": (both >> NUMBER_BITS).astype(np.uint8)}
+    return Codes(Ragged(vectors.offsets, vectors.columns | apart), arrays["longest"][chunks], added)
 
 
 def _scales(codes: Codes) -> np.ndarray:

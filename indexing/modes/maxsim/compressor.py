@@ -19,10 +19,10 @@ from lateshard.indexing.modes.maxsim.clustering import (
     from_stored,
     is_gpu,
     nearest,
-    nearest_in_group,
 )
 from lateshard.indexing.modes.maxsim.codebook import Codebook
-from lateshard.indexing.modes.maxsim.codes import Added, Codes
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.maxsim.finder import Finder
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK, ROW_ZERO, residual_gain, residual_levels
 from lateshard.indexing.modes.maxsim.integers import to_rows
 
@@ -52,11 +52,10 @@ class Compressor:
         self._bits = bits
         self._width = codebook.width
         self._device = device
-        self._trained = len(codebook)
         self._mean, self._basis = (as_tensor(array).to(device) for array in (codebook.mean, codebook.basis))
         self._parents = from_stored(as_tensor(codebook.parents), as_tensor(codebook.parent_scales)).to(device)
         self._error_limits = torch.tensor(codebook.error_limits, dtype=torch.float32, device=device)
-        self._use(Centroids.concat([codebook.trained, *added]) if added else codebook.trained)
+        self._finder = Finder(codebook, added, device)
         self._gain = residual_gain(codebook.width)
         self._at_once = _GPU_VECTORS_AT_ONCE if is_gpu(device) else _CPU_VECTORS_AT_ONCE
         self._quantised_at_once = _GPU_VECTORS_AT_ONCE if is_gpu(device) else _CACHED_VALUES // codebook.width
@@ -68,19 +67,10 @@ class Compressor:
         self._level_numbers = torch.tensor(numbers, dtype=torch.uint8, device=device)
         self._level_values = torch.tensor(levels[numbers], device=device)
 
-    def _use(self, centroids: Centroids) -> None:
-        self._book = {name: as_tensor(array).to(self._device) for name, array in centroids.arrays().items()}
-        self._centroids = centroids
-
-    def _nearest(
-        self, stored: torch.Tensor, groups: torch.Tensor, centroid_groups: torch.Tensor
-    ) -> tuple[torch.Tensor, torch.Tensor]:
-        return nearest_in_group(stored, groups, self._book["rows"], centroid_groups, self._book["scales"])
-
     def _nearest_through_parents(self, stored: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         tried = nearest(stored, self._parents, _PARENTS_TRIED)
-        found = self._nearest(
-            stored.repeat(tried.shape[1], 1), tried.T.flatten(), self._book["parent_of"].long()
+        found = self._finder.nearest(
+            stored.repeat(tried.shape[1], 1), tried.T.flatten(), lambda each: each.by_parent
         )
         numbers, nearness = (column.view(-1, len(stored)) for column in found)
         best = nearness.argmax(0, keepdim=True)
@@ -88,7 +78,7 @@ class Compressor:
 
     def _assign(self, stored: torch.Tensor, token_ids: torch.Tensor, pooled: bool) -> torch.Tensor:
         own_token = token_ids.masked_fill(token_ids == NO_TOKEN, NO_TOKEN - 1)  # NO_TOKEN is not a group.
-        numbers, nearness = self._nearest(stored, own_token, self._book["tokens"])
+        numbers, nearness = self._finder.nearest(stored, own_token, lambda each: each.by_token)
         # Twice the nearness is how much of a vector's squared length its centroid accounts for.
         squares = stored.norm(dim=1).square()
         # A pooled vector's token id names only one of its words, so its limit lies halfway to that for no id.
@@ -114,11 +104,7 @@ class Compressor:
         tokens = np.empty(len(centroids), np.int64)
         tokens[numbers] = token_ids.cpu().numpy()
         parent_of = nearest(torch.from_numpy(centroids).to(self._device), self._parents)[:, 0].cpu().numpy()
-        added, first = (
-            Centroids(*to_rows(centroids), tokens, parent_of.astype(np.uint16)),
-            len(self._centroids),
-        )
-        self._use(Centroids.concat([self._centroids, added]))
+        first = self._finder.add(Centroids(*to_rows(centroids), tokens, parent_of.astype(np.uint16)))
         return torch.from_numpy(first + numbers).to(self._device)
 
     def _pack(self, levels: torch.Tensor) -> torch.Tensor:
@@ -131,8 +117,7 @@ class Compressor:
 
     def _quantise(self, stored: torch.Tensor, numbers: torch.Tensor) -> tuple[torch.Tensor, torch.Tensor]:
         """Each residual's scale, and its packed levels."""
-        rows, row_scales = (self._book[name].index_select(0, numbers) for name in ("rows", "scales"))
-        residuals = stored - from_stored(rows, row_scales)
+        residuals = stored - self._finder.vectors(numbers)
         to_halves = 2 * self._gain * self._width**0.5 / residuals.norm(dim=1, keepdim=True).clamp(min=1e-30)
         halves = (residuals * to_halves).add_(2 * ROW_ZERO).clamp_(0, 4 * ROW_ZERO - 1).int().flatten()
         values = self._level_values.index_select(0, halves).view_as(stored)
@@ -156,6 +141,7 @@ class Compressor:
         )
         scales, residuals = (torch.cat(column) for column in zip(*parts, strict=True))
         columns = {"centroids": numbers.int(), "scales": scales.view(torch.uint16), "residuals": residuals}
+        columns["subcentroids"] = self._finder.subcentroids(stored, numbers)
         return columns | {"lengths": torch.linalg.vector_norm(vectors, dim=1, dtype=torch.float32)}
 
     def compress(
@@ -176,8 +162,8 @@ class Compressor:
         joined = {name: np.concatenate([part[name] for part in parts]) for name in parts[0]}
         longest, filled = np.zeros(len(offsets) - 1, np.float32), np.diff(offsets) > 0
         longest[filled] = np.maximum.reduceat(joined.pop("lengths"), offsets[:-1][filled])
-        added = Added(self._trained, self._centroids.take(slice(self._trained, None)))
-        return Codes(Ragged(offsets, joined), longest, added).trimmed()
+        joined["centroids"], added = self._finder.added(joined["centroids"])
+        return Codes(Ragged(offsets, joined), longest, added)
 
     def _shrink(self, error: Exception, count: int) -> None:
         if not is_out_of_memory(error):

@@ -17,9 +17,16 @@ _OUTLYING = 0.75
 That is about 3% of ColBERT's vectors, and it takes in the words that the codebook never saw."""
 
 
-def error_limits(codebook: CodebookRef) -> np.ndarray:
-    """About what training gives for ColBERT's vectors."""
-    return np.array([3, 1.5]) * codebook.distortion
+def completed(arrays: Arrays, codebook: CodebookRef) -> Arrays:
+    """A codebook's arrays, with those that format 1 lacks. The limits are about what training gives for ColBERT."""
+    if "error_limits" in arrays:
+        return arrays
+    return arrays | {
+        "error_limits": np.array([3, 1.5]) * codebook.distortion,
+        "subcentroids": arrays["centroids"][:0],
+        "subcentroid_scales": arrays["scales"][:0],
+        "subcentroid_offsets": np.zeros(len(arrays["scales"]) + 1, np.uint32),
+    }
 
 
 def upgraded(arrays: Arrays, shard: ShardRef, codebook: Codebook, bits: int) -> tuple[Arrays, Added | None]:
@@ -34,7 +41,7 @@ def upgraded(arrays: Arrays, shard: ShardRef, codebook: Codebook, bits: int) -> 
     arrays = arrays | {
         "longest": np.full(shard.chunks, greatest if greatest <= 1.2 * usual else np.inf, np.float32)
     }
-    stored = codes.from_arrays(arrays, None)
+    stored = codes.from_arrays(arrays, None, np.arange(shard.chunks))
     outliers, columns = _outliers(stored, codebook, bits), stored.vectors.columns
     if not len(outliers):
         return arrays, None

@@ -55,7 +55,8 @@ class MaxSim(Mode["list[ShardGroup]"]):
 
     def stored_bytes(self, manifest: Manifest) -> int:
         codebooks = sum(codebook.file.size for codebook in manifest.codebooks.values())
-        return codebooks + sum(shard.size(self.name, ADDED) for shard in manifest.shards)
+        lists = sum(file.size for file in manifest.list_files())
+        return codebooks + lists + sum(shard.size(self.name, ADDED) for shard in manifest.shards)
 
     def encode(self, chunks: Chunks, encoding: Encoding) -> Codes | None:
         from lateshard.indexing.modes.maxsim.encoding import model_codes, own_codes
@@ -79,7 +80,7 @@ class MaxSim(Mode["list[ShardGroup]"]):
     def load(self, shard: ShardFiles, chunks: np.ndarray) -> Codes:
         from lateshard.indexing.modes.maxsim import codes
 
-        return codes.from_arrays(*self._arrays(shard)).take(chunks)
+        return codes.from_arrays(*codes_in(shard), chunks)
 
     def shares(self, sizes: DocumentSizes) -> np.ndarray:
         return sizes.vectors
@@ -107,17 +108,9 @@ class MaxSim(Mode["list[ShardGroup]"]):
         return list(zip(encoder.encode_queries(texts), map(encoder.query_token_ids, texts), strict=True))
 
     def open(self, version: VersionFiles, live: np.ndarray | None) -> list[ShardGroup]:
-        from lateshard.indexing.modes.maxsim.group import ShardGroup
-        from lateshard.indexing.modes.maxsim.layout import ShardCodes
+        from lateshard.indexing.modes.maxsim.opening import open_groups
 
-        for part in (self.name, ADDED):
-            version.parts(part)  # Fetched together, and not one by one below.
-        *firsts, chunks = version.chunk_base.tolist()
-        members: dict[str, list[ShardCodes]] = {}
-        for ref, shard, first in zip(version.manifest.shards, version.shards, firsts, strict=True):
-            if ref.codebook:
-                members.setdefault(ref.codebook, []).append(ShardCodes(first, *self._arrays(shard)))
-        return [ShardGroup(version.codebook(name), shards, chunks) for name, shards in members.items()]
+        return open_groups(version)
 
     def warm(self, opened: list[ShardGroup]) -> None:
         if not opened:
@@ -155,13 +148,14 @@ class MaxSim(Mode["list[ShardGroup]"]):
         cells = (rows + 1) * vector_counts(scorer, chunks) if heat_map else 0
         return CELL_BYTES * cells + CONTRIBUTION_BYTES * rows * explain
 
-    def _arrays(self, shard: ShardFiles) -> tuple[Arrays, Added | None]:
-        from lateshard.indexing.modes.maxsim import codes, format_1
 
-        def read() -> tuple[Arrays, Added | None]:
-            arrays = shard.part(self.name)
-            if "longest" not in arrays:
-                return format_1.upgraded(arrays, shard.ref, shard.codebook(), shard.bits)
-            return arrays, codes.added_from_arrays(shard.part(ADDED)) if ADDED in shard.ref.files else None
+def codes_in(shard: ShardFiles) -> tuple[Arrays, Added | None]:
+    from lateshard.indexing.modes.maxsim import codes, format_1
 
-        return shard.derived(self.name, read)
+    def read() -> tuple[Arrays, Added | None]:
+        arrays = shard.part(MaxSim.name)
+        if "longest" not in arrays:
+            return format_1.upgraded(arrays, shard.ref, shard.codebook(), shard.bits)
+        return arrays, codes.added_from_arrays(shard.part(ADDED)) if ADDED in shard.ref.files else None
+
+    return shard.derived(MaxSim.name, read)

@@ -7,11 +7,13 @@ subject, the search looks further, and in the end scores every chunk.
 
 import numpy as np
 
-from lateshard.indexing.modes.maxsim.candidates import from_lists, rank_roughly, rare_holders
+from lateshard.indexing.modes.maxsim.candidates import from_lists, rare_holders
 from lateshard.indexing.modes.maxsim.group import ShardGroup
+from lateshard.indexing.modes.maxsim.probes import probe
 from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.maxsim.rescoring import rescore
-from lateshard.indexing.modes.scorer import Scored, best_first
+from lateshard.indexing.modes.maxsim.rough_scores import rank_roughly
+from lateshard.indexing.modes.scorer import Scored, Selection, best_first
 
 MISSED = 0.01
 """Rescoring stops when it expects to miss this share of the hits."""
@@ -35,21 +37,23 @@ SCANNED = 2
 """Rough scores for this many times the candidates cost less than choosing those from the lists."""
 
 
+SUBLISTS = 0.22
+
+
 def likely_best(
-    group: ShardGroup, query: PackedQuery, token_ids: np.ndarray | None, count: int, allowed: np.ndarray
+    group: ShardGroup, query: PackedQuery, token_ids: np.ndarray | None, count: int, allowed: Selection | None
 ) -> Scored:
     """The best `count` of the allowed chunks, with their exact scores. Those must all be `group.routed`."""
-    book, shards, router = group.book, group.shard_table, group.router
-    population, wanted = int(np.count_nonzero(allowed)), max(count, LEAST_COUNT)
+    book, shards, router, codebook = group.book, group.shard_table, group.router, group.codebook
+    population, wanted = allowed.count if allowed else group.chunks, max(count, LEAST_COUNT)
     # Scoring a vector costs about as much as scoring a centroid.
     if population <= 3 * wanted + len(router) / group.mean_length:
-        chunks = np.flatnonzero(allowed)
+        chunks = allowed.chunks if allowed else np.arange(population)
         return best_first(chunks, group.score(query, chunks), count)
 
-    lists, holders = group.lists.table(), np.zeros(0, np.int64)
+    holders, mask = np.zeros(0, np.int64), allowed.address(group.all_chunks) if allowed else 0
     if token_ids is not None:
-        holders = rare_holders(book, lists, *router.by_token, token_ids, RARE)
-        holders = holders[allowed[holders]]
+        holders = rare_holders(group.sets, len(codebook), router.directories, token_ids, mask, RARE)
     known, table = (holders, group.score(query, holders)), None
 
     effort = (wanted / LEAST_COUNT) ** 0.75
@@ -59,13 +63,16 @@ def likely_best(
         if table is None or len(table.scored) < len(router):
             centroids = len(router) if scanning else CENTROIDS * effort * len(router) ** 0.5
             table = router.table(query, token_ids, int(centroids))
-        # A filter leaves fewer chunks on each list.
-        depth = int(LISTS * (effort * len(router) * group.chunks / population) ** 0.5) + 1
-        candidates = (
-            np.flatnonzero(allowed) if scanning else from_lists(book, lists, table, allowed, depth, most)
-        )
+        if scanning:
+            candidates, finer = allowed.chunks if allowed else np.arange(population), table
+        else:
+            # A filter leaves fewer chunks on each list.
+            depth = (effort * len(router) * group.chunks / population) ** 0.5
+            depths = int(LISTS * depth) + 1, int(SUBLISTS * depth) + 1
+            probes, finer = probe(codebook, query, table, router.greatest_scale, *depths)
+            candidates = from_lists(group.sets, len(codebook), probes, group.all_chunks, mask, most)
         if scanning or len(candidates) > MARGIN * wanted:
-            places, steps = rank_roughly(book, shards, table, candidates)
+            places, steps = rank_roughly(book, shards, finer, candidates)
             ranked = candidates[places], steps * query.step, places
             known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
             if scanning or MARGIN * last < len(candidates):

@@ -6,7 +6,7 @@ import numpy as np
 
 from lateshard.indexing.core.native import kernel
 from lateshard.indexing.core.topk import new_heap, offer
-from lateshard.indexing.modes.maxsim.chunk_score import fetch_chunk, new_scratch, score_chunk
+from lateshard.indexing.modes.maxsim.chunk_score import new_scratch, score_chunk
 from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.scorer import Scored
 
@@ -23,8 +23,9 @@ new, so they count neither as hits nor as examples in judging when to stop."""
 def score_chunks(book: np.ndarray, shards: np.ndarray, query: PackedQuery, chunks: np.ndarray) -> np.ndarray:
     scratch, scores = new_scratch(book, query), np.empty(len(chunks), np.float32)
     for at in range(len(chunks)):
-        fetch_chunk(book, shards, chunks[min(at + 1, len(chunks) - 1)])
-        scores[at] = score_chunk(book, shards, query, chunks[at], scratch)
+        scores[at] = score_chunk(
+            book, shards, query, chunks[at], chunks[min(at + 1, len(chunks) - 1)], scratch
+        )
     return scores
 
 
@@ -83,8 +84,8 @@ def rescore(
         if earlier < len(known[0]) and known[0][earlier] == chunks[done]:
             scores[done], is_new[done] = known[1][earlier], False
         else:
-            fetch_chunk(book, shards, chunks[min(done + 1, len(chunks) - 1)])
-            scores[done] = score_chunk(book, shards, query, chunks[done], scratch)
+            following = chunks[min(done + 1, len(chunks) - 1)]
+            scores[done] = score_chunk(book, shards, query, chunks[done], following, scratch)
         if not _is_echo(scores, done, tolerance):
             offer(best, best_scores, done, scores[done])
             gains[learned] = scores[done] - rough[done]

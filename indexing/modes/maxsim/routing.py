@@ -1,110 +1,131 @@
 """Which centroids a query is scored against: all of them, or in a large codebook the likely ones."""
 
 from collections.abc import Sequence
-from functools import cached_property
+from typing import Any
 
+import numba
 import numpy as np
 
-from lateshard.indexing.core.native import kernel
+from lateshard.indexing.core.native import address_table, kernel, pointer, view
 from lateshard.indexing.core.vectors import NO_TOKEN
-from lateshard.indexing.modes.maxsim.centroids import Centroids
+from lateshard.indexing.modes.maxsim import layout
 from lateshard.indexing.modes.maxsim.codebook import Codebook
+from lateshard.indexing.modes.maxsim.directory import Directory, addresses_of
 from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.maxsim.table import Table, best_rows, score_rows
 
-_SAMPLED = 1024
-
-
-def _addresses(rows: np.ndarray) -> np.ndarray:
-    return rows.ctypes.data + rows.shape[1] * np.arange(len(rows))
+_NO_TOKENS = np.zeros(0, np.int64)
 
 
 class Router:
-    """A group's centroids under one numbering: the codebook's, and then those that each shard has added."""
+    def __init__(
+        self, codebook: Codebook, directories: Sequence[tuple[int, Directory]], numbers: int, longest: float
+    ) -> None:
+        """Each directory comes with what it adds to its centroids' numbers, which then are all under `numbers`.
 
-    def __init__(self, codebook: Codebook, added: Sequence[Centroids], longest: float) -> None:
-        """No chunk that is found by its centroids has a vector over `longest`."""
-        self._codebook = codebook
-        self._parts = parts = [codebook.trained, *added]
-        self.addresses = np.concatenate([_addresses(part.rows) for part in parts])
-        self.scales = np.concatenate([part.scales for part in parts])
-        self._all = np.arange(len(self.scales), dtype=np.int32)
-        self._with_tokens = sum(np.count_nonzero(part.tokens != NO_TOKEN) for part in parts)
+        No chunk that is found by its centroids has a vector over `longest`.
+        """
+        self._parts = parts = [directory for _, directory in directories]
+        self._numbers = numbers
+        self.directories = address_table(
+            [each.row(first) for first, each in directories], layout.TOKEN_ENTRIES + 1
+        )
+        self._sizes = np.sum([part.sizes for part in parts], axis=0)
+        self._count, self._with_tokens = sum(map(len, parts)), sum(part.with_tokens for part in parts)
 
-        some = Centroids.concat([part.take(slice(None, None, len(self) // _SAMPLED + 1)) for part in parts])
-        lengths = np.linalg.norm(some.vectors(), axis=1)
+        strides = [
+            max(round(len(part.sampled_lengths) * self._count / len(part) / 1024), 1) for part in parts
+        ]
+        lengths, scales = (
+            np.concatenate(
+                [getattr(part, name)[::stride] for part, stride in zip(parts, strides, strict=True)]
+            )
+            for name in ("sampled_lengths", "sampled_scales")
+        )
         greatest = (longest + float(np.linalg.norm(codebook.mean))) * codebook.stretch
         self.radius = min(float(np.quantile(lengths, 0.99)), greatest)
         """A norm that nearly all those chunks' centroids keep within."""
         # Longer centroids would be every query's best. A row's scale is nearly in proportion to its length.
-        most = greatest / max(float(np.median(lengths / some.scales)), 1)
-        self._table_scales = np.minimum(self.scales, min(most, float(self.scales.max())))
+        self.greatest_scale = greatest / max(float(np.median(lengths / scales)), 1)
+        # Parents are all made as long as the radius. One of unlike children is short, and would lose to any other.
+        scales = codebook.parent_scales * self.radius / np.maximum(codebook.parent_lengths, 1e-15)
+        self._parents = addresses_of(codebook.parents), scales.astype(np.float32)
 
     def __len__(self) -> int:
-        return len(self._all)
+        return self._count
 
     def table(self, query: PackedQuery, token_ids: np.ndarray | None, wanted: int) -> Table:
-        """With rows for about `wanted` centroids, those of the query's own tokens among them.
+        """With rows for about `wanted` centroids, and for those of the query's own tokens.
 
         A rare word's centroid is like no other, so its parent may not lead to it. Only its token id is sure to,
         so every centroid is scored that has none, or if the query has none.
         """
         if token_ids is None or 2 * wanted >= self._with_tokens:
-            scored = row_of = self._all
+            opened, token_ids = np.ones(len(self._sizes), bool), _NO_TOKENS
         else:
-            parents = score_rows(query, *self._parents)
-            scored, row_of = _choose(parents, *self._children, *self.by_token, token_ids, wanted)
-        return Table(score_rows(query, self.addresses, self._table_scales, scored), scored, row_of)
+            opened = _best_parents(score_rows(query, *self._parents), self._sizes, wanted)
+        scored, addresses, scales, row_of = _choose(self.directories, opened, token_ids, self._numbers)
+        return Table(score_rows(query, addresses, np.minimum(scales, self.greatest_scale)), scored, row_of)
 
-    @cached_property
-    def _parents(self) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-        """All as long as the radius. A parent of unlike children is short, and would lose to any other."""
-        codebook = self._codebook
-        scales = codebook.parent_scales * self.radius / np.maximum(codebook.parent_lengths, 1e-15)
-        return _addresses(codebook.parents), scales, np.arange(len(scales), dtype=np.int32)
 
-    @cached_property
-    def _children(self) -> tuple[np.ndarray, np.ndarray]:
-        """Each centroid's parent, and how many each parent has."""
-        parent_of = np.concatenate([part.parent_of for part in self._parts])
-        return parent_of, np.bincount(parent_of, minlength=len(self._codebook.parents))
+@kernel
+def _best_parents(rows: np.ndarray, sizes: np.ndarray, wanted: int) -> np.ndarray:
+    """Each query vector's best, until they have `wanted` children."""
+    depth = wanted * len(sizes) // (8 * sizes.sum()) + 1
+    opened, _ = best_rows(rows, depth)
+    while (opened * sizes).sum() < wanted and depth < len(sizes):
+        depth += depth // 3 + 1
+        opened, _ = best_rows(rows, depth)
+    return opened
 
-    @cached_property
-    def by_token(self) -> tuple[np.ndarray, np.ndarray]:
-        """Token ids, ascending, and the centroid of each."""
-        tokens = np.concatenate([part.tokens for part in self._parts])
-        order = tokens.argsort()
-        return tokens[order], order
+
+@kernel
+def token_entries(directory: np.ndarray, token: int) -> Any:
+    tokens = view(directory[layout.TOKENS], directory[layout.ENTRIES], np.int64)
+    entries = view(directory[layout.TOKEN_ENTRIES], directory[layout.ENTRIES], np.int64)
+    return entries[np.searchsorted(tokens, token) : np.searchsorted(tokens, token, "right")]
 
 
 @kernel
 def _choose(
-    parents: np.ndarray,
-    parent_of: np.ndarray,
-    sizes: np.ndarray,
-    tokens: np.ndarray,
-    by_token: np.ndarray,
-    token_ids: np.ndarray,
-    wanted: int,
-) -> tuple[np.ndarray, np.ndarray]:
-    """A table's `scored` and `row_of`: the children of each query vector's best parents, and its token's own."""
-    depth = wanted * len(sizes) // (8 * len(parent_of)) + 1
-    opened, _ = best_rows(parents, depth)
-    while (opened * sizes).sum() < wanted and depth < len(sizes):
-        depth += depth // 3 + 1
-        opened, _ = best_rows(parents, depth)
+    directories: np.ndarray, opened: np.ndarray, token_ids: np.ndarray, numbers: int
+) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
+    """The children of some parents and the centroids of some tokens: their numbers, addresses and scales, and a
+    table's `row_of`."""
+    parents, tokens, most = np.flatnonzero(opened), np.unique(np.append(token_ids, NO_TOKEN)), 0
+    for directory in directories:
+        starts = pointer(directory[layout.PARENT_STARTS], np.int64)
+        for parent in parents:
+            most += starts[parent + 1] - starts[parent]
+        for token in tokens:
+            most += len(token_entries(directory, token))
 
-    chosen = np.empty(len(parent_of), np.bool_)
-    for centroid in range(len(chosen)):
-        chosen[centroid] = opened[parent_of[centroid]]
-    for token in np.append(token_ids, NO_TOKEN):
-        for at in range(np.searchsorted(tokens, token), np.searchsorted(tokens, token, "right")):
-            chosen[by_token[at]] = True
+    chosen = (
+        np.empty(most, np.int64),
+        np.empty(most, np.int64),
+        np.empty(most, np.float32),
+        np.zeros(numbers, np.uint32),
+    )
+    count = 0
+    for directory in directories:
+        starts = pointer(directory[layout.PARENT_STARTS], np.int64)
+        for parent in parents:
+            for entry in range(starts[parent], starts[parent + 1]):
+                count = _take(directory, entry, chosen, count)
+        for token in tokens:
+            for entry in token_entries(directory, token):
+                count = _take(directory, entry, chosen, count)
+    return chosen[0][:count], chosen[1][:count], chosen[2][:count], chosen[3]
 
-    count, row = np.count_nonzero(chosen), 0
-    scored, row_of = np.empty(count + 1, np.int32), np.empty(len(chosen), np.int32)
-    for centroid in range(len(chosen)):
-        scored[np.uint32(row)] = centroid
-        row_of[centroid] = row if chosen[centroid] else count
-        row += chosen[centroid]
-    return scored[:count], row_of
+
+@numba.njit(inline="always")
+def _take(directory: np.ndarray, entry: int, chosen: tuple, count: int) -> int:
+    """Give an entry the next row, unless it has one."""
+    scored, addresses, scales, row_of = chosen
+    number = directory[layout.FIRST_NUMBER] + pointer(directory[layout.NUMBERS], np.int64)[entry]
+    if row_of[number] == 0:
+        scored[count], row_of[number] = number, count + 1 << 8
+        addresses[count] = pointer(directory[layout.ADDRESSES], np.int64)[entry]
+        scales[count] = pointer(directory[layout.ENTRY_SCALES], np.float32)[entry]
+        count += 1
+    return count

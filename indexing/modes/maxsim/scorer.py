@@ -11,7 +11,7 @@ from lateshard.indexing.core.vectors import ceiling_of
 from lateshard.indexing.modes.maxsim.group import ShardGroup
 from lateshard.indexing.modes.maxsim.pruning import likely_best
 from lateshard.indexing.modes.maxsim.query import PackedQuery, prepare
-from lateshard.indexing.modes.scorer import Scored, best_first
+from lateshard.indexing.modes.scorer import Scored, Selection, best_first, common
 
 
 class MaxSimScorer:
@@ -28,14 +28,14 @@ class MaxSimScorer:
                 )
         self.vectors = vectors
         self._token_ids = token_ids
-        self._ranked: tuple[np.ndarray | None, Scored] | None = None
+        self._ranked: tuple[Selection | None, Scored] | None = None
         self.queries = [(group, prepare(vectors, group.codebook, group.router.radius)) for group in groups]
 
     @cached_property
     def ceiling(self) -> float:
         return ceiling_of(self.vectors)
 
-    def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
+    def top(self, count: int, allowed: Selection | None, exact: bool) -> Scored:
         if not exact:
             return self._top(count, allowed, exact)
         # A search that finds too few separate hits asks again, and one pass over the index serves each time.
@@ -44,7 +44,7 @@ class MaxSimScorer:
         chunks, scores = self._ranked[1]
         return chunks[:count], scores[:count]
 
-    def _top(self, count: int, allowed: np.ndarray | None, exact: bool) -> Scored:
+    def _top(self, count: int, allowed: Selection | None, exact: bool) -> Scored:
         found = [
             part for group, query in self.queries for part in self._found(group, query, count, allowed, exact)
         ]
@@ -55,20 +55,19 @@ class MaxSimScorer:
         return best_first(chunks, scores, count)
 
     def _found(
-        self, group: ShardGroup, query: PackedQuery, count: int, allowed: np.ndarray | None, exact: bool
+        self, group: ShardGroup, query: PackedQuery, count: int, allowed: Selection | None, exact: bool
     ) -> Iterator[Scored]:
         chunks = np.flatnonzero(group.holds) if exact else group.long
         if len(chunks):
-            chunks = chunks if allowed is None else chunks[allowed[chunks]]
+            chunks = chunks if allowed is None else chunks[allowed.mask[chunks]]
             yield best_first(chunks, group.score(query, chunks), count)
         if not exact:
-            routed = group.routed if allowed is None else group.routed & allowed
-            yield likely_best(group, query, self._token_ids, count, routed)
+            yield likely_best(group, query, self._token_ids, count, common(group.routed, allowed))
 
     def score(self, chunks: np.ndarray) -> np.ndarray:
         """Zero for a chunk that has no vectors."""
-        scores = np.zeros(len(chunks), np.float32)
+        chunks, scores = np.asarray(chunks, np.int64), np.zeros(len(chunks), np.float32)
         for group, query in self.queries:
-            held = group.holds[chunks]
+            held = group.vector_counts(chunks) > 0
             scores[held] = group.score(query, chunks[held])
         return scores

@@ -8,7 +8,7 @@ from typing import NamedTuple
 import numpy as np
 
 from lateshard.indexing.core.native import kernel
-from lateshard.indexing.modes.maxsim import codes, layout
+from lateshard.indexing.modes.maxsim import layout
 from lateshard.indexing.modes.maxsim.chunk_score import decompress_run, new_scratch, raise_best
 from lateshard.indexing.modes.maxsim.layout import codes_of
 from lateshard.indexing.modes.maxsim.query import PackedQuery
@@ -25,21 +25,19 @@ class Similarities(NamedTuple):
 def similarities(scorer: MaxSimScorer, chunk: int) -> Similarities | None:
     """None for a chunk that has no vectors."""
     for group, query in scorer.queries:
-        if group.holds[chunk]:
+        if group.vector_counts(np.array([chunk])).any():
             products = _products(group.book, group.shard_table, query, chunk) * query.weights
             values = products[:, : len(scorer.vectors)] + scorer.vectors @ group.codebook.mean
-            shard = group.shards[codes_of(group.shard_table, chunk)[0]]
-            stored = codes.from_arrays(shard.arrays, shard.added).take(np.array([chunk - shard.first]))
-            return Similarities(values.T, stored.vectors.columns.get("places", np.arange(len(values))))
+            number, first, length, _, _ = codes_of(group.shard_table, chunk)
+            places = group.shards[number].arrays.get("places")
+            return Similarities(
+                values.T, np.arange(length) if places is None else places[first : first + length]
+            )
     return None
 
 
 def vector_counts(scorer: MaxSimScorer, chunks: np.ndarray) -> np.ndarray:
-    counts = [
-        sum(codes_of(group.shard_table, chunk)[2] for group, _ in scorer.queries if group.holds[chunk])
-        for chunk in chunks.tolist()
-    ]
-    return np.array(counts, np.int64)
+    return sum((group.vector_counts(chunks) for group, _ in scorer.queries), np.zeros(len(chunks), np.int64))
 
 
 @kernel

@@ -1,6 +1,6 @@
 """The score table: one query's scores against centroids, a byte for each query vector.
 
-A row is 32 bytes, so a chunk's rough score costs one load and one maximum for each of its vectors. The last row
+A row is 32 bytes, so a chunk's rough score costs one load and one maximum for each of its vectors. The first row
 stands in for every centroid that was not scored, and holds scores of zero.
 """
 
@@ -19,33 +19,35 @@ _DEEPEST = 127
 
 
 class Table(NamedTuple):
-    rows: np.ndarray  # uint8 [blocks, scored + 1, 32]
-    scored: np.ndarray  # int32 [scored]: each row's centroid, ascending
-    row_of: np.ndarray  # int32 [centroids]
+    rows: np.ndarray  # uint8 [blocks, 1 + scored, 32]
+    scored: np.ndarray  # int64: the centroid of each row after the first
+    row_of: (
+        np.ndarray
+    )  # uint32 [centroids]: each one's row times 256, plus 255 if its subcentroids' rows follow that
 
 
 @kernel
-def score_rows(
-    query: PackedQuery, addresses: np.ndarray, scales: np.ndarray, numbers: np.ndarray
-) -> np.ndarray:
-    """A table's rows, for some of the stored rows at these addresses."""
-    blocks, width, last = len(query.packed), 4 * query.packed.shape[1], len(numbers) - 1
-    rows = np.empty((blocks, len(numbers) + 1, BLOCK), np.uint8)
+def score_rows(query: PackedQuery, addresses: np.ndarray, scales: np.ndarray) -> np.ndarray:
+    """A table's rows, for the stored rows at these addresses."""
+    blocks, width, last = len(query.packed), 4 * query.packed.shape[1], len(addresses) - 1
+    rows = np.empty((blocks, 1 + len(addresses), BLOCK), np.uint8)
     for block in range(blocks):
         packed = query.packed.ctypes.data + block * BLOCK * width
         starts = query.starts.ctypes.data + block * 128
         factors, out = lanes.load_scores(query.factors.ctypes.data + block * 128), rows_address(rows, block)
-        for at in range(0, len(numbers), 2):
-            for ahead in (numbers[min(at + 16, last)], numbers[min(at + 17, last)]):
-                prefetch(addresses[np.uint32(ahead)])
-                prefetch(addresses[np.uint32(ahead)] + 64)
-            one, two = np.uint32(numbers[at]), np.uint32(numbers[min(at + 1, last)])
+        lanes.store_bytes(out, lanes.same_bytes(_ZERO_SCORE))
+        for at in range(0, len(addresses), 2):
+            for ahead in (addresses[np.uint32(min(at + 16, last))], addresses[np.uint32(min(at + 17, last))]):
+                prefetch(ahead)
+                prefetch(ahead + 64)
+            one, two = np.uint32(at), np.uint32(min(at + 1, last))
             first, second = block_products(packed, starts, width, addresses[one], addresses[two])
-            lanes.store_bytes(out + at * BLOCK, lanes.to_bytes(lanes.scaled(first, scales[one]), factors))
             lanes.store_bytes(
-                out + (at + 1) * BLOCK, lanes.to_bytes(lanes.scaled(second, scales[two]), factors)
+                out + (one + 1) * BLOCK, lanes.to_bytes(lanes.scaled(first, scales[one]), factors)
             )
-        lanes.store_bytes(out + len(numbers) * BLOCK, lanes.same_bytes(_ZERO_SCORE))
+            lanes.store_bytes(
+                out + (two + 1) * BLOCK, lanes.to_bytes(lanes.scaled(second, scales[two]), factors)
+            )
     return rows
 
 
@@ -82,11 +84,11 @@ def _floor(rows: int, count: int, depth: int) -> Any:
 
 @kernel
 def best_rows(rows: np.ndarray, depth: int) -> tuple[np.ndarray, np.ndarray]:
-    """Which rows are among the `depth` best for some query vector, and each vector's floor."""
+    """Which rows after the first are among the `depth` best for some query vector, and each vector's floor."""
     count = rows.shape[1] - 1
     chosen, floors = np.zeros(count, np.bool_), np.empty((len(rows), BLOCK), np.uint8)
     for block in range(len(rows)):
-        first = rows_address(rows, block)
+        first = rows_address(rows, block) + BLOCK
         floor = _floor(first, count, depth)
         lanes.store_bytes(floors.ctypes.data + block * BLOCK, floor)
         for at in range(count):

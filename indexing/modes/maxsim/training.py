@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import torch
 
+from lateshard.indexing.core.ragged import Ragged, offsets_of
 from lateshard.indexing.core.vectors import NO_TOKEN
 from lateshard.indexing.modes.maxsim.clustering import (
     as_tensor,
@@ -14,7 +15,7 @@ from lateshard.indexing.modes.maxsim.clustering import (
     nearest,
     nearest_in_group,
 )
-from lateshard.indexing.modes.maxsim.codebook import MAX_CENTROIDS, Codebook
+from lateshard.indexing.modes.maxsim.codebook import MAX_CENTROIDS, MOST_SUBCENTROIDS, Codebook
 from lateshard.indexing.modes.maxsim.fixed_point import padded
 from lateshard.indexing.modes.maxsim.integers import to_rows
 
@@ -25,6 +26,12 @@ OUTLYING = np.array([0.85, 0.42])
 token id, and the second with none, where nothing else gives a rare word a centroid of its own."""
 UNUSUAL = 1.5
 """It is also over this many times the sample's mean. Vectors with no structure would otherwise all be outliers."""
+LIST_VECTORS = 140
+"""A subcentroid stands for about this many of the corpus's vectors."""
+SPLIT_FROM = 1 << 22
+"""A corpus with fewer vectors has short lists already, and gets no subcentroids."""
+_LEAST_MEMBERS = 6
+"""Of the sample's vectors, for each subcentroid."""
 _UNTOKENED_DENSITY = 16
 _CHILDREN = 16
 _MAX_PARENTS = 4096
@@ -52,12 +59,16 @@ class Blueprint:
     """Ascending. Other token ids count as NO_TOKEN."""
     sizes: np.ndarray
     untokened_size: int
+    members: float
+    """How many of the sample's vectors make one subcentroid."""
 
 
 @dataclass(frozen=True)
 class Clusters:
     centroids: np.ndarray
     tokens: np.ndarray
+    subcentroids: Ragged
+    """The `rows` and `scales` of each centroid's."""
     count: int
     variance: float
     error: float
@@ -110,9 +121,9 @@ def plan(sample: Sequence[Moments], growth: float = 1.0) -> Blueprint:
     tokens, where = np.unique(np.concatenate([moments.tokens for moments in sample]), return_inverse=True)
     counts = np.bincount(where, np.concatenate([moments.token_counts for moments in sample]))
     basis, query_basis = _bases(mean, second)
-    return Blueprint(
-        mean.astype(np.float32), basis, query_basis, *_allot(tokens, counts, growth, MAX_CENTROIDS)
-    )
+    members = max(LIST_VECTORS / growth, _LEAST_MEMBERS) if growth * sum(weights) >= SPLIT_FROM else np.inf
+    allotted = _allot(tokens, counts, growth, MAX_CENTROIDS)
+    return Blueprint(mean.astype(np.float32), basis, query_basis, *allotted, members)
 
 
 def share_of(plan: Blueprint, token_ids: np.ndarray, shares: int) -> np.ndarray:
@@ -139,12 +150,28 @@ def cluster(plan: Blueprint, vectors: np.ndarray, token_ids: np.ndarray, device:
         sizes = np.append(sizes, 1 + counts * (plan.untokened_size - len(counts)) // len(coarse))
     centroids, centroid_groups = kmeans_by_group(stored, groups, sizes)
 
-    stride = len(stored) // _MEASURED + 1
+    stride = 1 if plan.members < np.inf else len(stored) // _MEASURED + 1
     some, own = stored[::stride], torch.tensor(groups[::stride], device=device)
-    theirs = torch.tensor(centroid_groups, device=device)
-    variance = float(some.square().sum(1).mean())
-    error = variance - 2 * float(nearest_in_group(some, own, centroids, theirs)[1].mean())
-    return Clusters(centroids.cpu().numpy(), tokens[centroid_groups], len(stored), variance, error)
+    numbers, nearness = nearest_in_group(some, own, centroids, torch.tensor(centroid_groups, device=device))
+    variance = float(some.norm(dim=1).square().mean())
+    error = variance - 2 * float(nearness.mean())
+    subcentroids = _split(some, numbers.cpu().numpy(), len(centroids), plan.members)
+    return Clusters(
+        centroids.cpu().numpy(), tokens[centroid_groups], subcentroids, len(stored), variance, error
+    )
+
+
+def _split(vectors: torch.Tensor, numbers: np.ndarray, centroids: int, members: float) -> Ragged:
+    """The subcentroids of some centroids, from vectors and the number of each one's centroid."""
+    sizes = np.minimum(np.bincount(numbers, minlength=centroids) / members, MOST_SUBCENTROIDS).astype(
+        np.int64
+    )
+    sizes[sizes < 2] = 0
+    found, owners = (
+        kmeans_by_group(vectors, numbers, sizes, rounds=3) if sizes.any() else (vectors[:0], numbers[:0])
+    )
+    rows, scales = to_rows(found.cpu().numpy())
+    return Ragged(offsets_of(np.bincount(owners, minlength=centroids)), {"rows": rows, "scales": scales})
 
 
 def _parent_count(centroids: int) -> int:
@@ -169,4 +196,6 @@ def assemble(plan: Blueprint, parts: Sequence[Clusters], device: str) -> Codeboo
     variance, error = np.average(fits, axis=0, weights=counts)
     arrays = plan.mean, plan.basis, plan.query_basis, *to_rows(centroids[order]), tokens[order]
     limits = np.maximum(OUTLYING * variance, UNUSUAL * error).astype(np.float32)
-    return Codebook(*arrays, **tree, error_limits=limits)
+    split = Ragged.concat([part.subcentroids for part in parts]).take(order)
+    tree |= {"subcentroids": split["rows"], "subcentroid_scales": split["scales"]}
+    return Codebook(*arrays, **tree, subcentroid_offsets=split.offsets.astype(np.uint32), error_limits=limits)

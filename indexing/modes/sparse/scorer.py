@@ -4,6 +4,7 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+from lateshard.indexing.modes.scorer import Selection
 from lateshard.indexing.modes.sparse.pruning import LEAST_COUNT, MOST_TERMS, likely_best
 from lateshard.indexing.modes.sparse.rescore import score_chunks
 from lateshard.indexing.modes.sparse.scan import best_chunks
@@ -27,11 +28,9 @@ class SparseScorer:
     looked_up: np.ndarray = field(default_factory=lambda: NO_SLOTS)
     """The terms' slots in the first windows, if making the query took them."""
 
-    def top(self, count: int, allowed: np.ndarray | None, exact: bool) -> tuple[np.ndarray, np.ndarray]:
-        windows, mask = self.windows, 0
-        if allowed is not None:
-            allowed = np.ascontiguousarray(allowed)
-            mask = windows.address_of(allowed)
+    def top(self, count: int, allowed: Selection | None, exact: bool) -> tuple[np.ndarray, np.ndarray]:
+        windows = self.windows
+        mask = allowed.address(windows.chunks) if allowed else 0
         count = max(min(int(count), windows.chunks), 1)
         floor = 0.0
         is_large = windows.filled >= PRUNED_FROM + 1024 * count

@@ -45,12 +45,6 @@ class Windows:
         self.filled = int(self.table[:, FILLED].sum())
         self.ranked = all("heads" in window for window in self.arrays)
 
-    def address_of(self, mask: np.ndarray) -> int:
-        """Kernels check no bounds, so a mask is checked before they get its address."""
-        if mask.shape != (self.chunks,) or mask.dtype != np.bool_ or not mask.flags.c_contiguous:
-            raise ValueError(f"A mask must be a contiguous array of {self.chunks} booleans")
-        return mask.ctypes.data
-
 
 def _row(window: Arrays, first: int, size: int) -> list[Any]:
     arrays = [*(window[name] for name in _ARRAYS), *(window.get(name, 0) for name in _OPTIONAL)]
