@@ -31,6 +31,8 @@ from lateshard.indexing.modes.resolve import resolve_settings
 FOLDER = CACHE / "debian"
 WORDS = 28
 SMALL_MODEL = CACHE / "splade-tiny"
+LONGEST = 500
+"""Characters of a passage that are encoded for SPLADE, which keeps it within the model's limit."""
 TERMS = 30_522
 BATCH = 50_000
 _COMMENT = re.compile(r"/\*(.*?)\*/", re.DOTALL)
@@ -97,7 +99,7 @@ def sparse_vectors(data: Path, count: int) -> sparse.csr_array:
         path = FOLDER / f"splade-{first}.npz"
         if not path.exists():
             rows = models.splade.encode_documents(
-                [Passage("", text) for text in texts[first : first + BATCH]]
+                [Passage("", text[:LONGEST]) for text in texts[first : first + BATCH]]
             )
             matrix = (rows["weights"], rows["terms"].astype(np.int32), rows.offsets.astype(np.int32))
             sparse.save_npz(path, sparse.csr_array(matrix, (len(rows), TERMS)), compressed=False)

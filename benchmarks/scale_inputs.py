@@ -1,8 +1,9 @@
 """Synthetic MaxSim indexes that are too large to hold uncompressed, and their true hits.
 
-The recipe is that of `maxsim_inputs.synthetic`, but the noise comes from a fixed pool. The codebook is trained by the
-product's own steps, on a sample of the size that a build would take, and the documents are then upserted a shard at
-a time. Each has a `percentile` from 0 to 99, drawn at random, for filters.
+The recipe is that of `maxsim_inputs.synthetic`, with one saving. The codebook is trained by the product's own steps,
+on a sample of the size that a build would take. But only 8 noisy copies of each of SciFact's vectors are compressed,
+and each vector of a document is one of those, drawn at random. Each document has a `percentile` from 0 to 99, also
+drawn at random, for filters.
 
 An exact search of 300 million vectors takes a third of a minute. So the true hits are `exact`'s among the 5,000
 documents that score highest with no noise. `check_truth` compares those with an exact search of the whole index.
@@ -10,7 +11,6 @@ documents that score highest with no noise. `check_truth` compares those with an
 
 import json
 import shutil
-import time
 from pathlib import Path
 
 import numba
@@ -20,12 +20,17 @@ import lateshard
 from benchmarks import maxsim_inputs
 from benchmarks.common import CACHE, quality
 from benchmarks.maxsim_inputs import NOISE, RUN, RUNS_EACH, SYNTHETIC_QUERIES, Queries, Vectors
+from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.modes.maxsim import training
 from lateshard.indexing.modes.maxsim.codebook import Codebook
+from lateshard.indexing.modes.maxsim.codes import Codes
+from lateshard.indexing.modes.maxsim.compressor import Compressor
 from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.shards.writer import SHARD_VECTORS
+from lateshard.indexing.shards.rows import Origin, Rows, with_origin
+from lateshard.indexing.shards.writer import SHARD_VECTORS, write_shard
+from lateshard.indexing.sources.document import encode_row, table_of_rows
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
@@ -34,6 +39,8 @@ from lateshard.indexing.writing import codebooks
 LENGTH = RUN * RUNS_EACH
 SHARES = {"1%": 1, "10%": 10, "50%": 50}
 _POOL = 1 << 16
+_AT_ONCE = 1 << 16
+_COPIES = 8
 _LIKELY = 5000
 _VECTORS_A_SHARE = 200_000
 
@@ -88,9 +95,7 @@ class Corpus:
         path = self.folder / "index"
         if not path.exists():
             shutil.rmtree(self.folder, ignore_errors=True)
-            started = time.process_time()
             self._build(path.with_suffix(".part"))
-            (self.folder / "seconds").write_text(str(time.process_time() - started))
             path.with_suffix(".part").rename(path)
         return lateshard.open(path)
 
@@ -135,25 +140,39 @@ class Corpus:
         parts = [training.cluster(blueprint, *self._at(places[owners == at]), "cpu") for at in range(shares)]
         return training.assemble(blueprint, parts, "cpu")
 
+    def _copies(self, codebook: Codebook) -> Codes:
+        """A row for each copy of each source vector."""
+        compressor, places, parts = (
+            Compressor(codebook, 2, "cpu"),
+            np.arange(len(self._vectors) * _COPIES) // _COPIES,
+            [],
+        )
+        for first in range(0, len(places), _AT_ONCE):
+            vectors, token_ids = self._at(places[first : first + _AT_ONCE])
+            rows = Ragged(np.arange(len(vectors) + 1), {"vectors": vectors, "token_ids": token_ids})
+            parts.append(compressor.compress_rows(rows))
+        return Codes.concat(parts)
+
+    def _rows(self, documents: range, copies: Codes) -> Rows:
+        places = self._places(slice(documents.start, documents.stop))
+        places = places * _COPIES + self._random.integers(_COPIES, size=len(places))
+        columns = {name: values.take(places, axis=0) for name, values in copies.vectors.columns.items()}
+        vectors = Ragged(np.arange(0, len(places) + 1, LENGTH), columns)
+        codes = Codes(vectors, np.ones(len(documents), np.float32), copies.added).trimmed()
+        fields = [encode_row(str(at), "", "", {"percentile": int(self._percentiles[at])}) for at in documents]
+        table = with_origin(table_of_rows(fields), Origin.OWN_VECTORS)
+        spans = Ragged(
+            np.arange(len(table) + 1), dict.fromkeys(("starts", "ends"), np.zeros(len(table), int))
+        )
+        return Rows(table, spans, {"maxsim": codes})
+
     def _build(self, path: Path) -> None:
         index, log = lateshard.create(path, model=None), Log(Store(path))
-        write = begin(log)
-        chosen = codebooks.save_new(write, self._train(), len(self._starts) * LENGTH)
-        commit(log, write, "retrain", lambda head: codebooks.with_codebook(head, chosen))
-        step = SHARD_VECTORS // LENGTH - 100
-        for first in range(0, len(self._starts), step):
-            vectors, token_ids = self._at(self._places(slice(first, first + step)))
-            rows = zip(
-                vectors.reshape(-1, LENGTH, vectors.shape[1]), token_ids.reshape(-1, LENGTH), strict=True
-            )
-            index.upsert(
-                {
-                    "id": str(at),
-                    "vectors": own,
-                    "token_ids": ids,
-                    "metadata": {"percentile": int(self._percentiles[at])},
-                }
-                for at, (own, ids) in enumerate(rows, first)
-            )
+        write, codebook, everything = begin(log), self._train(), range(len(self._starts))
+        chosen, step = codebooks.save_new(write, codebook, len(everything) * LENGTH), SHARD_VECTORS // LENGTH
+        copies = self._copies(codebook)
+        rows = (self._rows(everything[first : first + step], copies) for first in everything[::step])
+        shards = [write_shard(write, each, chosen.name, 2) for each in rows]
+        commit(log, write, "build", lambda head: codebooks.with_written(head, chosen, shards))
+        index.refresh()
         index.compact()
-        index.gc(0, 0)

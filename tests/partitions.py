@@ -20,17 +20,19 @@ class NearPartitions:
     def __init__(self, path, count):
         self.count = count
         self.lost = set()
+        self.asked = []
         self.all = [Partition([Store(path)], number, count, False) for number in range(count)]
 
     def ask(self, method, arguments, seconds):
+        self.asked += [(method, at) for at in arguments]
         if self.lost & arguments.keys():
             raise lateshard.ClusterError("A partition did not answer.")
         return pickle.loads(
             pickle.dumps([getattr(self.all[at], method)(*own) for at, own in arguments.items()])
         )
 
-    def load(self, version):
-        return self.ask("load", dict.fromkeys(range(self.count), (version,)), 0)
+    def load(self, version, known):
+        return self.ask("load", dict.fromkeys(range(self.count), (version, known)), 0)
 
 
 def search_across(path, count):

@@ -64,6 +64,12 @@ def view(address: int, length: int, dtype: Any) -> np.ndarray:
     return numba.carray(pointer(address, dtype), length)
 
 
+@numba.njit(inline="always")
+def row_at(table: np.ndarray, number: int) -> Any:
+    """A row of a table of addresses as a pointer, which unlike an array is passed on without counting references."""
+    return pointer(np.int64(table.ctypes.data) + 8 * table.shape[1] * number, np.int64)
+
+
 @intrinsic
 def prefetch(_typing: Any, address: Any) -> Any:
     """Ask for a cache line that will be read soon. Any address is safe."""

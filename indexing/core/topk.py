@@ -38,13 +38,13 @@ def offer(chunks: np.ndarray, scores: np.ndarray, chunk: int, score: float) -> N
 
 
 @kernel
-def highest(values: np.ndarray, count: int, least: int) -> np.ndarray:
-    """The places of the `count` highest of some small whole numbers, highest first. None is under `least`."""
+def highest(values: np.ndarray, count: int) -> np.ndarray:
+    """The places of the `count` highest of some small whole numbers, highest first."""
     starts = np.zeros(values.max() + 1 if len(values) else 0, np.int32)
     for value in values:
         starts[np.uint32(value)] += 1
     taken, cut = 0, len(starts)
-    while cut > least and taken < count:
+    while cut > 0 and taken < count:
         cut -= 1
         starts[cut], taken = taken, taken + starts[cut]
     places = np.empty(taken, np.int64)

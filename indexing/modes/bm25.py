@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from typing import TYPE_CHECKING
 
 from lateshard.indexing.modes.explanation import (
@@ -25,9 +25,11 @@ if TYPE_CHECKING:
 
     from lateshard.indexing.chunking.chunker import Passage
     from lateshard.indexing.core.ragged import Ragged
+    from lateshard.indexing.core.settings import IndexSettings
     from lateshard.indexing.modes.encoding import Chunks, Encoding
     from lateshard.indexing.modes.sparse.analysis import Analyzer
-    from lateshard.indexing.modes.sparse.bm25_index import Bm25Index, Statistics
+    from lateshard.indexing.modes.sparse.bm25_index import Bm25Index, Deleted
+    from lateshard.indexing.modes.sparse.census import Census, Statistics
     from lateshard.indexing.modes.sparse.scorer import SparseScorer
 
 _STRETCH = re.compile(r".{1,16384}(?:\s|\Z)|.{16384}", re.DOTALL)
@@ -61,16 +63,32 @@ class Bm25(SparseMode["Bm25Index"]):
         from lateshard.indexing.modes.sparse.analysis import analyzer_for
         from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
 
+        def once(chunk: int, count: Callable[[], Deleted | None]) -> Deleted | None:
+            number = int(version.chunk_base.searchsorted(chunk, "right")) - 1
+            ref, place = version.manifest.shards[number], chunk - version.chunk_base[number]
+            return version.derived(ref, f"terms deleted from {place}", ref.deleted, count)
+
         analyzer = analyzer_for(version.manifest.settings.language)
-        return Bm25Index(version.parts(self.name), version.chunk_base, live, analyzer)
+        return Bm25Index(version.parts(self.name), version.chunk_base, live, analyzer, once)
 
     def warm(self, opened: Bm25Index) -> None:
         scorer = opened.scorer("warm")
         scorer.score(scorer.top(1, None, False)[0])
         opened.holders("warm")
 
-    def statistics(self, opened: Bm25Index, query: Query) -> Statistics:
-        return opened.statistics(query.text or "")
+    def census(self, opened: Bm25Index, chunks: range) -> list[Census]:
+        return opened.census(chunks)
+
+    def statistics(
+        self, censuses: Sequence[list[Census]], settings: IndexSettings
+    ) -> Callable[[Query], Statistics]:
+        from lateshard.indexing.modes.sparse.analysis import analyzer_for
+        from lateshard.indexing.modes.sparse.census import WholeCensus
+
+        whole = WholeCensus(
+            [window for shard in censuses for window in shard], analyzer_for(settings.language)
+        )
+        return lambda query: whole.statistics(query.text or "")
 
     def scorer(self, opened: Bm25Index, query: Query, statistics: Statistics | None) -> SparseScorer:
         return opened.scorer(query.text or "", statistics)

@@ -159,8 +159,13 @@ class Mode(ABC, Generic[Opened]):
     def warm(self, opened: Opened) -> None:
         """Load the kernels that a first query would wait for."""
 
-    statistics: Callable[[Any, Query], Any] | None = None
-    """For a mode whose scores depend on the whole index. Partitions add up what this gives, for `scorer`."""
+    def census(self, opened: Opened, chunks: range) -> Any:
+        """For a mode whose scores depend on the whole index, what the shard with these chunks adds to that."""
+        return None
+
+    def statistics(self, censuses: Sequence[Any], settings: IndexSettings) -> Callable[[Query], Any]:
+        """From every shard's census, what a partition's `scorer` must be told for a query."""
+        return lambda query: None
 
     @abstractmethod
     def scorer(self, opened: Opened, query: Query, statistics: Any) -> Scorer: ...

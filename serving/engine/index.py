@@ -112,7 +112,7 @@ class ServedIndex:
         if old is None or models is not old.models:
             models.warm()
         if self._partitions:
-            self.loaded = PartitionedVersion(catalog, models, contents.body, self._partitions)
+            self.loaded = PartitionedVersion(catalog, models, contents.body, self._partitions, old)
         else:
             self.loaded = WholeVersion(catalog, models)
         self._body = contents.body

@@ -2,8 +2,9 @@
 
 import threading
 import time
-from collections.abc import Sequence
+from collections.abc import Sequence, Set
 from dataclasses import dataclass, field
+from itertools import pairwise, repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -14,7 +15,7 @@ from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.mode import Query
 from lateshard.indexing.modes.registry import MODES
-from lateshard.indexing.search.hit import Hits
+from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.search import Candidates, Ranked, Search
@@ -29,6 +30,10 @@ KEPT_VERSIONS = 4
 """Replicas move to a new version at different moments, and running queries stay on theirs."""
 SLACK = 1.1
 """How far over an even share a partition may be filled."""
+EAGER_BYTES = 256 << 10
+"""Candidates whose hits are no larger than this in all are sent with them, which spares a second call."""
+
+ShardState = tuple[str, str | None]
 
 
 class VersionId(NamedTuple):
@@ -47,16 +52,36 @@ class PartitionSearch(NamedTuple):
     fields: frozenset[int] | None
 
 
-def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
-    """Each shard's partition: the first with room, in an order that depends on the shard's name alone.
+class Loaded(NamedTuple):
+    fields: frozenset[int]
+    """Those that filters may name."""
+    censuses: dict[ShardState, dict[str, Any]]
+    """By shard and mode."""
 
-    So a shard stays where it is from version to version, unless the balance needs it elsewhere.
+
+class Found(NamedTuple):
+    candidates: Candidates
+    sizes: np.ndarray
+    """Of each one's hit."""
+    hits: list[Hit] | None
+    """With no scores. They come at once unless they are large or have to be explained."""
+
+
+def state_of(shard: ShardRef) -> ShardState:
+    return shard.name, shard.deleted and shard.deleted.key
+
+
+def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
+    """Each shard's partition: the first with room, in an order that depends on its lists' name, or else on its own.
+
+    So shards that share lists stay together, and a shard stays where it is from version to version, unless its lists
+    are merged or the balance needs it elsewhere.
     """
     sizes = [shard.size() for shard in shards]
     room = SLACK * sum(sizes) / partitions
     loads, places = [0] * partitions, [0] * len(shards)
     for at in sorted(range(len(shards)), key=lambda at: -sizes[at]):
-        name = shards[at].name.encode()
+        name = (lists.file.key if (lists := shards[at].lists) else shards[at].name).encode()
         liked = sorted(range(partitions), key=lambda number: xxh3_64_intdigest(name, number))
         fitting = [number for number in liked if loads[number] + sizes[at] <= room]
         places[at] = fitting[0] if fitting else min(liked, key=loads.__getitem__)
@@ -85,31 +110,34 @@ class Partition:
         self._loading = {name: threading.Lock() for name in self._stores}
         self._shares: dict[str, dict[FileRef, _Share]] = {name: {} for name in self._stores}
 
-    def load(self, version: VersionId) -> frozenset[int]:
-        """Get ready to answer, and give the fields that filters may name."""
-        return self._share(version).snapshot.filters.fields
+    def load(self, version: VersionId, known: Set[ShardState]) -> Loaded:
+        """Get ready to answer. The caller has the censuses of the `known` shards."""
+        snapshot, censuses = self._share(version).snapshot, {}
+        for shard, ends in zip(snapshot.manifest.shards, pairwise(snapshot.catalog.chunk_base), strict=True):
+            if state_of(shard) not in known:
+                counted = {
+                    name: mode.census(snapshot.opened(name), range(*ends)) for name, mode in MODES.items()
+                }
+                censuses[state_of(shard)] = counted
+        return Loaded(snapshot.filters.fields, censuses)
 
     def hold(self, version: VersionId) -> None:
         self._share(version)
 
-    def statistics(self, version: VersionId, query: Query) -> dict[str, Any]:
-        opened = self._share(version).snapshot.opened
-        return {name: of(opened(name), query) for name in query.modes if (of := MODES[name].statistics)}
-
-    def collect(
-        self, version: VersionId, asked: PartitionSearch, decode: Decoder
-    ) -> tuple[Candidates, np.ndarray]:
-        """With the size of each candidate's hit."""
+    def collect(self, version: VersionId, asked: PartitionSearch, decode: Decoder) -> Found:
         share = self._share(version)
         catalog, search = share.snapshot.catalog, Search(share.snapshot, *asked)
         found = search.collect()
-        sizes = search.sizes(found.chunks.astype(np.int64), decode is not None)
+        chunks, hits = found.chunks.astype(np.int64), None
+        sizes = search.sizes(chunks, decode is not None)
+        if sizes.sum() <= EAGER_BYTES and not (asked.options.explain or asked.options.heat_map):
+            hits = share.snapshot.hits.read(chunks, repeat(0.0), repeat(0.0), decode)
         found.chunks = _renumber(found.chunks, catalog.chunk_base, share.first_chunks)
         if asked.options.per == "chunk":
             found.groups = found.chunks
         else:
             found.groups = _renumber(found.groups, catalog.document_base, share.first_documents)
-        return found, sizes
+        return Found(found, sizes, hits)
 
     def hits(self, version: VersionId, asked: PartitionSearch, ranked: Ranked, decode: Decoder) -> Hits:
         share = self._share(version)

@@ -1,8 +1,8 @@
 """Answering from partitions: every one of them at one version, or else an error."""
 
-from collections.abc import Mapping
-from functools import partial, reduce
-from operator import add
+from collections import ChainMap
+from collections.abc import Mapping, Set
+from functools import partial
 from typing import Any, Protocol
 
 import numpy as np
@@ -16,8 +16,16 @@ from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.search import Candidates, Ranked, merge, rank
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import FileRef
-from lateshard.serving.engine.partition import PartitionSearch, VersionId, place
-from lateshard.serving.engine.version import UnreadAnswer
+from lateshard.serving.engine.partition import (
+    Found,
+    Loaded,
+    PartitionSearch,
+    ShardState,
+    VersionId,
+    place,
+    state_of,
+)
+from lateshard.serving.engine.version import LoadedVersion, UnreadAnswer
 
 ANSWER_SECONDS = 30
 CHECK_SECONDS = 5
@@ -31,32 +39,47 @@ class Partitions(Protocol):
     def ask(self, method: str, arguments: Mapping[int, tuple], seconds: float) -> list[Any]:
         """One replica of each partition named. The answers come in the same order."""
 
-    def load(self, version: VersionId) -> list[frozenset[int]]:
+    def load(self, version: VersionId, known: Set[ShardState]) -> list[Loaded]:
         """Every replica of every partition."""
 
 
 class PartitionedVersion:
-    """This process holds the models and the manifest. It opens a shard's files only to write."""
+    """This process holds the models, the manifest and the shards' censuses. It opens a shard's files only to write."""
 
-    def __init__(self, catalog: Catalog, models: Models, body: FileRef, partitions: Partitions) -> None:
+    def __init__(
+        self,
+        catalog: Catalog,
+        models: Models,
+        body: FileRef,
+        partitions: Partitions,
+        last: LoadedVersion | None = None,
+    ) -> None:
         self.catalog = catalog
         self.models = models
         self._partitions = partitions
         self._version = VersionId(catalog.store.name, body)
         self._places = np.array(place(catalog.manifest.shards, partitions.count), np.int64)
         self._holders: list[int] = np.unique(self._places).tolist() or [0]
-        self._fields = frozenset[int]().union(*partitions.load(self._version))
+        known = last._censuses if isinstance(last, PartitionedVersion) else {}
+        loaded = partitions.load(self._version, {*known})
+        self._fields = frozenset[int]().union(*(each.fields for each in loaded))
+        counted = ChainMap(known, *(each.censuses for each in loaded))
+        self._censuses: dict[ShardState, dict[str, Any]] = {
+            state: counted[state] for state in map(state_of, catalog.manifest.shards)
+        }
+        self._statistics = {
+            name: mode.statistics([each[name] for each in self._censuses.values()], catalog.manifest.settings)
+            for name, mode in MODES.items()
+        }
 
     def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
-        wanted = [name for name in query.modes if MODES[name].statistics]
-        counted = self._ask_all("statistics", query) if wanted else []
-        statistics = {name: reduce(add, [each[name] for each in counted]) for name in wanted}
+        statistics = {name: self._statistics[name](query) for name in query.modes}
         asked = PartitionSearch(query, options, statistics, None if options.filter is None else self._fields)
-        parts, sizes = zip(*self._ask_all("collect", asked, decode), strict=True)
-        candidates = merge(parts, [0] * len(parts))
+        found: list[Found] = self._ask_all("collect", asked, decode)
+        candidates = merge([each.candidates for each in found], [0] * len(found))
         ranked = rank(_in_order(candidates), query, options)
-        size = np.concatenate(sizes)[np.isin(candidates.chunks, ranked.chunks)].sum()
-        return UnreadAnswer(int(size), lambda: self._hits(asked, ranked, decode))
+        size = np.concatenate([each.sizes for each in found])[np.isin(candidates.chunks, ranked.chunks)].sum()
+        return UnreadAnswer(int(size), lambda: self._hits(asked, ranked, found, decode))
 
     def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None:
         for holder, size in zip(self._holders, self._ask_all("document_size", id), strict=True):
@@ -70,14 +93,22 @@ class PartitionedVersion:
     def _document(self, holder: int, id: str) -> dict[str, Any]:
         return self._partitions.ask("document", {holder: (self._version, id)}, ANSWER_SECONDS)[0]
 
-    def _hits(self, asked: PartitionSearch, ranked: Ranked, decode: Decoder) -> Hits:
-        holders = self._places[self.catalog.chunk_base.searchsorted(ranked.chunks, "right") - 1]
-        places = {holder: np.flatnonzero(holders == holder).tolist() for holder in set(holders.tolist())}
+    def _hits(self, asked: PartitionSearch, ranked: Ranked, found: list[Found], decode: Decoder) -> Hits:
+        sent: dict[int, Hit] = {}
+        for candidates, _, own_hits in found:
+            sent.update(zip(candidates.chunks.tolist(), own_hits or (), strict=False))
+        holders = self._places[self.catalog.chunk_base.searchsorted(ranked.chunks, "right") - 1].tolist()
+        hits: dict[int, Hit] = {}
+        places: dict[int, list[int]] = {}
+        for at, chunk in enumerate(ranked.chunks):
+            if hit := sent.get(chunk):
+                hits[at], hit.score, hit.normalized_score = hit, ranked.scores[at], ranked.normalized[at]
+            else:
+                places.setdefault(holders[at], []).append(at)
         arguments = {
             holder: (self._version, asked, _take(ranked, own), decode) for holder, own in places.items()
         }
-        answers = self._partitions.ask("hits", arguments, ANSWER_SECONDS)
-        hits: dict[int, Hit] = {}
+        answers = self._partitions.ask("hits", arguments, ANSWER_SECONDS) if arguments else []
         for own, answer in zip(places.values(), answers, strict=True):
             hits.update(zip(own, answer, strict=True))
         return Hits([hits[at] for at in range(len(hits))], self.catalog.manifest.version, asked.query.mode)

@@ -1,7 +1,7 @@
 """How a replica calls the partitions through Ray Serve."""
 
 import time
-from collections.abc import Mapping, Sequence
+from collections.abc import Mapping, Sequence, Set
 from typing import Any
 
 from ray.exceptions import RayActorError, RayError
@@ -9,7 +9,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from lateshard.indexing.core.errors import ClusterError, LateshardError
-from lateshard.serving.engine.partition import VersionId
+from lateshard.serving.engine.partition import Loaded, ShardState, VersionId
 
 LOAD_SECONDS = 3600
 """A partition may have to fetch many gigabytes."""
@@ -39,15 +39,15 @@ class RayPartitions:
 
         return [answer(number) for number in calls]
 
-    def load(self, version: VersionId) -> list[frozenset[int]]:
+    def load(self, version: VersionId, known: Set[ShardState]) -> list[Loaded]:
         # This call waits for each partition's first replica to start, which a broadcast would not.
-        fields = self.ask("load", dict.fromkeys(range(self.count), (version,)), LOAD_SECONDS)
+        loaded = self.ask("load", dict.fromkeys(range(self.count), (version, known)), LOAD_SECONDS)
         if not hasattr(DeploymentHandle, "broadcast"):
-            return fields  # On an older Ray, a partition's other replicas load it when they are first asked.
+            return loaded  # On an older Ray, a partition's other replicas load it when they are first asked.
         for call in [handle.broadcast("call", "hold", version) for handle in self._handles]:
             for answer in call.results(timeout_s=LOAD_SECONDS, return_exceptions=True):
                 _unwrap(answer)
-        return fields
+        return loaded
 
 
 def _unwrap(answer: Any) -> Any:

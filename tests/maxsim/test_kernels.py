@@ -183,9 +183,7 @@ def test_candidates_equal_numpy_on_the_codes_whichever_shards_share_lists(split_
     expected = best.sum(1) * (allowed.mask | (not masked))
     assert (keys[on_a_list] >= 256 * len(codebook)).any()
     for count in (50, 9000):
-        found = from_lists(
-            group.sets, len(codebook), Probes(asked, gains), 9000, masked * allowed.address(9000), count
-        )
+        found = from_lists(group.lists, Probes(asked, gains), masked * allowed.address(9000), count)
         assert len(set(found)) == len(found)
         assert expected[found].tolist() == sorted(expected[expected > 0], reverse=True)[:count]
 

@@ -7,6 +7,7 @@ import pytest
 from sentence_transformers import MultiVectorEncoder, SparseEncoder
 
 import lateshard
+from lateshard.indexing.modes.bm25 import Bm25
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query
 from lateshard.indexing.search.search import Search, merge, rank
@@ -260,7 +261,8 @@ def test_merged_partitions_rank_as_one_snapshot(tmp_path):
     manifest, options = Log(store).head(), SearchOptions(mode="hybrid")
     query = plan_query(manifest, options, sentence(1), None, {3: 1.0, 4: 0.5})
     halves = [Snapshot(Catalog(store, manifest.but(shards=manifest.shards[at : at + 2]))) for at in (0, 2)]
-    statistics = {"bm25": sum(half.words.statistics(query.text) for half in halves)}
+    censuses = [half.words.census(range(len(half.owners))) for half in halves]
+    statistics = {"bm25": Bm25().statistics(censuses, halves[0].manifest.settings)(query)}
     merged = merge([Search(half, query, options, statistics).collect() for half in halves], [0, 200])
     expected = index.search(query.text, sparse={3: 1.0, 4: 0.5}, mode="hybrid")
     assert rank(merged, query, options).scores == pytest.approx([hit.score for hit in expected])

@@ -5,6 +5,7 @@ import pytest
 import lateshard
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
+from lateshard.serving.engine import partition
 from lateshard.serving.engine.partition import Partition, place
 from tests.indexes import sentence
 from tests.partitions import NearPartitions
@@ -46,6 +47,21 @@ def test_partitions_give_the_hits_of_one_process(docs_index, count):
         assert not any(shard.loaded for shard in url.service.indexes["docs"].loaded.catalog.shards)
 
 
+@pytest.mark.parametrize("mode", MODES)
+def test_each_partition_is_asked_once_unless_hits_are_large(docs_index, mode, monkeypatch):
+    partitions, asked = NearPartitions(docs_index, 2), {"query": sentence(5), "mode": mode, "exact": True}
+    expected = lateshard.open(docs_index).search(**asked).to_json()
+    with asgi_server([docs_index], partitions=partitions) as url, client(url) as http:
+        assert answer(http.post(SEARCH, json=asked)) == expected
+        assert [call for call in partitions.asked if call[0] not in ("load", "hold")] == [
+            ("collect", 0),
+            ("collect", 1),
+        ]
+        monkeypatch.setattr(partition, "EAGER_BYTES", 0)
+        assert answer(http.post(SEARCH, json=asked)) == expected
+        assert "hits" in dict(partitions.asked)
+
+
 def test_a_lost_partition_is_an_error_and_the_server_is_not_ready(docs_index):
     partitions = NearPartitions(docs_index, 2)
     with asgi_server([docs_index], partitions=partitions) as url, client(url) as http:
@@ -68,6 +84,8 @@ def test_partitions_move_to_a_version_together_or_not_at_all(tmp_path, caplog):
         assert answer(http.post(SEARCH, json=asked))["hits"] == []
         for number in range(6):
             answer(http.post(DOCUMENTS, json={"documents": [{"id": str(number), "text": "zebra"}]}))
+            if number == 4:
+                answer(http.delete(f"{DOCUMENTS}/0"))
             before = answer(http.post(SEARCH, json=asked))
             assert before == lateshard.open(path).search(**asked).to_json()
         publish_damaged(path, [{"id": "new", "text": "zebra"}])

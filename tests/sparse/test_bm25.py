@@ -7,6 +7,7 @@ import pytest
 
 from lateshard.indexing.modes.sparse.analysis import Analyzer, term_hash
 from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
+from lateshard.indexing.modes.sparse.census import WholeCensus
 from lateshard.indexing.modes.sparse.postings import invert, rows_of
 from lateshard.indexing.storage.arrays import pack, unpack
 from tests.sparse.vectors import selected
@@ -80,7 +81,8 @@ def test_a_long_query_over_many_shards_with_deletes():
 def test_partitions_score_as_the_whole_does():
     texts, query = corpus(np.random.default_rng(0)), "w1 w7 w7 w300 unknown"
     parts = [index_of(texts[:250]), index_of([]), index_of(texts[250:], 2)]
-    statistics = sum(pickle.loads(pickle.dumps(part.statistics(query))) for part in parts)
+    windows = pickle.loads(pickle.dumps([window for part in parts for window in part.census(range(10**6))]))
+    statistics = WholeCensus(windows, ENGLISH).statistics(query)
     scores = np.concatenate([part.scorer(query, statistics).top(10, None, False)[1] for part in parts])
     assert sorted(scores, reverse=True)[:10] == index_of(texts).scorer(query).top(10, None, False)[1].tolist()
 

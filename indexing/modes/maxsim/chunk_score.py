@@ -5,7 +5,7 @@ from typing import Any, NamedTuple
 import numba
 import numpy as np
 
-from lateshard.indexing.core.native import kernel, pointer, prefetch
+from lateshard.indexing.core.native import kernel, pointer, prefetch, row_at
 from lateshard.indexing.modes.maxsim import lanes, layout
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK, ROW_ZERO
 from lateshard.indexing.modes.maxsim.layout import centroid_places, code_at, codes_of
@@ -41,7 +41,7 @@ def _unpacked(residuals: int, first: int, bits: int, levels: Any) -> Any:
 
 @numba.njit(inline="always")
 def decompress_run(
-    book: np.ndarray, shard: np.ndarray, first: int, count: int, scratch: Scratch, width: int, bits: int
+    book: Any, shard: Any, first: int, count: int, scratch: Scratch, width: int, bits: int
 ) -> None:
     """Add some vectors' centroids and residuals into one row each, which halves the products that they need."""
     levels, weight = lanes.load_bytes(book[layout.LEVELS]), book[layout.BLEND_WEIGHT]
@@ -80,9 +80,7 @@ def raise_best(query: PackedQuery, width: int, count: int, scratch: Scratch) -> 
 
 
 @numba.njit(inline="always")
-def _note_ahead(
-    book: np.ndarray, shard: np.ndarray, codes: int, size: int, count: int, scratch: Scratch
-) -> None:
+def _note_ahead(book: Any, shard: Any, codes: int, size: int, count: int, scratch: Scratch) -> None:
     for at in range(min(_RUN, count)):
         scratch.ahead[at], scale = centroid_places(book, shard, code_at(codes, size, at), book[layout.WIDTH])
         prefetch(scale)
@@ -107,19 +105,20 @@ def score_chunk(
     """What the `following` chunk needs is fetched meanwhile."""
     _fetch_chunk(book, shards, following)
     number, first, length, codes, size = codes_of(shards, chunk)
-    shard, width, bits = shards[number], book[layout.WIDTH], book[layout.BITS]
+    group, shard = pointer(np.int64(book.ctypes.data), np.int64), row_at(shards, number)
+    width, bits = book[layout.WIDTH], book[layout.BITS]
     scratch.best[:] = -np.inf
     for start in range(0, length, _RUN):
         count = min(_RUN, length - start)
         if width == 128 and bits == 2:  # With constants, the compiler unrolls the usual case.
-            decompress_run(book, shard, first + start, count, scratch, 128, 2)
+            decompress_run(group, shard, first + start, count, scratch, 128, 2)
         else:
-            decompress_run(book, shard, first + start, count, scratch, width, bits)
+            decompress_run(group, shard, first + start, count, scratch, width, bits)
         if start + count < length:
-            _note_ahead(book, shard, codes + (start + count) * size, size, length - start - count, scratch)
+            _note_ahead(group, shard, codes + (start + count) * size, size, length - start - count, scratch)
         else:
             number, _, ahead, codes, size = codes_of(shards, following)
-            _note_ahead(book, shards[number], codes, size, ahead, scratch)
+            _note_ahead(group, row_at(shards, number), codes, size, ahead, scratch)
         raise_best(query, width, count, scratch)
 
     score = query.base

@@ -23,6 +23,7 @@ from lateshard.indexing.modes.maxsim.rescoring import score_chunks
 from lateshard.indexing.modes.maxsim.routing import Router
 from lateshard.indexing.modes.scorer import Selection
 
+_LIST_ARRAYS = ("keys", "offsets", "postings")
 _LONG = 1.05
 """A chunk is long if its longest vector is this many times that of the median chunk."""
 
@@ -93,17 +94,16 @@ class ShardGroup:
         self.all_chunks = all_chunks
         self._sets = sets = [each.shards for each in placed]
         shifts = offsets_of([each.lists["added_starts"][-1] for each in sets]).tolist()
-        self._range_chunks = [each.range_chunks(firsts) for each, firsts in placed]
+        ranges = [each.range_chunks(firsts) for each, firsts in placed]
         rows: list[list[Any]] = [
-            [
-                shift,
-                len(each.lists["keys"]),
-                *(each.lists[name] for name in ("keys", "offsets", "postings")),
-                chunks,
-            ]
-            for each, shift, chunks in zip(sets, shifts, self._range_chunks, strict=False)
+            [shift, len(each.lists["keys"]), *(each.lists[name] for name in _LIST_ARRAYS), first]
+            for each, shift, first in zip(
+                sets, shifts, offsets_of([*map(len, ranges)]).tolist(), strict=False
+            )
         ]
-        self.sets = address_table(rows, layout.RANGE_CHUNKS + 1)
+        self.lists = layout.Lists(
+            address_table(rows, layout.FIRST_RANGE + 1), len(codebook), np.concatenate(ranges)
+        )
 
         firsts = np.concatenate([each.first_chunks for each in placed])
         order, shards = firsts.argsort(), [shard for each in sets for shard in each.shards]

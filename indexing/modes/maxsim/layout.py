@@ -4,7 +4,7 @@ A group numbers its centroids through: the TRAINED ones of its codebook, and the
 have added. SHIFT is how much higher the group numbers an added centroid than a shard or a set does.
 """
 
-from typing import Any
+from typing import Any, NamedTuple
 
 import numba
 import numpy as np
@@ -20,11 +20,20 @@ WIDTH, TRAINED, ROWS, ROW_SCALES, BITS, LEVELS, BLEND_WEIGHT = range(7)
 # A shard's row. CODES may be 16 or 32 bits wide, and is followed by its item size.
 FIRST_CHUNK, END_CHUNK, SHIFT, OFFSETS, SCALES, RESIDUALS, ADDED_ROWS, ADDED_SCALES, CODES = range(9)
 
-# A set of inverted lists' row. RANGE_CHUNKS has the chunk that each range of postings starts at, or -1.
-LIST_SHIFT, LISTS, KEYS, LIST_OFFSETS, POSTINGS, RANGE_CHUNKS = range(6)
+# A set of inverted lists' row. FIRST_RANGE is where its ranges start among those of the group.
+LIST_SHIFT, LISTS, KEYS, LIST_OFFSETS, POSTINGS, FIRST_RANGE = range(6)
 
 # A directory's row, which leads to the codebook's centroids or to those of one set.
 FIRST_NUMBER, ENTRIES, NUMBERS, ADDRESSES, ENTRY_SCALES, PARENT_STARTS, TOKENS, TOKEN_ENTRIES = range(8)
+
+
+class Lists(NamedTuple):
+    """All of a group's."""
+
+    sets: np.ndarray
+    trained: int
+    range_chunks: np.ndarray
+    """The chunk that each range of postings starts at, or -1 for a shard that the version lacks."""
 
 
 @numba.njit(inline="always")
@@ -36,7 +45,7 @@ def code_at(address: int, size: int, position: int) -> Any:
 
 
 @numba.njit(inline="always")
-def centroid_places(book: np.ndarray, shard: np.ndarray, code: int, width: int) -> tuple[Any, Any]:
+def centroid_places(book: Any, shard: Any, code: int, width: int) -> tuple[Any, Any]:
     """The addresses of the row and the scale of a code's centroid."""
     number = code & NUMBER_MASK
     if number < book[TRAINED]:

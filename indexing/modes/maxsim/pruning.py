@@ -53,7 +53,8 @@ def likely_best(
 
     holders, mask = np.zeros(0, np.int64), allowed.address(group.all_chunks) if allowed else 0
     if token_ids is not None:
-        holders = rare_holders(group.sets, len(codebook), router.directories, token_ids, mask, RARE)
+        holders = rare_holders(group.lists, router.directories, token_ids, RARE)
+        holders = holders[allowed.mask[holders]] if allowed else holders
     known, table = (holders, group.score(query, holders)), None
 
     effort = (wanted / LEAST_COUNT) ** 0.75
@@ -70,7 +71,7 @@ def likely_best(
             depth = (effort * len(router) * group.chunks / population) ** 0.5
             depths = int(LISTS * depth) + 1, int(SUBLISTS * depth) + 1
             probes, finer = probe(codebook, query, table, router.greatest_scale, *depths)
-            candidates = from_lists(group.sets, len(codebook), probes, group.all_chunks, mask, most)
+            candidates = from_lists(group.lists, probes, mask, most)
         if scanning or len(candidates) > MARGIN * wanted:
             places, steps = rank_roughly(book, shards, finer, candidates)
             ranked = candidates[places], steps * query.step, places

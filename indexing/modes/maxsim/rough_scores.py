@@ -57,5 +57,5 @@ def rank_roughly(
             else:
                 best = _best_bytes(rows, row_of, codes, 4, length, trained, shift)
             steps[at] += lanes.total(best)
-    order = highest(steps, len(steps), 0)
+    order = highest(steps, len(steps))
     return order, steps[order]

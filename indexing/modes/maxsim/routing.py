@@ -3,7 +3,6 @@
 from collections.abc import Sequence
 from typing import Any
 
-import numba
 import numpy as np
 
 from lateshard.indexing.core.native import address_table, kernel, pointer, view
@@ -14,6 +13,7 @@ from lateshard.indexing.modes.maxsim.directory import Directory, addresses_of
 from lateshard.indexing.modes.maxsim.query import PackedQuery
 from lateshard.indexing.modes.maxsim.table import Table, best_rows, score_rows
 
+COMMON = 64
 _NO_TOKENS = np.zeros(0, np.int64)
 
 
@@ -64,7 +64,9 @@ class Router:
             opened, token_ids = np.ones(len(self._sizes), bool), _NO_TOKENS
         else:
             opened = _best_parents(score_rows(query, *self._parents), self._sizes, wanted)
-        scored, addresses, scales, row_of = _choose(self.directories, opened, token_ids, self._numbers)
+        scored, addresses, scales, row_of = _choose(
+            self.directories, opened, token_ids, COMMON, self._numbers
+        )
         return Table(score_rows(query, addresses, np.minimum(scales, self.greatest_scale)), scored, row_of)
 
 
@@ -74,7 +76,7 @@ def _best_parents(rows: np.ndarray, sizes: np.ndarray, wanted: int) -> np.ndarra
     depth = wanted * len(sizes) // (8 * sizes.sum()) + 1
     opened, _ = best_rows(rows, depth)
     while (opened * sizes).sum() < wanted and depth < len(sizes):
-        depth += depth // 3 + 1
+        depth += depth // 5 + 1
         opened, _ = best_rows(rows, depth)
     return opened
 
@@ -88,11 +90,16 @@ def token_entries(directory: np.ndarray, token: int) -> Any:
 
 @kernel
 def _choose(
-    directories: np.ndarray, opened: np.ndarray, token_ids: np.ndarray, numbers: int
+    directories: np.ndarray, opened: np.ndarray, token_ids: np.ndarray, common: int, numbers: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The children of some parents and the centroids of some tokens: their numbers, addresses and scales, and a
     table's `row_of`."""
-    parents, tokens, most = np.flatnonzero(opened), np.unique(np.append(token_ids, NO_TOKEN)), 0
+    parents, tokens, most = np.flatnonzero(opened), np.unique(token_ids), 0
+    counts = np.zeros(len(tokens), np.int64)
+    for directory in directories:
+        for at, token in enumerate(tokens):
+            counts[at] += len(token_entries(directory, token))
+    tokens = np.unique(np.append(tokens[counts <= common], NO_TOKEN))
     for directory in directories:
         starts = pointer(directory[layout.PARENT_STARTS], np.int64)
         for parent in parents:
@@ -100,32 +107,34 @@ def _choose(
         for token in tokens:
             most += len(token_entries(directory, token))
 
-    chosen = (
-        np.empty(most, np.int64),
-        np.empty(most, np.int64),
-        np.empty(most, np.float32),
-        np.zeros(numbers, np.uint32),
-    )
-    count = 0
+    scored, addresses, scales = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.float32)
+    row_of, count = np.zeros(numbers, np.uint32), 0
     for directory in directories:
-        starts = pointer(directory[layout.PARENT_STARTS], np.int64)
+        starts, entries, listed = (
+            pointer(directory[layout.PARENT_STARTS], np.int64),
+            np.empty(most, np.int64),
+            0,
+        )
         for parent in parents:
             for entry in range(starts[parent], starts[parent + 1]):
-                count = _take(directory, entry, chosen, count)
+                entries[listed] = entry
+                listed += 1
         for token in tokens:
-            for entry in token_entries(directory, token):
-                count = _take(directory, entry, chosen, count)
-    return chosen[0][:count], chosen[1][:count], chosen[2][:count], chosen[3]
+            own = token_entries(directory, token)
+            entries[listed : listed + len(own)] = own
+            listed += len(own)
 
-
-@numba.njit(inline="always")
-def _take(directory: np.ndarray, entry: int, chosen: tuple, count: int) -> int:
-    """Give an entry the next row, unless it has one."""
-    scored, addresses, scales, row_of = chosen
-    number = directory[layout.FIRST_NUMBER] + pointer(directory[layout.NUMBERS], np.int64)[entry]
-    if row_of[number] == 0:
-        scored[count], row_of[number] = number, count + 1 << 8
-        addresses[count] = pointer(directory[layout.ADDRESSES], np.int64)[entry]
-        scales[count] = pointer(directory[layout.ENTRY_SCALES], np.float32)[entry]
-        count += 1
-    return count
+        first, own_numbers = directory[layout.FIRST_NUMBER], pointer(directory[layout.NUMBERS], np.int64)
+        own_addresses = pointer(directory[layout.ADDRESSES], np.int64)
+        own_scales = pointer(directory[layout.ENTRY_SCALES], np.float32)
+        for entry in entries[:listed]:
+            number = np.uint64(first + own_numbers[entry])
+            if row_of[number] == 0:
+                scored[count], addresses[count], scales[count] = (
+                    number,
+                    own_addresses[entry],
+                    own_scales[entry],
+                )
+                count += 1
+                row_of[number] = count << 8
+    return scored[:count], addresses[:count], scales[:count], row_of

@@ -1,7 +1,8 @@
 """BM25 over the live chunks of a snapshot, however they are spread over shards."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Sequence
+from functools import partial
+from typing import NamedTuple
 
 import numpy as np
 
@@ -9,27 +10,23 @@ from lateshard.indexing.core.native import address_table, kernel, pointer
 from lateshard.indexing.core.registers import lowest_bit
 from lateshard.indexing.modes.sparse import table as t
 from lateshard.indexing.modes.sparse.analysis import ABRIDGED, Analyzer, term_hash
+from lateshard.indexing.modes.sparse.census import Census, Statistics
 from lateshard.indexing.modes.sparse.lanes import in_column
 from lateshard.indexing.modes.sparse.postings import GROUP, Arrays
 from lateshard.indexing.modes.sparse.rescore import count_slots
 from lateshard.indexing.modes.sparse.scorer import NO_SLOTS, SparseScorer
 
 
-@dataclass(frozen=True)
-class Statistics:
-    """What BM25 knows of the live chunks for one query. Partitions add theirs up, with `sum` too."""
+class Deleted(NamedTuple):
+    """Of one window: how many chunks with terms, their lengths, and how many have each term."""
 
     chunks: int
     total_length: int
-    frequencies: tuple[int, ...]
-    """How many chunks have each of the query's distinct terms."""
+    frequencies: np.ndarray
 
-    def __add__(self, other: "Statistics") -> "Statistics":
-        frequencies = tuple(a + b for a, b in zip(self.frequencies, other.frequencies, strict=True))
-        return Statistics(self.chunks + other.chunks, self.total_length + other.total_length, frequencies)
 
-    def __radd__(self, zero: int) -> "Statistics":
-        return self if zero == 0 else NotImplemented
+Once = Callable[[int, Callable[[], Deleted | None]], Deleted | None]
+"""Given a window's first chunk and a way to count, it may answer with the count for an earlier version."""
 
 
 class Bm25Index:
@@ -41,31 +38,43 @@ class Bm25Index:
         chunk_base: np.ndarray,
         live: np.ndarray | None,
         analyzer: Analyzer,
+        once: Once = lambda first, count: count(),
     ) -> None:
         self._windows = t.Windows(shards, chunk_base)
         self.analyzer = analyzer
         table = self._windows.table
-        self._chunks, self._total_length = int(table[:, t.FILLED].sum()), int(table[:, t.TOTAL_LENGTH].sum())
-        # For each window that has deleted chunks, how many of them have each term.
-        self._gone: list[np.ndarray | int] = [0] * len(table)
-        if live is not None:
-            self._leave_out(~live)
+        self._deleted = [
+            None if live is None else once(first, partial(self._count_deleted, number, live))
+            for number, first in enumerate(table[:, t.FIRST].tolist())
+        ]
+        deleted = [each for each in self._deleted if each]
+        self._chunks = int(table[:, t.FILLED].sum()) - sum(each.chunks for each in deleted)
+        self._total_length = int(table[:, t.TOTAL_LENGTH].sum()) - sum(each.total_length for each in deleted)
         self._abridged: tuple[np.ndarray, np.ndarray] | None = None
-        self._gone_addresses = address_table([self._gone], len(table))[0]
+        gone = [each.frequencies if each else 0 for each in self._deleted]
+        self._gone_addresses = address_table([gone], len(table))[0]
 
-    def _leave_out(self, deleted: np.ndarray) -> None:
+    def _count_deleted(self, number: int, live: np.ndarray) -> Deleted | None:
         table = self._windows.table
-        for number, window in enumerate(self._windows.arrays):
-            chunks = np.flatnonzero(deleted[table[number, t.FIRST] :][: table[number, t.SIZE]])
-            if len(chunks):
-                self._chunks -= int(np.count_nonzero(window["lengths"][chunks]))
-                self._total_length -= int(window["lengths"][chunks].sum())
-                self._gone[number] = count_slots(table, number, chunks)
+        chunks = np.flatnonzero(~live[table[number, t.FIRST] :][: table[number, t.SIZE]])
+        if not len(chunks):
+            return None
+        lengths = self._windows.arrays[number]["lengths"][chunks]
+        return Deleted(int(np.count_nonzero(lengths)), int(lengths.sum()), count_slots(table, number, chunks))
 
-    def statistics(self, query: str) -> Statistics:
-        terms, _ = _distinct(self.analyzer.query_terms(query))
-        frequencies, _ = _frequencies(self._windows.table, self._gone_addresses, terms)
-        return Statistics(self._chunks, self._total_length, tuple(frequencies.tolist()))
+    def census(self, chunks: range) -> list[Census]:
+        """Of the windows that start among some chunks."""
+        table, windows = self._windows.table, []
+        for number in range(*table[:, t.FIRST].searchsorted([chunks.start, chunks.stop])):
+            window, deleted = (
+                self._windows.arrays[number],
+                self._deleted[number] or Deleted(0, 0, np.zeros(1)),
+            )
+            frequencies = (window["lists"][1::3] - deleted.frequencies).astype(np.uint32)
+            terms = window.get("terms", np.arange(len(frequencies), dtype=np.uint64))
+            filled, length = table[number, [t.FILLED, t.TOTAL_LENGTH]].tolist()
+            windows.append(Census(filled - deleted.chunks, length - deleted.total_length, terms, frequencies))
+        return windows
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
         windows, asked = self._windows, self.analyzer.query_terms(query)
