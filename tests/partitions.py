@@ -42,10 +42,10 @@ def search_across(path, count):
         Catalog(Store(path), manifest), Models(manifest.settings), body, NearPartitions(path, count)
     )
 
-    def search(query=None, *, vectors=None, token_ids=None, **options):
+    def search(query=None, *, vectors=None, token_ids=None, sparse=None, **options):
         chosen = SearchOptions.of(**options)
         return loaded.find(
-            plan_query(manifest, chosen, query, vectors, None, token_ids), chosen, decode_metadata
+            plan_query(manifest, chosen, query, vectors, sparse, token_ids), chosen, decode_metadata
         ).read()
 
     return search

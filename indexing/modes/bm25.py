@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence, Set
 from typing import TYPE_CHECKING
 
 from lateshard.indexing.modes.explanation import (
@@ -28,7 +28,7 @@ if TYPE_CHECKING:
     from lateshard.indexing.core.settings import IndexSettings
     from lateshard.indexing.modes.encoding import Chunks, Encoding
     from lateshard.indexing.modes.sparse.analysis import Analyzer
-    from lateshard.indexing.modes.sparse.bm25_index import Bm25Index, Deleted
+    from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
     from lateshard.indexing.modes.sparse.census import Census, Statistics
     from lateshard.indexing.modes.sparse.scorer import SparseScorer
 
@@ -62,32 +62,26 @@ class Bm25(SparseMode["Bm25Index"]):
     def open(self, version: VersionFiles, live: np.ndarray | None) -> Bm25Index:
         from lateshard.indexing.modes.sparse.analysis import analyzer_for
         from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
+        from lateshard.indexing.modes.sparse.opening import PostingFiles
 
-        def once(chunk: int, count: Callable[[], Deleted | None]) -> Deleted | None:
-            number = int(version.chunk_base.searchsorted(chunk, "right")) - 1
-            ref, place = version.manifest.shards[number], chunk - version.chunk_base[number]
-            return version.derived(ref, f"terms deleted from {place}", ref.deleted, count)
-
-        analyzer = analyzer_for(version.manifest.settings.language)
-        return Bm25Index(version.parts(self.name), version.chunk_base, live, analyzer, once)
+        files, analyzer = PostingFiles(version, self.name), analyzer_for(version.manifest.settings.language)
+        return Bm25Index(files.arrays, files.chunk_base, live, analyzer, files)
 
     def warm(self, opened: Bm25Index) -> None:
         scorer = opened.scorer("warm")
         scorer.score(scorer.top(1, None, False)[0])
         opened.holders("warm")
 
-    def census(self, opened: Bm25Index, chunks: range) -> list[Census]:
-        return opened.census(chunks)
+    def censuses(self, opened: Bm25Index, known: Set[Hashable]) -> dict[Hashable, Census | None]:
+        return opened.censuses(known)
 
     def statistics(
-        self, censuses: Sequence[list[Census]], settings: IndexSettings
+        self, censuses: Sequence[Census], settings: IndexSettings
     ) -> Callable[[Query], Statistics]:
         from lateshard.indexing.modes.sparse.analysis import analyzer_for
         from lateshard.indexing.modes.sparse.census import WholeCensus
 
-        whole = WholeCensus(
-            [window for shard in censuses for window in shard], analyzer_for(settings.language)
-        )
+        whole = WholeCensus(censuses, analyzer_for(settings.language))
         return lambda query: whole.statistics(query.text or "")
 
     def scorer(self, opened: Bm25Index, query: Query, statistics: Statistics | None) -> SparseScorer:

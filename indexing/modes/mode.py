@@ -7,7 +7,7 @@ so it leaves NumPy and its kernels for its methods to import.
 from __future__ import annotations
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterable, Iterator, Mapping, Sequence, Set
 from dataclasses import dataclass
 from typing import TYPE_CHECKING, Any, Generic, NamedTuple, Protocol, Self, TypeVar
 
@@ -64,7 +64,7 @@ class VersionFiles(Protocol):
     @property
     def shards(self) -> Sequence[ShardFiles]: ...
 
-    def parts(self, name: str) -> list[Arrays | None]: ...
+    def parts(self, name: str, numbers: Sequence[int] | None = None) -> list[Arrays | None]: ...
 
     def codebook(self, name: str) -> Codebook: ...
 
@@ -127,7 +127,8 @@ class Mode(ABC, Generic[Opened]):
         return True
 
     def stored_bytes(self, manifest: Manifest) -> int:
-        return sum(shard.size(self.name) for shard in manifest.shards)
+        lists = sum(file.size for file in manifest.list_files(self.name))
+        return lists + sum(shard.size(self.name) for shard in manifest.shards)
 
     @abstractmethod
     def encode(self, chunks: Chunks, encoding: Encoding) -> ChunkRows | None:
@@ -144,6 +145,14 @@ class Mode(ABC, Generic[Opened]):
         """In proportion to what each document takes of the mode's part, so that a merge can keep within bounds."""
         return sizes.chunks
 
+    def plan_lists(self, manifest: Manifest, is_asked: bool) -> list[list[ShardRef]]:
+        """The shards of each file of inverted lists that should be written. Unasked, upkeep must stay brief."""
+        return []
+
+    def lists(self, refs: Sequence[ShardRef], shards: Iterable[ShardFiles]) -> tuple[Arrays, int]:
+        """Such a file's arrays, and its `ListsRef.total`."""
+        raise NotImplementedError
+
     def own_query(self, manifest: Manifest, given: Mapping[str, Any]) -> Any:
         """What a search's `vectors`, `token_ids` and `sparse` hold for this mode, checked, or None."""
         return None
@@ -159,12 +168,15 @@ class Mode(ABC, Generic[Opened]):
     def warm(self, opened: Opened) -> None:
         """Load the kernels that a first query would wait for."""
 
-    def census(self, opened: Opened, chunks: range) -> Any:
-        """For a mode whose scores depend on the whole index, what the shard with these chunks adds to that."""
-        return None
+    def censuses(self, opened: Opened, known: Set[Hashable]) -> dict[Hashable, Any]:
+        """For a mode whose scores depend on the whole index: what each piece of a partition adds to that.
+
+        A key stands for the same census in every version. One that is `known` has None.
+        """
+        return {}
 
     def statistics(self, censuses: Sequence[Any], settings: IndexSettings) -> Callable[[Query], Any]:
-        """From every shard's census, what a partition's `scorer` must be told for a query."""
+        """From all partitions' censuses, what a partition's `scorer` must be told for a query."""
         return lambda query: None
 
     @abstractmethod

@@ -72,11 +72,13 @@ class Splade(SparseMode["SpladeIndex"]):
         return models.splade.encode_queries(texts) if models.splade else ()
 
     def open(self, version: VersionFiles, live: np.ndarray | None) -> SpladeIndex:
+        from lateshard.indexing.modes.sparse.opening import PostingFiles
         from lateshard.indexing.modes.sparse.splade_index import SpladeIndex
         from lateshard.indexing.modes.sparse.weights import SPLADE_STEP
 
         step = version.manifest.settings.sparse_step or SPLADE_STEP
-        return SpladeIndex(version.parts(self.name), version.chunk_base, step)
+        files = PostingFiles(version, self.name)
+        return SpladeIndex(files.arrays, files.chunk_base, step)
 
     def warm(self, opened: SpladeIndex) -> None:
         scorer = opened.scorer([0], [1.0])

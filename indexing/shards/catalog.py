@@ -48,10 +48,11 @@ class Catalog:
     def at(self, manifest: Manifest) -> "Catalog":
         return self if manifest is self.manifest else Catalog(self.store, manifest, self)
 
-    def parts(self, name: str) -> list[Arrays | None]:
-        """One file of every shard, or None where a shard has none. Remote ones are fetched together."""
-        self._cache.fetch([s.files[name] for s in self.shards if name in s.files and name not in s.loaded])
-        return [shard.part(name) if name in shard.files else None for shard in self.shards]
+    def parts(self, name: str, numbers: Sequence[int] | None = None) -> list[Arrays | None]:
+        """One file of some shards or of all, or None where a shard has none. Remote ones are fetched together."""
+        shards = self.shards if numbers is None else [self.shards[number] for number in numbers]
+        self._cache.fetch([s.files[name] for s in shards if name in s.files and name not in s.loaded])
+        return [shard.part(name) if name in shard.files else None for shard in shards]
 
     def codebook(self, name: str) -> Codebook:
         ref = self.manifest.codebooks[name]

@@ -34,8 +34,8 @@ class ListsRef(Value):
 
     file: FileRef
     place: int
-    vectors: int
-    """Those of all the shards that the file was made from."""
+    total: int
+    """The vectors, or for a sparse mode the chunks, of all the shards that the file was made from."""
 
 
 class ShardRef(Value):
@@ -56,8 +56,8 @@ class ShardRef(Value):
     codebook: str | None = None
     distortion: float = 0.0
     added_centroids: int = 0
-    lists: ListsRef | None = None
-    """Without one, a reader makes the shard's lists in memory."""
+    lists: dict[str, ListsRef] = Field(default_factory=dict)
+    """By mode. A reader needs none: they only make searches quicker."""
     norms: tuple[float, float] | None = None
     """Only in format 1, of a user's own vectors: the usual length, and the greatest."""
     built: bool = False
@@ -120,8 +120,12 @@ class Manifest(Value):
             *filter(None, (self.former_fields, self.rolled_back)),
         ]
 
-    def list_files(self) -> list[FileRef]:
-        return [*{shard.lists.file.key: shard.lists.file for shard in self.shards if shard.lists}.values()]
+    def list_files(self, *modes: str) -> list[FileRef]:
+        """Those of some modes, or of all."""
+        places = (place for shard in self.shards for place in shard.lists.items())
+        return [
+            *{lists.file.key: lists.file for mode, lists in places if not modes or mode in modes}.values()
+        ]
 
     def with_files(self, copies: Mapping[FileRef, FileRef]) -> "Manifest":
         """The same contents, with some files replaced by their copies, wherever they are named."""

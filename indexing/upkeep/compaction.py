@@ -6,10 +6,9 @@ import numpy as np
 
 from lateshard.indexing.core.runner import InProcess, Runner
 from lateshard.indexing.core.values import Value
-from lateshard.indexing.modes.maxsim.listing import plan_lists
 from lateshard.indexing.shards import changes
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.shards.lists import with_lists, write_lists
+from lateshard.indexing.shards.lists import plan_lists, with_lists, write_lists
 from lateshard.indexing.storage.commit import begin
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
@@ -49,7 +48,7 @@ def compact(log: Log, runner: Runner | None = None, policy: Policy = ASKED) -> C
         with running(log, write):
             merged = runner.map(merge, items, stage="Merging", unit="shards") if items else []
             expected = _swap(write, base, groups, merged)
-            places = write_lists(write, runner, expected, plan_lists(expected, policy.eagerness))
+            places = write_lists(write, runner, plan_lists(expected, policy.is_asked))
             after = commit_shards(log, write, "compact", resolve)
     deleted = [sum(shard.deleted_documents for shard in manifest.shards) for manifest in (before, after)]
     return CompactionReport(

@@ -4,8 +4,8 @@ import math
 from collections.abc import Callable, Sequence
 from typing import NamedTuple
 
-from lateshard.indexing.modes.maxsim import listing
 from lateshard.indexing.modes.registry import MODES
+from lateshard.indexing.shards.lists import plan_lists
 from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS
 from lateshard.indexing.storage.manifest import FORMAT, Manifest, ShardRef
 
@@ -45,14 +45,14 @@ def plan_due(manifest: Manifest) -> list[Group]:
 
 class Policy(NamedTuple):
     plan: Callable[[Manifest], list[Group]]
-    eagerness: listing.Eagerness
+    is_asked: bool
 
     def has_work(self, manifest: Manifest) -> bool:
-        return bool(self.plan(manifest) or listing.plan_lists(manifest, self.eagerness))
+        return bool(self.plan(manifest) or plan_lists(manifest, self.is_asked))
 
 
-ASKED = Policy(plan_all, listing.ASKED)
-UNASKED = Policy(plan_due, listing.UNASKED)
+ASKED = Policy(plan_all, is_asked=True)
+UNASKED = Policy(plan_due, is_asked=False)
 
 
 def _fullness(shard: ShardRef) -> float:

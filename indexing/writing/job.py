@@ -15,11 +15,10 @@ from lateshard.indexing.core.runner import Runner, Worker
 from lateshard.indexing.core.settings import BuildOptions, IndexSettings
 from lateshard.indexing.evaluation.rare_words import rare_words_found
 from lateshard.indexing.modes.encoding import unknown_warning
-from lateshard.indexing.modes.maxsim import listing
 from lateshard.indexing.modes.sparse.weights import choose_step
 from lateshard.indexing.shards import changes
 from lateshard.indexing.shards.catalog import Catalog
-from lateshard.indexing.shards.lists import with_lists, write_lists
+from lateshard.indexing.shards.lists import plan_lists, with_lists, write_lists
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.reader import describe
 from lateshard.indexing.storage.commit import attempts, too_busy
@@ -218,10 +217,8 @@ class Job:
             item = self.log.store, changes.with_shards(new, [max(shards, key=lambda shard: shard.vectors)])
             [found] = self._runner.map(rare_words_found, [item], stage="Checking")
             self.report = checks.check_rare_words(gate, self.report, found)
-        if runs := listing.plan_lists(new, listing.ASKED):
-            new = with_lists(
-                new, self._step("list", partial(write_lists, self.write, self._runner, new, runs))
-            )
+        if planned := plan_lists(new, is_asked=True):
+            new = with_lists(new, self._step("list", partial(write_lists, self.write, self._runner, planned)))
         return new
 
     def _publish(self, change: Change) -> bool:

@@ -2,9 +2,9 @@
 
 import threading
 import time
-from collections.abc import Sequence, Set
+from collections.abc import Hashable, Sequence, Set
 from dataclasses import dataclass, field
-from itertools import pairwise, repeat
+from itertools import repeat
 from typing import Any, NamedTuple
 
 import numpy as np
@@ -33,8 +33,6 @@ SLACK = 1.1
 EAGER_BYTES = 256 << 10
 """Candidates whose hits are no larger than this in all are sent with them, which spares a second call."""
 
-ShardState = tuple[str, str | None]
-
 
 class VersionId(NamedTuple):
     """Of the index with this name. One that is removed and made again repeats numbers, but never bodies."""
@@ -55,8 +53,8 @@ class PartitionSearch(NamedTuple):
 class Loaded(NamedTuple):
     fields: frozenset[int]
     """Those that filters may name."""
-    censuses: dict[ShardState, dict[str, Any]]
-    """By shard and mode."""
+    censuses: dict[str, dict[Hashable, Any]]
+    """By mode."""
 
 
 class Found(NamedTuple):
@@ -65,10 +63,6 @@ class Found(NamedTuple):
     """Of each one's hit."""
     hits: list[Hit] | None
     """With no scores. They come at once unless they are large or have to be explained."""
-
-
-def state_of(shard: ShardRef) -> ShardState:
-    return shard.name, shard.deleted and shard.deleted.key
 
 
 def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
@@ -80,8 +74,11 @@ def place(shards: Sequence[ShardRef], partitions: int) -> list[int]:
     sizes = [shard.size() for shard in shards]
     room = SLACK * sum(sizes) / partitions
     loads, places = [0] * partitions, [0] * len(shards)
-    for at in sorted(range(len(shards)), key=lambda at: -sizes[at]):
-        name = (lists.file.key if (lists := shards[at].lists) else shards[at].name).encode()
+    # Shards that share lists are taken in their order, so that those which overflow are neighbours too.
+    for at in sorted(
+        range(len(shards)), key=lambda at: (not shards[at].lists, 0 if shards[at].lists else -sizes[at])
+    ):
+        name = next((lists.file.key for lists in shards[at].lists.values()), shards[at].name).encode()
         liked = sorted(range(partitions), key=lambda number: xxh3_64_intdigest(name, number))
         fitting = [number for number in liked if loads[number] + sizes[at] <= room]
         places[at] = fitting[0] if fitting else min(liked, key=loads.__getitem__)
@@ -110,15 +107,10 @@ class Partition:
         self._loading = {name: threading.Lock() for name in self._stores}
         self._shares: dict[str, dict[FileRef, _Share]] = {name: {} for name in self._stores}
 
-    def load(self, version: VersionId, known: Set[ShardState]) -> Loaded:
-        """Get ready to answer. The caller has the censuses of the `known` shards."""
-        snapshot, censuses = self._share(version).snapshot, {}
-        for shard, ends in zip(snapshot.manifest.shards, pairwise(snapshot.catalog.chunk_base), strict=True):
-            if state_of(shard) not in known:
-                counted = {
-                    name: mode.census(snapshot.opened(name), range(*ends)) for name, mode in MODES.items()
-                }
-                censuses[state_of(shard)] = counted
+    def load(self, version: VersionId, known: Set[Hashable]) -> Loaded:
+        """Get ready to answer. The caller has the `known` censuses."""
+        snapshot = self._share(version).snapshot
+        censuses = {name: mode.censuses(snapshot.opened(name), known) for name, mode in MODES.items()}
         return Loaded(snapshot.filters.fields, censuses)
 
     def hold(self, version: VersionId) -> None:

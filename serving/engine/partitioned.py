@@ -1,7 +1,6 @@
 """Answering from partitions: every one of them at one version, or else an error."""
 
-from collections import ChainMap
-from collections.abc import Mapping, Set
+from collections.abc import Hashable, Mapping, Set
 from functools import partial
 from typing import Any, Protocol
 
@@ -20,10 +19,8 @@ from lateshard.serving.engine.partition import (
     Found,
     Loaded,
     PartitionSearch,
-    ShardState,
     VersionId,
     place,
-    state_of,
 )
 from lateshard.serving.engine.version import LoadedVersion, UnreadAnswer
 
@@ -39,7 +36,7 @@ class Partitions(Protocol):
     def ask(self, method: str, arguments: Mapping[int, tuple], seconds: float) -> list[Any]:
         """One replica of each partition named. The answers come in the same order."""
 
-    def load(self, version: VersionId, known: Set[ShardState]) -> list[Loaded]:
+    def load(self, version: VersionId, known: Set[Hashable]) -> list[Loaded]:
         """Every replica of every partition."""
 
 
@@ -60,16 +57,20 @@ class PartitionedVersion:
         self._version = VersionId(catalog.store.name, body)
         self._places = np.array(place(catalog.manifest.shards, partitions.count), np.int64)
         self._holders: list[int] = np.unique(self._places).tolist() or [0]
-        known = last._censuses if isinstance(last, PartitionedVersion) else {}
-        loaded = partitions.load(self._version, {*known})
+        known = last._censuses if isinstance(last, PartitionedVersion) else {name: {} for name in MODES}
+        loaded = partitions.load(self._version, {key for own in known.values() for key in own})
         self._fields = frozenset[int]().union(*(each.fields for each in loaded))
-        counted = ChainMap(known, *(each.censuses for each in loaded))
-        self._censuses: dict[ShardState, dict[str, Any]] = {
-            state: counted[state] for state in map(state_of, catalog.manifest.shards)
+        self._censuses: dict[str, dict[Hashable, Any]] = {
+            name: {
+                key: known[name].get(key, census)
+                for each in loaded
+                for key, census in each.censuses[name].items()
+            }
+            for name in MODES
         }
+        settings = catalog.manifest.settings
         self._statistics = {
-            name: mode.statistics([each[name] for each in self._censuses.values()], catalog.manifest.settings)
-            for name, mode in MODES.items()
+            name: MODES[name].statistics([*own.values()], settings) for name, own in self._censuses.items()
         }
 
     def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:

@@ -1,7 +1,7 @@
 """How a replica calls the partitions through Ray Serve."""
 
 import time
-from collections.abc import Mapping, Sequence, Set
+from collections.abc import Hashable, Mapping, Sequence, Set
 from typing import Any
 
 from ray.exceptions import RayActorError, RayError
@@ -9,7 +9,7 @@ from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
 
 from lateshard.indexing.core.errors import ClusterError, LateshardError
-from lateshard.serving.engine.partition import Loaded, ShardState, VersionId
+from lateshard.serving.engine.partition import Loaded, VersionId
 
 LOAD_SECONDS = 3600
 """A partition may have to fetch many gigabytes."""
@@ -39,7 +39,7 @@ class RayPartitions:
 
         return [answer(number) for number in calls]
 
-    def load(self, version: VersionId, known: Set[ShardState]) -> list[Loaded]:
+    def load(self, version: VersionId, known: Set[Hashable]) -> list[Loaded]:
         # This call waits for each partition's first replica to start, which a broadcast would not.
         loaded = self.ask("load", dict.fromkeys(range(self.count), (version, known)), LOAD_SECONDS)
         if not hasattr(DeploymentHandle, "broadcast"):

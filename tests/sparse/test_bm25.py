@@ -81,7 +81,9 @@ def test_a_long_query_over_many_shards_with_deletes():
 def test_partitions_score_as_the_whole_does():
     texts, query = corpus(np.random.default_rng(0)), "w1 w7 w7 w300 unknown"
     parts = [index_of(texts[:250]), index_of([]), index_of(texts[250:], 2)]
-    windows = pickle.loads(pickle.dumps([window for part in parts for window in part.census(range(10**6))]))
+    windows = pickle.loads(
+        pickle.dumps([window for part in parts for window in part.censuses(set()).values()])
+    )
     statistics = WholeCensus(windows, ENGLISH).statistics(query)
     scores = np.concatenate([part.scorer(query, statistics).top(10, None, False)[1] for part in parts])
     assert sorted(scores, reverse=True)[:10] == index_of(texts).scorer(query).top(10, None, False)[1].tolist()

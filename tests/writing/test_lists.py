@@ -3,6 +3,7 @@
 import random
 from itertools import count
 
+import numpy as np
 import pytest
 
 import lateshard
@@ -10,6 +11,9 @@ from lateshard.api.index import Index
 from lateshard.indexing.core.errors import DamagedError
 from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.modes.maxsim import listing, opening, training
+from lateshard.indexing.modes.sparse import listing as sparse_listing
+from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.lists import with_lists
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import CodebookRef, FileRef, ListsRef, Manifest, ShardRef
@@ -19,12 +23,13 @@ from lateshard.indexing.upkeep.gc import collect
 from lateshard.indexing.upkeep.merge_policy import Policy
 from lateshard.indexing.writing import planning
 from lateshard.indexing.writing.job import _NO_INDEX
+from tests.indexes import sentence
 from tests.partitions import search_across
-from tests.writing.site import own_documents
+from tests.writing.site import own_documents, texts
 from tests.writing.test_faults import run_every_fault
 
 DOCUMENTS = own_documents(1600)
-LISTS_ALONE = Policy(lambda manifest: [], listing.ASKED)
+LISTS_ALONE = Policy(lambda manifest: [], is_asked=True)
 
 
 @pytest.fixture(autouse=True)
@@ -43,8 +48,8 @@ def filled(site):
     return site
 
 
-def files_of(site):
-    return [shard.lists and shard.lists.file for shard in site.log().head().shards]
+def files_of(site, mode="maxsim"):
+    return [shard.lists[mode].file if mode in shard.lists else None for shard in site.log().head().shards]
 
 
 def assert_each_finds_itself(search, held, gone=()):
@@ -178,6 +183,68 @@ def test_a_fault_in_an_upsert_that_writes_and_merges_lists_loses_nothing(site, m
     assert len({*files_of(site)}) == 1
 
 
+def sparse_records(count):
+    weights = np.random.default_rng(0).random((count, 3)) + 0.1
+    return [
+        {
+            "id": id,
+            "text": text,
+            "sparse": dict(zip([at % 7, 7 + at % 11, 18 + at], weights[at].tolist(), strict=True)),
+        }
+        for at, (id, text) in enumerate(texts(count).items())
+    ]
+
+
+def sparse_answers(search):
+    asked = [{"query": sentence("d3", 12), "mode": "bm25"}, {"sparse": {1: 1.0, 9: 2.0}}]
+    return [[(hit.id, hit.score) for hit in search(**each, k=300)] for each in asked]
+
+
+@pytest.fixture
+def built_in_pieces(monkeypatch):
+    monkeypatch.setattr(planning, "SHARD_CHUNKS", 10)
+    monkeypatch.setattr(sparse_listing, "LEAST_CHUNKS", 20)
+    monkeypatch.setattr(sparse_listing, "MOST_CHUNKS", 40)
+
+
+def test_a_builds_postings_span_its_shards_and_change_no_score(site, built_in_pieces, monkeypatch):
+    site.build(sparse_records(200))
+    index = site.open()
+    for mode in ("splade", "bm25"):
+        assert None not in files_of(site, mode)[:16] and len({*files_of(site, mode)[:16]}) == 4
+    assert sparse_answers(index.search)[0] and not any(
+        "bm25" in each.loaded for each in index._snapshot.catalog.shards
+    )
+
+    def assert_as_with_none():
+        expected = Index(site.log())
+        head = expected._snapshot.manifest
+        bare = head.but(shards=tuple(shard.but(lists={}) for shard in head.shards))
+        expected._snapshot = Snapshot(Catalog(Store(site.url), bare))
+        for search in (index.search, search_across(site.url, 3)):
+            assert sparse_answers(search) == sparse_answers(expected.search)
+
+    ids = [shard.ids.to_pylist() for shard in index._snapshot.catalog.shards]
+    # A row of a file's first shard, one of a later shard, and then whole shards: a first, a middle and a last one.
+    for gone in ([], ids[0][:1], ids[2][:1], ids[4], ids[9], ids[15]):
+        index.delete(gone)
+        assert_as_with_none()
+    assert len([*sparse_listing.runs_of(site.log().head(), "bm25")]) <= 8
+    index.rollback(1)
+    assert_as_with_none()
+
+
+@pytest.mark.slow
+@pytest.mark.parametrize("crash", [False, True])
+def test_a_fault_in_a_build_that_writes_postings_leaves_no_index_or_a_whole_one(site, built_in_pieces, crash):
+    def build(site, store):
+        site.run("build", texts(20), store=store, model="none")
+
+    run_every_fault(site, build, None, texts(20), crash)
+    build(site, Store(site.url))
+    assert None not in files_of(site, "bm25")
+
+
 @pytest.mark.parametrize("eagerness", [listing.UNASKED, listing.ASKED])
 def test_merges_are_few_and_bounded_and_come_to_an_end(monkeypatch, eagerness):
     monkeypatch.setattr(listing, "UNLISTED_VECTORS", 1 << 18)
@@ -192,7 +259,7 @@ def test_merges_are_few_and_bounded_and_come_to_an_end(monkeypatch, eagerness):
         manifest = manifest.but(shards=(*manifest.shards, shard))
         for run in listing.plan_lists(manifest, eagerness):
             vectors, file = sum(each.vectors for each in run), nothing.but(key=str(next(names)))
-            places = {each.name: ListsRef(file=file, place=0, vectors=vectors) for each in run}
+            places = {each.name: {"maxsim": ListsRef(file=file, place=0, total=vectors)} for each in run}
             manifest, written = with_lists(manifest, places), written + vectors
             assert vectors <= eagerness.vectors
         assert not listing.plan_lists(manifest, eagerness)

@@ -9,6 +9,7 @@ from typing import NamedTuple
 
 from lateshard.indexing.storage.manifest import Manifest, ShardRef
 
+NAME = "maxsim"
 UNLISTED_VECTORS = 1 << 18
 """Shards with fewer vectors than this in all get no file. A reader makes their lists in a few milliseconds."""
 MOST_VECTORS = 1 << 27
@@ -68,8 +69,8 @@ def _joined(sets: list[Run], eagerness: Eagerness) -> list[list[Run]]:
 
 def _is_due(run: Run, eagerness: Eagerness) -> bool:
     """Whether a set has no file, or one in which searches step over many postings of shards that have gone."""
-    lists, size = run[0].lists, _vectors(run)
-    return lists is None or (size <= eagerness.vectors and 4 * size < 3 * lists.vectors)
+    lists, size = run[0].lists.get(NAME), _vectors(run)
+    return lists is None or (size <= eagerness.vectors and 4 * size < 3 * lists.total)
 
 
 def _vectors(shards: Sequence[ShardRef]) -> int:
@@ -80,8 +81,8 @@ def _sorted(manifest: Manifest) -> tuple[list[Run], dict[str, Run]]:
     listed: dict[tuple[str, str], Run] = {}
     unlisted: dict[str, Run] = {}
     for shard in manifest.shards:
-        if shard.codebook and shard.lists:
-            listed.setdefault((shard.codebook, shard.lists.file.key), []).append(shard)
+        if shard.codebook and NAME in shard.lists:
+            listed.setdefault((shard.codebook, shard.lists[NAME].file.key), []).append(shard)
         elif shard.codebook:
             unlisted.setdefault(shard.codebook, []).append(shard)
     return [*listed.values()], unlisted

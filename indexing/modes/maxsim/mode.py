@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from typing import TYPE_CHECKING, Any
 
 from lateshard.indexing.core.errors import InputError
@@ -11,6 +11,7 @@ from lateshard.indexing.modes.explanation import (
     CONTRIBUTION_BYTES,
     Explanation,
 )
+from lateshard.indexing.modes.maxsim import listing
 from lateshard.indexing.modes.mode import (
     DocumentSizes,
     Explaining,
@@ -32,7 +33,7 @@ if TYPE_CHECKING:
     from lateshard.indexing.modes.maxsim.codes import Added, Codes
     from lateshard.indexing.modes.maxsim.group import ShardGroup
     from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
-    from lateshard.indexing.storage.manifest import Manifest
+    from lateshard.indexing.storage.manifest import Manifest, ShardRef
 
 MAX_QUERY_VECTORS = 1024
 ADDED = "centroids"
@@ -42,7 +43,7 @@ ADDED = "centroids"
 class MaxSim(Mode["list[ShardGroup]"]):
     """An encoded query is its vectors and their token ids, which may be None."""
 
-    name = "maxsim"
+    name = listing.NAME
     weight = 0.5
     merge_bytes = 192 << 20
     without_model = "This index has no MaxSim model. Rebuild it with --model, or pass your own `vectors`"
@@ -55,8 +56,9 @@ class MaxSim(Mode["list[ShardGroup]"]):
 
     def stored_bytes(self, manifest: Manifest) -> int:
         codebooks = sum(codebook.file.size for codebook in manifest.codebooks.values())
-        lists = sum(file.size for file in manifest.list_files())
-        return codebooks + lists + sum(shard.size(self.name, ADDED) for shard in manifest.shards)
+        return (
+            super().stored_bytes(manifest) + codebooks + sum(shard.size(ADDED) for shard in manifest.shards)
+        )
 
     def encode(self, chunks: Chunks, encoding: Encoding) -> Codes | None:
         from lateshard.indexing.modes.maxsim.encoding import model_codes, own_codes
@@ -84,6 +86,15 @@ class MaxSim(Mode["list[ShardGroup]"]):
 
     def shares(self, sizes: DocumentSizes) -> np.ndarray:
         return sizes.vectors
+
+    def plan_lists(self, manifest: Manifest, is_asked: bool) -> list[list[ShardRef]]:
+        return listing.plan_lists(manifest, listing.ASKED if is_asked else listing.UNASKED)
+
+    def lists(self, refs: Sequence[ShardRef], shards: Iterable[ShardFiles]) -> tuple[Arrays, int]:
+        from lateshard.indexing.modes.maxsim.lists import invert
+
+        vectors = sum(ref.vectors for ref in refs)
+        return invert(map(codes_in, shards), vectors), vectors
 
     def own_query(self, manifest: Manifest, given: Mapping[str, Any]) -> tuple[Any, Any] | None:
         vectors, token_ids = given["vectors"], given["token_ids"]

@@ -1,6 +1,6 @@
 """BM25 over the live chunks of a snapshot, however they are spread over shards."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Hashable, Sequence, Set
 from functools import partial
 from typing import NamedTuple
 
@@ -12,6 +12,7 @@ from lateshard.indexing.modes.sparse import table as t
 from lateshard.indexing.modes.sparse.analysis import ABRIDGED, Analyzer, term_hash
 from lateshard.indexing.modes.sparse.census import Census, Statistics
 from lateshard.indexing.modes.sparse.lanes import in_column
+from lateshard.indexing.modes.sparse.opening import PostingFiles
 from lateshard.indexing.modes.sparse.postings import GROUP, Arrays
 from lateshard.indexing.modes.sparse.rescore import count_slots
 from lateshard.indexing.modes.sparse.scorer import NO_SLOTS, SparseScorer
@@ -25,12 +26,11 @@ class Deleted(NamedTuple):
     frequencies: np.ndarray
 
 
-Once = Callable[[int, Callable[[], Deleted | None]], Deleted | None]
-"""Given a window's first chunk and a way to count, it may answer with the count for an earlier version."""
-
-
 class Bm25Index:
-    """`live` shapes the statistics only. To keep deleted chunks out of the hits, pass it to `top` too."""
+    """`live` shapes the statistics only. To keep deleted chunks out of the hits, pass it to `top` too.
+
+    With the `files` that the postings are from, versions share their counts of deleted chunks.
+    """
 
     def __init__(
         self,
@@ -38,15 +38,16 @@ class Bm25Index:
         chunk_base: np.ndarray,
         live: np.ndarray | None,
         analyzer: Analyzer,
-        once: Once = lambda first, count: count(),
+        files: PostingFiles | None = None,
     ) -> None:
         self._windows = t.Windows(shards, chunk_base)
         self.analyzer = analyzer
         table = self._windows.table
-        self._deleted = [
-            None if live is None else once(first, partial(self._count_deleted, number, live))
-            for number, first in enumerate(table[:, t.FIRST].tolist())
-        ]
+        self._state = files.state if files else lambda first: first
+        self._deleted: list[Deleted | None] = [None] * len(table)
+        for number, first in enumerate(table[:, t.FIRST].tolist()) if live is not None else ():
+            count = partial(self._count_deleted, number, live)
+            self._deleted[number] = files.once(first, count) if files else count()
         deleted = [each for each in self._deleted if each]
         self._chunks = int(table[:, t.FILLED].sum()) - sum(each.chunks for each in deleted)
         self._total_length = int(table[:, t.TOTAL_LENGTH].sum()) - sum(each.total_length for each in deleted)
@@ -62,19 +63,16 @@ class Bm25Index:
         lengths = self._windows.arrays[number]["lengths"][chunks]
         return Deleted(int(np.count_nonzero(lengths)), int(lengths.sum()), count_slots(table, number, chunks))
 
-    def census(self, chunks: range) -> list[Census]:
-        """Of the windows that start among some chunks."""
-        table, windows = self._windows.table, []
-        for number in range(*table[:, t.FIRST].searchsorted([chunks.start, chunks.stop])):
-            window, deleted = (
-                self._windows.arrays[number],
-                self._deleted[number] or Deleted(0, 0, np.zeros(1)),
-            )
-            frequencies = (window["lists"][1::3] - deleted.frequencies).astype(np.uint32)
-            terms = window.get("terms", np.arange(len(frequencies), dtype=np.uint64))
-            filled, length = table[number, [t.FILLED, t.TOTAL_LENGTH]].tolist()
-            windows.append(Census(filled - deleted.chunks, length - deleted.total_length, terms, frequencies))
-        return windows
+    def censuses(self, known: Set[Hashable]) -> dict[Hashable, Census | None]:
+        states = map(self._state, self._windows.table[:, t.FIRST].tolist())
+        return {state: None if state in known else self._census(at) for at, state in enumerate(states)}
+
+    def _census(self, number: int) -> Census:
+        window, deleted = self._windows.arrays[number], self._deleted[number] or Deleted(0, 0, np.zeros(1))
+        frequencies = (window["lists"][1::3] - deleted.frequencies).astype(np.uint32)
+        terms = window.get("terms", np.arange(len(frequencies), dtype=np.uint64))
+        filled, length = self._windows.table[number, [t.FILLED, t.TOTAL_LENGTH]].tolist()
+        return Census(filled - deleted.chunks, length - deleted.total_length, terms, frequencies)
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
         windows, asked = self._windows, self.analyzer.query_terms(query)

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterable, Sequence
 from typing import TYPE_CHECKING
 
 from lateshard.indexing.modes.explanation import (
@@ -13,12 +14,14 @@ from lateshard.indexing.modes.mode import (
     ShardFiles,
     Stored,
 )
+from lateshard.indexing.modes.sparse import listing
 
 if TYPE_CHECKING:
     import numpy as np
 
-    from lateshard.indexing.core.ragged import Ragged
+    from lateshard.indexing.core.ragged import Arrays, Ragged
     from lateshard.indexing.modes.sparse.scorer import SparseScorer
+    from lateshard.indexing.storage.manifest import Manifest, ShardRef
 
 SHARED_TERMS = 1024
 """However long the query, one chunk is taken to have no more of its terms than this."""
@@ -36,6 +39,18 @@ class SparseMode(Mode[Opened]):
         from lateshard.indexing.modes.sparse.postings import rows_of
 
         return rows_of(shard.part(self.name), chunks)
+
+    def plan_lists(self, manifest: Manifest, is_asked: bool) -> list[list[ShardRef]]:
+        return listing.plan_lists(manifest, self.name, self.merge_bytes)
+
+    def lists(self, refs: Sequence[ShardRef], shards: Iterable[ShardFiles]) -> tuple[Arrays, int]:
+        import numpy as np
+
+        from lateshard.indexing.core.ragged import Ragged
+        from lateshard.indexing.modes.sparse.postings import invert
+
+        rows = Ragged.concat([self.load(shard, np.arange(shard.ref.chunks)) for shard in shards])
+        return invert(rows), len(rows)
 
     def explanation_bytes(
         self, scorer: SparseScorer, chunks: np.ndarray, explain: bool, heat_map: bool
