@@ -41,6 +41,12 @@ def kernel(function: Callable[..., Any]) -> Any:
     return compiled
 
 
+def keep_freed_memory() -> None:
+    """glibc gives memory back to the system once twice its largest freed block is spare. A search's few megabytes
+    would then be faulted in anew each time, which takes longer than using them."""
+    np.empty(24 << 20, np.uint8)
+
+
 def address_table(rows: Sequence[Sequence[np.ndarray | int]], width: int) -> np.ndarray:
     """An int64 table [rows, width]. A contiguous array becomes its address, and a number stays as it is."""
     cells = [[cell.ctypes.data if isinstance(cell, np.ndarray) else cell for cell in row] for row in rows]

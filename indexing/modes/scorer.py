@@ -32,6 +32,11 @@ class Selection:
     def chunks(self) -> np.ndarray:
         return np.flatnonzero(self.mask)
 
+    @cached_property
+    def bits(self) -> np.ndarray:
+        """The mask in an eighth of the room, for look-ups at random."""
+        return np.packbits(self.mask, bitorder="little")
+
     def address(self, chunks: int) -> int:
         """Kernels check no bounds, so the mask's length is checked before they get its address."""
         if self.mask.shape != (chunks,):

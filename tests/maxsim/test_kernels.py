@@ -9,7 +9,7 @@ import pytest
 from lateshard.indexing.core.ragged import Ragged, offsets_of
 from lateshard.indexing.core.topk import drain, new_heap, offer
 from lateshard.indexing.modes.maxsim import codes, layout, training
-from lateshard.indexing.modes.maxsim.candidates import from_lists
+from lateshard.indexing.modes.maxsim.candidates import NO_BITS, from_lists
 from lateshard.indexing.modes.maxsim.codes import Codes
 from lateshard.indexing.modes.maxsim.compressor import Compressor
 from lateshard.indexing.modes.maxsim.fixed_point import ROW_ZERO, blend_weight, from_rows, residual_levels
@@ -183,7 +183,7 @@ def test_candidates_equal_numpy_on_the_codes_whichever_shards_share_lists(split_
     expected = best.sum(1) * (allowed.mask | (not masked))
     assert (keys[on_a_list] >= 256 * len(codebook)).any()
     for count in (50, 9000):
-        found = from_lists(group.lists, Probes(asked, gains), masked * allowed.address(9000), count)
+        found = from_lists(group.lists, Probes(asked, gains), allowed.bits if masked else NO_BITS, count)
         assert len(set(found)) == len(found)
         assert expected[found].tolist() == sorted(expected[expected > 0], reverse=True)[:count]
 

@@ -15,6 +15,7 @@ from lateshard.indexing.modes.maxsim.probes import Probes
 from lateshard.indexing.modes.maxsim.routing import token_entries
 from lateshard.indexing.modes.maxsim.table import rows_address
 
+NO_BITS = np.zeros(0, np.uint8)
 _AHEAD = 6
 FIRST_RANGE, PROBE, ADDRESS, LENGTH = range(4)
 
@@ -48,51 +49,67 @@ def _find_lists(lists: Lists, keys: np.ndarray) -> np.ndarray:
     return found[:count]
 
 
+@numba.njit(inline="always")
+def _fetch_ahead(found: np.ndarray, at: int) -> None:
+    ahead = min(at + _AHEAD, len(found) - 1)
+    for line in range(0, min(4 * found[ahead, LENGTH], 512) + 63, 64):
+        prefetch(found[ahead, ADDRESS] + line)
+
+
 @kernel
-def _read(found: np.ndarray, range_chunks: np.ndarray, mask: int) -> tuple[np.ndarray, np.ndarray]:
-    """The lists' allowed postings: the range of each, and the posting with its probe in place of that."""
-    ranges, count = np.empty(found[:, LENGTH].sum(), np.uint32), 0
-    entries, allowed = np.empty_like(ranges), pointer(mask, np.uint8)
+def _keep_allowed(found: np.ndarray, range_chunks: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """Point the lists at copies that have only allowed chunks. Gives the memory that those lie in."""
+    kept, allowed = np.empty(found[:, LENGTH].sum() + 1, np.uint32), pointer(bits.ctypes.data, np.uint8)
+    address = np.int64(kept.ctypes.data)
     for at in range(len(found)):
-        ahead = min(at + _AHEAD, len(found) - 1)
-        for line in range(0, min(4 * found[ahead, LENGTH], 512) + 63, 64):
-            prefetch(found[ahead, ADDRESS] + line)
-        postings, probe = pointer(found[at, ADDRESS], np.uint32), found[at, PROBE] << RANGE_BITS
-        own_ranges = pointer(np.int64(ranges.ctypes.data) + 4 * count, np.uint32)
-        own_entries = pointer(np.int64(entries.ctypes.data) + 4 * count, np.uint32)
-        first_range, taken = found[at, FIRST_RANGE], found[at, LENGTH]
-        if mask:
-            firsts, taken = pointer(np.int64(range_chunks.ctypes.data) + 8 * first_range, np.int64), 0
-            for place in range(found[at, LENGTH]):
-                posting = postings[place]
-                first = firsts[posting >> RANGE_BITS]
-                own_entries[taken] = posting
-                if first >= 0:
-                    taken += allowed[first + (posting & RANGE - 1)]
-            postings = own_entries
-        for place in range(taken):
+        _fetch_ahead(found, at)
+        firsts = pointer(np.int64(range_chunks.ctypes.data) + 8 * found[at, FIRST_RANGE], np.int64)
+        postings, out, count = pointer(found[at, ADDRESS], np.uint32), pointer(address, np.uint32), 0
+        for place in range(found[at, LENGTH]):
             posting = postings[place]
-            own_ranges[place], own_entries[place] = (
-                first_range + (posting >> RANGE_BITS),
-                probe | posting & RANGE - 1,
-            )
-        count += taken
-    return ranges[:count], entries[:count]
+            out[count], first = posting, firsts[posting >> RANGE_BITS]
+            if first >= 0:
+                chunk = first + (posting & RANGE - 1)
+                count += allowed[chunk >> 3] >> (chunk & 7) & 1
+        found[at, ADDRESS], found[at, LENGTH] = address, count
+        address += 4 * count
+    return kept
 
 
 @kernel
-def _by_range(ranges: np.ndarray, entries: np.ndarray, count: int) -> tuple[np.ndarray, np.ndarray]:
-    """The entries in the order of their ranges, and where each of so many ranges starts, and the last ends."""
-    counts, ranks = np.zeros(count, np.uint32), np.empty_like(entries)
-    for at in range(len(ranges)):
-        own = ranges[at]
-        rank = counts[own]
-        ranks[at], counts[own] = rank, rank + 1
-    starts, ordered = np.zeros(count + 1, np.int64), np.empty_like(entries)
+def _by_range(found: np.ndarray, ranges: int) -> tuple[np.ndarray, np.ndarray]:
+    """The lists' postings in the order of their ranges, each with its probe in place of its range. And where each
+    range starts, and the last ends."""
+    counts, ranks, done = np.zeros(ranges, np.uint32), np.empty(found[:, LENGTH].sum(), np.uint32), 0
+    for at in range(len(found)):
+        _fetch_ahead(found, at)
+        own_counts = pointer(np.int64(counts.ctypes.data) + 4 * found[at, FIRST_RANGE], np.uint32)
+        postings, own_ranks = (
+            pointer(found[at, ADDRESS], np.uint32),
+            pointer(np.int64(ranks.ctypes.data) + 4 * done, np.uint32),
+        )
+        for place in range(found[at, LENGTH]):
+            number = postings[place] >> RANGE_BITS
+            rank = own_counts[number]
+            own_ranks[place], own_counts[number] = rank, rank + 1
+        done += found[at, LENGTH]
+    starts, entries, done = np.zeros(ranges + 1, np.int64), np.empty_like(ranks), 0
     starts[1:] = np.cumsum(counts)
-    for at in range(len(ranges)):
-        ordered[np.uint64(starts[ranges[at]] + ranks[at])] = entries[at]
-    return ordered, starts
+    for at in range(len(found)):
+        own_starts = pointer(np.int64(starts.ctypes.data) + 8 * found[at, FIRST_RANGE], np.int64)
+        postings, own_ranks = (
+            pointer(found[at, ADDRESS], np.uint32),
+            pointer(np.int64(ranks.ctypes.data) + 4 * done, np.uint32),
+        )
+        probe = found[at, PROBE] << RANGE_BITS
+        for place in range(found[at, LENGTH]):
+            posting = postings[place]
+            entries[np.uint64(own_starts[posting >> RANGE_BITS] + own_ranks[place])] = (
+                probe | posting & RANGE - 1
+            )
+        done += found[at, LENGTH]
+    keep(ranks)
+    return entries, starts
 
 
 @numba.njit(inline="always")
@@ -121,14 +138,16 @@ def _sum_range(
 
 
 @kernel
-def from_lists(lists: Lists, probes: Probes, mask: int, count: int) -> np.ndarray:
-    """At most `count` chunks of the probed lists, the best first. `mask` is the address of a bool for each, or 0.
+def from_lists(lists: Lists, probes: Probes, bits: np.ndarray, count: int) -> np.ndarray:
+    """At most `count` chunks of the probed lists, the best first. `bits` are a `Selection`'s, or none for all.
 
     A chunk counts, for each query vector, the greatest gain of the lists that it is on. Postings are first sorted
     by range, so that a row for each of a range's chunks stays in a processor's cache.
     """
-    ranges, entries = _read(_find_lists(lists, probes.keys), lists.range_chunks, mask)
-    (entries, starts), blocks = _by_range(ranges, entries, len(lists.range_chunks)), len(probes.gains)
+    found, blocks = _find_lists(lists, probes.keys), len(probes.gains)
+    allowed = _keep_allowed(found, lists.range_chunks, bits) if len(bits) else np.empty(0, np.uint32)
+    entries, starts = _by_range(found, len(lists.range_chunks))
+    keep(allowed)
     scratch, kept = np.zeros((RANGE * blocks + 1, BLOCK), np.uint8), np.empty(len(entries) + 1, np.int64)
     best, gains = np.int64(scratch.ctypes.data) + BLOCK - 1 & -BLOCK, rows_address(probes.gains, 0)
     # `above` counts the chunks whose sums reach `least`, which rises for as long as enough are left.

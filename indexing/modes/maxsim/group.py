@@ -10,7 +10,7 @@ from typing import Any, NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.core.native import address_table
+from lateshard.indexing.core.native import address_table, keep_freed_memory
 from lateshard.indexing.core.ragged import Arrays, offsets_of, spread
 from lateshard.indexing.modes.maxsim import layout
 from lateshard.indexing.modes.maxsim.codebook import Codebook
@@ -90,6 +90,7 @@ class PlacedSet(NamedTuple):
 class ShardGroup:
     def __init__(self, codebook: Codebook, placed: Sequence[PlacedSet], all_chunks: int) -> None:
         """`all_chunks` counts the whole snapshot's."""
+        keep_freed_memory()
         self.codebook = codebook
         self.all_chunks = all_chunks
         self._sets = sets = [each.shards for each in placed]
@@ -121,7 +122,7 @@ class ShardGroup:
         self.shard_table = np.column_stack(columns)
         self.chunks = int(held.sum())
         """How many have vectors."""
-        self.mean_length = float(vectors.sum()) / self.chunks
+        self.vectors = int(vectors.sum())
 
         usual = np.quantile(medians, 0.5, weights=known, method="inverted_cdf") if known.any() else np.inf
         limit = min(_LONG * float(usual), float(np.finfo(np.float32).max))

@@ -9,12 +9,23 @@ from lateshard.indexing.modes.maxsim import lanes
 from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK
 from lateshard.indexing.modes.maxsim.query import PackedQuery
-from lateshard.indexing.modes.maxsim.table import Table, best_rows, rows_address, score_rows
+from lateshard.indexing.modes.maxsim.table import (
+    ZERO_SCORE,
+    Table,
+    best_rows,
+    rows_address,
+    rows_by_centroid,
+    score_rows,
+)
+
+_BASE = 0.7
+"""A chunk on none of a query vector's lists mostly scores far under their floor. So gains count from this share of
+the floor, and a chunk on the lists of many query vectors comes before one that is high on few."""
 
 
 class Probes(NamedTuple):
     keys: np.ndarray  # int64 [probes]: as the lists have them, by the group's numbering
-    gains: np.ndarray  # uint8 [blocks, probes, 32]: how far each is above those that are not read
+    gains: np.ndarray  # uint8 [blocks, probes, 32]: what being on each list adds for each query vector
 
 
 def probe(
@@ -23,7 +34,7 @@ def probe(
     """Each query vector's best `lists` under its best `centroids`, and the table with their subcentroids' rows."""
     split = codebook.subcentroids, codebook.subcentroid_scales, codebook.subcentroid_offsets
     keys, gains, rows, row_of = _probe(*split, query, table, greatest_scale, centroids, lists)
-    return Probes(keys, gains), Table(rows, table.scored, row_of)
+    return Probes(keys, gains), table._replace(rows=rows, row_of=row_of)
 
 
 @kernel
@@ -45,12 +56,12 @@ def _probe(
             counts[at] = offsets[number + 1] - offsets[number]
     total = counts.sum()
     if total == 0:
-        return numbers << 8, _gains(table.rows, places + 1, floors), table.rows, table.row_of
+        return numbers << 8, _gains(table.rows, places + 1, _lowered(floors)), table.rows, table.row_of
 
     # `sources` has each list's row: a subcentroid's, or that of a centroid which has none.
     addresses, factors = np.empty(total, np.int64), np.empty(total, np.float32)
     keys = np.empty(total + np.count_nonzero(counts == 0), np.int64)
-    sources, row_of = np.empty_like(keys), table.row_of.copy()
+    sources, row_of = np.empty_like(keys), rows_by_centroid(table.scored, len(table.row_of))
     first, done, listed = table.rows.shape[1] + 1, 0, 0
     for at, number in enumerate(numbers):
         if counts[at] == 0:
@@ -68,7 +79,17 @@ def _probe(
 
     nothing = np.zeros_like(floors)
     chosen, own_floors = best_rows(_gains(rows, np.append(0, sources), nothing), lists)
-    return keys[chosen], _gains(rows, sources[chosen], np.maximum(floors, own_floors)), rows, row_of
+    return (
+        keys[chosen],
+        _gains(rows, sources[chosen], _lowered(np.maximum(floors, own_floors))),
+        rows,
+        row_of,
+    )
+
+
+@kernel
+def _lowered(floors: np.ndarray) -> np.ndarray:
+    return (ZERO_SCORE + _BASE * (floors - np.float64(ZERO_SCORE))).astype(np.uint8)
 
 
 @kernel

@@ -7,7 +7,7 @@ subject, the search looks further, and in the end scores every chunk.
 
 import numpy as np
 
-from lateshard.indexing.modes.maxsim.candidates import from_lists, rare_holders
+from lateshard.indexing.modes.maxsim.candidates import NO_BITS, from_lists, rare_holders
 from lateshard.indexing.modes.maxsim.group import ShardGroup
 from lateshard.indexing.modes.maxsim.probes import probe
 from lateshard.indexing.modes.maxsim.query import PackedQuery
@@ -27,55 +27,61 @@ RARE = 8
 """A query's token with this many postings or fewer has all its chunks scored, whatever their centroids say."""
 
 # How much the first round does.
-CENTROIDS = 20
+CENTROIDS = 16
 """Centroids scored, as a multiple of the square root of their number."""
-LISTS = 0.22
-"""Inverted lists read for each query vector, as a multiple of the same."""
-CANDIDATES = 32
-"""Chunks taken from those lists, as a multiple of the cube root of the number of allowed chunks."""
+LISTS = 2.4
+"""Inverted lists read for each query vector, as a multiple of the fifth root of the number of vectors."""
+CANDIDATES = 64
+"""Chunks taken from those lists, as a multiple of the fourth root of the number of allowed chunks."""
 SCANNED = 2
 """Rough scores for this many times the candidates cost less than choosing those from the lists."""
-
-
-SUBLISTS = 0.22
+RESCORED = 24
+"""Where all allowed chunks get rough scores, this many for each hit are scored in full before more centroids are."""
 
 
 def likely_best(
     group: ShardGroup, query: PackedQuery, token_ids: np.ndarray | None, count: int, allowed: Selection | None
 ) -> Scored:
     """The best `count` of the allowed chunks, with their exact scores. Those must all be `group.routed`."""
-    book, shards, router, codebook = group.book, group.shard_table, group.router, group.codebook
+    book, shards, router, vectors = group.book, group.shard_table, group.router, group.vectors
     population, wanted = allowed.count if allowed else group.chunks, max(count, LEAST_COUNT)
+    centroids, length = CENTROIDS * len(router) ** 0.5, vectors / group.chunks
     # Scoring a vector costs about as much as scoring a centroid.
-    if population <= 3 * wanted + len(router) / group.mean_length:
+    if population <= 3 * wanted + min(len(router), 4 * centroids) / length:
         chunks = allowed.chunks if allowed else np.arange(population)
         return best_first(chunks, group.score(query, chunks), count)
 
-    holders, mask = np.zeros(0, np.int64), allowed.address(group.all_chunks) if allowed else 0
+    holders = np.zeros(0, np.int64)
     if token_ids is not None:
         holders = rare_holders(group.lists, router.directories, token_ids, RARE)
         holders = holders[allowed.mask[holders]] if allowed else holders
     known, table = (holders, group.score(query, holders)), None
 
-    effort = (wanted / LEAST_COUNT) ** 0.75
+    effort, all_lists = (wanted / LEAST_COUNT) ** 0.75, len(router) + len(group.codebook.subcentroids)
     while True:
-        most = int(CANDIDATES * effort * population ** (1 / 3))
-        scanning = population <= SCANNED * most
         if table is None or len(table.scored) < len(router):
-            centroids = len(router) if scanning else CENTROIDS * effort * len(router) ** 0.5
-            table = router.table(query, token_ids, int(centroids))
-        if scanning:
-            candidates, finer = allowed.chunks if allowed else np.arange(population), table
-        else:
-            # A filter leaves fewer chunks on each list.
-            depth = (effort * len(router) * group.chunks / population) ** 0.5
-            depths = int(LISTS * depth) + 1, int(SUBLISTS * depth) + 1
-            probes, finer = probe(codebook, query, table, router.greatest_scale, *depths)
-            candidates = from_lists(group.lists, probes, mask, most)
-        if scanning or len(candidates) > MARGIN * wanted:
-            places, steps = rank_roughly(book, shards, finer, candidates)
-            ranked = candidates[places], steps * query.step, places
+            table = router.table(query, token_ids, int(effort * centroids))
+        most = int(CANDIDATES * effort * population**0.25)
+        # A filter leaves fewer chunks on each list.
+        depth = LISTS * vectors**0.2 * effort**0.5 * (group.chunks / population) ** 0.4
+        # A posting costs about as much as a code's rough score, and half of the query's vectors share their lists.
+        if population <= SCANNED * most + len(query.weights) / 2 * depth * vectors / all_lists / length:
+            candidates = allowed.chunks if allowed else np.arange(population)
+            places, steps = rank_roughly(book, shards, table, candidates)
+            places = places if len(table.scored) == len(router) else places[: int(RESCORED * wanted * effort)]
+            ranked = candidates[places], steps[: len(places)] * query.step, np.arange(len(places))
             known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
-            if scanning or MARGIN * last < len(candidates):
-                return best_first(known[0], known[1], count)
+            if last < len(places) or len(places) == population:
+                break
+        else:
+            depths = int(depth * (len(router) / all_lists) ** 0.75) + 1, int(depth) + 1
+            probes, finer = probe(group.codebook, query, table, router.greatest_scale, *depths)
+            candidates = from_lists(group.lists, probes, allowed.bits if allowed else NO_BITS, most)
+            if len(candidates) > MARGIN * wanted:
+                places, steps = rank_roughly(book, shards, finer, candidates)
+                ranked = candidates[places], steps * query.step, places
+                known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
+                if MARGIN * last < len(candidates):
+                    break
         effort *= WIDENING
+    return best_first(known[0], known[1], count)

@@ -92,7 +92,7 @@ def rescore(
             learned += 1
         done += 1
 
-    new = np.flatnonzero(is_new[:done])
+    new, stopped = np.flatnonzero(is_new[:done]), done < len(chunks)
     chunks, scores = np.concatenate((known[0], chunks[new])), np.concatenate((known[1], scores[new]))
     order = np.argsort(chunks)
-    return (chunks[order], scores[order]), places[best].max() if done < len(chunks) else done
+    return (chunks[order], scores[order]), places[best].max() if stopped else done

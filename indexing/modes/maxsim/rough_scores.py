@@ -5,32 +5,35 @@ from typing import Any
 import numba
 import numpy as np
 
-from lateshard.indexing.core.native import kernel, pointer, prefetch
+from lateshard.indexing.core.native import keep, kernel, pointer, prefetch
 from lateshard.indexing.core.topk import highest
 from lateshard.indexing.modes.maxsim import lanes, layout
 from lateshard.indexing.modes.maxsim.codes import NUMBER_BITS
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK
-from lateshard.indexing.modes.maxsim.layout import NUMBER_MASK, code_at, codes_of
-from lateshard.indexing.modes.maxsim.table import Table, rows_address
+from lateshard.indexing.modes.maxsim.layout import NUMBER_MASK, codes_of
+from lateshard.indexing.modes.maxsim.table import Table
 
-_AHEAD = 4
-
-
-@numba.njit(inline="always")
-def _row(rows: int, row_of: Any, code: int, trained: int, shift: int) -> Any:
-    number = code & NUMBER_MASK
-    entry = np.int64(row_of[number + (shift & (trained - 1 - number) >> 63)])
-    return lanes.load_bytes(rows + ((entry >> 8) + (entry & code >> NUMBER_BITS)) * BLOCK)
+_AHEAD = 6
 
 
 @numba.njit(inline="always")
-def _best_bytes(rows: int, row_of: Any, codes: int, size: int, count: int, trained: int, shift: int) -> Any:
-    """For each query vector, its best score among a chunk's codes."""
-    front = back = lanes.same_bytes(0)  # From both ends, so that no maximum waits for the one before.
-    for at in range((count + 1) // 2):
-        front = lanes.larger(front, _row(rows, row_of, code_at(codes, size, at), trained, shift))
-        back = lanes.larger(back, _row(rows, row_of, code_at(codes, size, count - 1 - at), trained, shift))
-    return lanes.larger(front, back)
+def _list_scored(codes: Any, count: int, trained: int, shift: int, is_scored: Any, out: Any) -> int:
+    """Note those of a chunk's codes whose centroids were scored, by the group's numbering, and count them.
+
+    Most were not. Nothing here branches, and nothing leaves the nearest cache.
+    """
+    for at in range(count):
+        code = np.uint32(codes[at])
+        out[at] = code + (
+            np.uint32(shift) if code & np.uint32(NUMBER_MASK) >= np.uint32(trained) else np.uint32(0)
+        )
+    listed = 0
+    for at in range(count):
+        number = np.uint64(out[at])
+        word = is_scored[(number & np.uint64(NUMBER_MASK)) >> np.uint64(6)]
+        out[listed] = number
+        listed += np.int64(word >> (number & np.uint64(63)) & np.uint64(1))
+    return listed
 
 
 @kernel
@@ -43,19 +46,31 @@ def rank_roughly(
     for at, chunk in enumerate(chunks):  # In a loop of their own, these cache misses overlap.
         shard, _, places[at, 0], places[at, 1], places[at, 2] = codes_of(shards, chunk)
         places[at, 3] = shards[shard, layout.SHIFT]
+    scratch = np.empty(places[:, 0].max() if len(chunks) else 0, np.uint32)
+    listed, is_scored = (
+        pointer(scratch.ctypes.data, np.uint32),
+        pointer(table.is_scored.ctypes.data, np.uint64),
+    )
+    first_row, blocks, stride = np.int64(table.rows.ctypes.data), len(table.rows), table.rows.shape[1] * BLOCK
     for at in range(len(chunks)):
         ahead = min(at + _AHEAD, len(chunks) - 1)
-        for line in range(0, places[ahead, 0] * places[ahead, 2] + 63, 64):
+        for line in range(0, min(places[ahead, 0] * places[ahead, 2], 1024) + 63, 64):
             prefetch(places[ahead, 1] + line)
-        length, codes, size, shift = places[at, 0], places[at, 1], places[at, 2], places[at, 3]
-        for block in range(len(table.rows)):
-            rows = rows_address(table.rows, block)
-            if size == 2 and not shift:  # With constants, the compiler shortens the usual cases.
-                best = _best_bytes(rows, row_of, codes, 2, length, trained, 0)
-            elif size == 2:
-                best = _best_bytes(rows, row_of, codes, 2, length, trained, shift)
-            else:
-                best = _best_bytes(rows, row_of, codes, 4, length, trained, shift)
+        length, codes, shift = places[at, 0], places[at, 1], places[at, 3]
+        if places[at, 2] == 2:
+            count = _list_scored(pointer(codes, np.uint16), length, trained, shift, is_scored, listed)
+        else:
+            count = _list_scored(pointer(codes, np.uint32), length, trained, shift, is_scored, listed)
+        for block in range(blocks):
+            rows = first_row + block * stride
+            best = lanes.load_bytes(rows) if count < length else lanes.same_bytes(0)
+            for place in range(count):
+                code = np.int64(listed[place])
+                entry = np.int64(row_of[code & NUMBER_MASK])
+                best = lanes.larger(
+                    best, lanes.load_bytes(rows + ((entry >> 8) + (entry & code >> NUMBER_BITS)) * BLOCK)
+                )
             steps[at] += lanes.total(best)
+    keep(scratch)
     order = highest(steps, len(steps))
     return order, steps[order]

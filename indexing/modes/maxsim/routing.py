@@ -11,9 +11,10 @@ from lateshard.indexing.modes.maxsim import layout
 from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.modes.maxsim.directory import Directory, addresses_of
 from lateshard.indexing.modes.maxsim.query import PackedQuery
-from lateshard.indexing.modes.maxsim.table import Table, best_rows, score_rows
+from lateshard.indexing.modes.maxsim.table import Table, best_rows, rows_by_centroid, score_rows
 
-COMMON = 64
+COMMON = 128
+"""A token with more centroids than this is no rare word, and parents lead to those that a query needs."""
 _NO_TOKENS = np.zeros(0, np.int64)
 
 
@@ -64,16 +65,17 @@ class Router:
             opened, token_ids = np.ones(len(self._sizes), bool), _NO_TOKENS
         else:
             opened = _best_parents(score_rows(query, *self._parents), self._sizes, wanted)
-        scored, addresses, scales, row_of = _choose(
+        scored, addresses, scales, is_scored = _choose(
             self.directories, opened, token_ids, COMMON, self._numbers
         )
-        return Table(score_rows(query, addresses, np.minimum(scales, self.greatest_scale)), scored, row_of)
+        rows = score_rows(query, addresses, np.minimum(scales, self.greatest_scale))
+        return Table(rows, scored, is_scored, rows_by_centroid(scored, self._numbers))
 
 
 @kernel
 def _best_parents(rows: np.ndarray, sizes: np.ndarray, wanted: int) -> np.ndarray:
     """Each query vector's best, until they have `wanted` children."""
-    depth = wanted * len(sizes) // (8 * sizes.sum()) + 1
+    depth = wanted * len(sizes) // (24 * sizes.sum()) + 1
     opened, _ = best_rows(rows, depth)
     while (opened * sizes).sum() < wanted and depth < len(sizes):
         depth += depth // 5 + 1
@@ -93,7 +95,7 @@ def _choose(
     directories: np.ndarray, opened: np.ndarray, token_ids: np.ndarray, common: int, numbers: int
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray, np.ndarray]:
     """The children of some parents and the centroids of some tokens: their numbers, addresses and scales, and a
-    table's `row_of`."""
+    table's `is_scored`."""
     parents, tokens, most = np.flatnonzero(opened), np.unique(token_ids), 0
     counts = np.zeros(len(tokens), np.int64)
     for directory in directories:
@@ -108,7 +110,7 @@ def _choose(
             most += len(token_entries(directory, token))
 
     scored, addresses, scales = np.empty(most, np.int64), np.empty(most, np.int64), np.empty(most, np.float32)
-    row_of, count = np.zeros(numbers, np.uint32), 0
+    is_scored, count = np.zeros(numbers // 64 + 1, np.uint64), 0
     for directory in directories:
         starts, entries, listed = (
             pointer(directory[layout.PARENT_STARTS], np.int64),
@@ -129,12 +131,13 @@ def _choose(
         own_scales = pointer(directory[layout.ENTRY_SCALES], np.float32)
         for entry in entries[:listed]:
             number = np.uint64(first + own_numbers[entry])
-            if row_of[number] == 0:
+            word, bit = number >> np.uint64(6), np.uint64(1) << (number & np.uint64(63))
+            if not is_scored[word] & bit:
                 scored[count], addresses[count], scales[count] = (
                     number,
                     own_addresses[entry],
                     own_scales[entry],
                 )
+                is_scored[word] |= bit
                 count += 1
-                row_of[number] = count << 8
-    return scored[:count], addresses[:count], scales[:count], row_of
+    return scored[:count], addresses[:count], scales[:count], is_scored

@@ -13,7 +13,7 @@ from lateshard.indexing.modes.maxsim import lanes
 from lateshard.indexing.modes.maxsim.fixed_point import BLOCK
 from lateshard.indexing.modes.maxsim.query import PackedQuery, block_products
 
-_ZERO_SCORE = 128
+ZERO_SCORE = 128
 _DEEPEST = 127
 """Rows are counted in bytes."""
 
@@ -21,9 +21,19 @@ _DEEPEST = 127
 class Table(NamedTuple):
     rows: np.ndarray  # uint8 [blocks, 1 + scored, 32]
     scored: np.ndarray  # int64: the centroid of each row after the first
+    is_scored: np.ndarray  # uint64: a bit for each centroid, which stays in a processor's nearest cache
     row_of: (
         np.ndarray
-    )  # uint32 [centroids]: each one's row times 256, plus 255 if its subcentroids' rows follow that
+    )  # uint32 [centroids]: a scored one's row times 256, plus 255 if its subcentroids' rows follow
+
+
+@kernel
+def rows_by_centroid(scored: np.ndarray, centroids: int) -> np.ndarray:
+    """A table's `row_of`, with no subcentroids."""
+    row_of = np.empty(centroids, np.uint32)
+    for row, number in enumerate(scored):
+        row_of[np.uint64(number)] = row + 1 << 8
+    return row_of
 
 
 @kernel
@@ -35,7 +45,7 @@ def score_rows(query: PackedQuery, addresses: np.ndarray, scales: np.ndarray) ->
         packed = query.packed.ctypes.data + block * BLOCK * width
         starts = query.starts.ctypes.data + block * 128
         factors, out = lanes.load_scores(query.factors.ctypes.data + block * 128), rows_address(rows, block)
-        lanes.store_bytes(out, lanes.same_bytes(_ZERO_SCORE))
+        lanes.store_bytes(out, lanes.same_bytes(ZERO_SCORE))
         for at in range(0, len(addresses), 2):
             for ahead in (addresses[np.uint32(min(at + 16, last))], addresses[np.uint32(min(at + 17, last))]):
                 prefetch(ahead)
