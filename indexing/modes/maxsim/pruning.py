@@ -19,15 +19,17 @@ MISSED = 0.01
 """Rescoring stops when it expects to miss this share of the hits."""
 MARGIN = 4
 """The lists were read far enough if they gave this many times the candidates that it took to reach every hit."""
+BARREN = 60
+"""Or if, for each hit, this many more came after the last."""
 WIDENING = 4
-"""If they were not, the next round does this many times as much."""
+"""Otherwise the next round does this many times as much."""
 LEAST_COUNT = 10
 """A search for fewer hits has too little to judge by."""
 RARE = 8
 """A query's token with this many postings or fewer has all its chunks scored, whatever their centroids say."""
 
 # How much the first round does.
-CENTROIDS = 16
+CENTROIDS = 18
 """Centroids scored, as a multiple of the square root of their number."""
 LISTS = 2.4
 """Inverted lists read for each query vector, as a multiple of the fifth root of the number of vectors."""
@@ -81,7 +83,7 @@ def likely_best(
                 places, steps = rank_roughly(book, shards, finer, candidates)
                 ranked = candidates[places], steps * query.step, places
                 known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
-                if MARGIN * last < len(candidates):
+                if min(MARGIN * last, last + BARREN * wanted) < len(candidates):
                     break
         effort *= WIDENING
     return best_first(known[0], known[1], count)

@@ -67,8 +67,8 @@ def rescore(
     """Score chunks in the order of their `rough` scores, and add them to those `known`, which ascend.
 
     It learns how far true scores lie from rough ones as it goes, and stops once all the remaining chunks together
-    are expected to hold no more than `missed` of the best `count`. It also gives the last of those hits' `places`,
-    or the number of chunks if they ran out first.
+    are expected to hold no more than `missed` of the best `count`. It also gives how far it had to go: the
+    last of those hits' `places`, or how many chunks it scored if that is more.
     """
     scratch = new_scratch(book, query)
     scores, is_new = np.empty(len(chunks), np.float32), np.ones(len(chunks), np.bool_)
@@ -92,7 +92,7 @@ def rescore(
             learned += 1
         done += 1
 
-    new, stopped = np.flatnonzero(is_new[:done]), done < len(chunks)
+    new = np.flatnonzero(is_new[:done])
     chunks, scores = np.concatenate((known[0], chunks[new])), np.concatenate((known[1], scores[new]))
     order = np.argsort(chunks)
-    return (chunks[order], scores[order]), places[best].max() if stopped else done
+    return (chunks[order], scores[order]), max(places[best].max(), done)
