@@ -69,7 +69,7 @@ def peer(name: str, folder: Path, targets: list[tuple[int, Quality]]) -> dict:
     return run_peer(name, folder, json.dumps(targets), launcher=launcher, path=str(CACHE / "tachiom"))
 
 
-def _contest(label: str, folder: Path, cases: list[tuple[int, int]], peers: list[str]) -> Iterator[Timing]:
+def contest(label: str, folder: Path, cases: list[tuple[int, int]], peers: list[str]) -> Iterator[Timing]:
     """`cases` are pairs of bits and k."""
     data, tasks, targets = Vectors.load(folder), [], []
     building, sizes = f"Vectors to index, {label}", {}
@@ -100,12 +100,12 @@ def compare(data: Path) -> list[Timing]:
     synthetic = maxsim_inputs.synthetic(data / "scifact", SYNTHETIC_DOCUMENTS)
     with one_thread():
         return [
-            *_contest("Cranfield", maxsim_inputs.real(data / "cranfield"), [(2, 10), (4, 10)], [*PEERS]),
-            *_contest(
+            *contest("Cranfield", maxsim_inputs.real(data / "cranfield"), [(2, 10), (4, 10)], [*PEERS]),
+            *contest(
                 "SciFact", maxsim_inputs.real(data / "scifact"), [(2, 10), (2, 100), (4, 10)], ["tachiom"]
             ),
-            *_contest("Vaswani", maxsim_inputs.real(data / "vaswani"), [(2, 10)], ["tachiom"]),
-            *_contest("10M synthetic", synthetic, [(2, 10)], ["tachiom"]),
+            *contest("Vaswani", maxsim_inputs.real(data / "vaswani"), [(2, 10)], ["tachiom"]),
+            *contest("10M synthetic", synthetic, [(2, 10)], ["tachiom"]),
         ]
 
 

@@ -118,7 +118,7 @@ def column(folder: Path) -> dict[str, str]:
     with tempfile.TemporaryDirectory() as scratch:
         path = Path(shutil.copytree(indexed(folder), Path(scratch, folder.name, "index")))
         index = lateshard.open(path)
-        found, _ = measure(index, data, passes=1)  # This also merges the shards' lists.
+        found, _ = measure(index, data, passes=1)
         seconds = _searches(index, data) | _opening(path, np.array(data.queries[0]))
         speed_up = _queries_a_second(index, data, 2) / _queries_a_second(index, data, 1)
         exact = [

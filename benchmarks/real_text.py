@@ -15,29 +15,33 @@ import re
 import subprocess
 import tarfile
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
-import numpy as np
-from scipy import sparse
-
 from benchmarks.common import CACHE, records
-from benchmarks.sparse_inputs import real_texts
-from lateshard.indexing.chunking.chunker import Passage
-from lateshard.indexing.core.settings import BuildOptions
-from lateshard.indexing.models.loaded import Models
-from lateshard.indexing.modes.resolve import resolve_settings
 
 FOLDER = CACHE / "debian"
 WORDS = 28
 SMALL_MODEL = CACHE / "splade-tiny"
-LONGEST = 500
-"""Characters of a passage that are encoded for SPLADE, which keeps it within the model's limit."""
-TERMS = 30_522
-BATCH = 50_000
+COLLECTIONS = ("cranfield", "scifact", "vaswani", "squad-long")
+QUERIES_EACH = 300
 _COMMENT = re.compile(r"/\*(.*?)\*/", re.DOTALL)
 _TAG = re.compile(r"<[^>]*>")
 _WORD = re.compile(r"(?<!\S)\S{0,3}[A-Za-z]\S{0,24}(?!\S)")
+
+
+@cache
+def real_texts(data: Path) -> dict[str, list[str]]:
+    """Every distinct sentence of the English collections, and some queries from each collection."""
+    passages, queries = [], []
+    for name in COLLECTIONS:
+        for document in records(data / name / "corpus.jsonl.gz"):
+            passages += re.split(r"(?<=[.?!])\s+", document["text"])
+        asked = [query["text"] for query in records(data / name / "queries.jsonl.gz")]
+        queries += asked[:: max(1, len(asked) // QUERIES_EACH)][:QUERIES_EACH]
+    sentences = [text for text in dict.fromkeys(passages) if len(text.split()) >= 3]
+    return {"passages": sentences, "queries": queries}
 
 
 def _texts(root: Path) -> Iterator[str]:
@@ -83,25 +87,3 @@ def corpus(data: Path) -> Path:
                 print(json.dumps({"id": str(number), "text": text}), file=file)
         path.with_suffix(".part").rename(path)
     return path
-
-
-def passages(data: Path) -> list[str]:
-    return [record["text"] for record in records(corpus(data))]
-
-
-def sparse_vectors(data: Path, count: int) -> sparse.csr_array:
-    """splade-tiny's, for the first passages, as an index encodes them by default on a CPU."""
-    models = Models(
-        resolve_settings(BuildOptions(model="none", splade_model=str(SMALL_MODEL)), None), device="cpu"
-    )
-    texts, parts = passages(data)[:count], []
-    for first in range(0, count, BATCH):
-        path = FOLDER / f"splade-{first}.npz"
-        if not path.exists():
-            rows = models.splade.encode_documents(
-                [Passage("", text[:LONGEST]) for text in texts[first : first + BATCH]]
-            )
-            matrix = (rows["weights"], rows["terms"].astype(np.int32), rows.offsets.astype(np.int32))
-            sparse.save_npz(path, sparse.csr_array(matrix, (len(rows), TERMS)), compressed=False)
-        parts.append(sparse.load_npz(path))
-    return sparse.vstack(parts, format="csr")

@@ -5,7 +5,7 @@ import torch
 from lateshard.indexing.core.errors import ModelError
 from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.core.vectors import NO_TOKEN
-from lateshard.indexing.modes.maxsim import assigning_on_gpu, clustering, codes, compressor
+from lateshard.indexing.modes.maxsim import assigning_on_gpu, clustering, codes, compressor, training
 from tests.codebooks import train
 
 
@@ -86,6 +86,18 @@ def test_training_is_as_good_and_repeats(device, monkeypatch):
     assert codes.errors(compress(first, vectors, ids, device=device), 2).mean() == pytest.approx(
         expected, rel=0.02
     )
+
+
+def test_subcentroids_are_those_of_the_cpu(device, monkeypatch):
+    monkeypatch.setattr(training, "SPLIT_FROM", 0)
+    monkeypatch.setattr(training, "LIST_VECTORS", 10)
+    vectors, ids = sample(4000, 1)
+    place(monkeypatch, as_gpu=True)
+    codebook = train(vectors, ids, device)
+    found = compress(codebook, vectors, ids, device=device).vectors["subcentroids"]
+    place(monkeypatch, as_gpu=False)
+    assert np.mean(found == compress(codebook, vectors, ids).vectors["subcentroids"]) > 0.995
+    assert found.max() > 3
 
 
 def test_out_of_memory_halves_the_vectors_at_once(codebook, monkeypatch):

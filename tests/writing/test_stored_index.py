@@ -5,15 +5,21 @@ import re
 import shutil
 import uuid
 
+import numpy as np
 import pytest
 
 import lateshard
 from lateshard.indexing.core.errors import DamagedError
+from lateshard.indexing.core.runner import InProcess
+from lateshard.indexing.modes.maxsim import listing
+from lateshard.indexing.modes.maxsim.candidates import NO_BITS, from_lists
+from lateshard.indexing.modes.maxsim.probes import Probes
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.commit_files import HINT
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.upkeep.maintain import maintain
 from lateshard.indexing.upkeep.verify import verify
 from tests.fixtures.make_format import INDEXES, answer
 
@@ -30,6 +36,30 @@ def test_every_version_gives_its_recorded_answers(number):
         for search in recorded["searches"]:
             expected = [hit | {"score": pytest.approx(hit["score"], rel=0.02)} for hit in search["hits"]]
             assert answer(index, search["asked"]) == expected
+
+
+@pytest.mark.parametrize("version", [3, 7])
+def test_the_stored_lists_of_format_2_lead_to_every_chunk(version):
+    snapshot = lateshard.open(INDEXES[2], version=version)._snapshot
+    [group] = snapshot.opened("maxsim")
+    modes = {mode for shard in snapshot.manifest.shards for mode in shard.lists}
+    assert modes == ({"maxsim", "splade", "bm25"} if version == 7 else {"maxsim"}) and len(
+        group.codebook.subcentroids
+    )
+    keys = np.arange(256 * 64)
+    found = from_lists(group.lists, Probes(keys, np.ones((1, len(keys), 32), np.uint8)), NO_BITS, 100)
+    assert sorted(found) == [*range(group.chunks)]
+
+
+def test_maintain_brings_format_1_up_to_date(tmp_path, monkeypatch):
+    monkeypatch.setattr(listing, "UNLISTED_VECTORS", 1)
+    log = Log(Store(shutil.copytree(INDEX, tmp_path / "copy")))
+    assert maintain(log, InProcess()).chunks_encoded == 0
+    assert all(shard.format == 2 and "maxsim" in shard.lists for shard in log.head().shards)
+    for search in json.loads(INDEX.with_suffix(".json").read_text())[-1]["searches"]:
+        assert answer(lateshard.open(tmp_path / "copy"), search["asked"]) == answer(
+            lateshard.open(INDEX), search["asked"]
+        )
 
 
 def test_it_is_whole_names_no_path_and_can_be_written_to(tmp_path):

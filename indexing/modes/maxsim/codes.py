@@ -92,7 +92,9 @@ def to_arrays(codes: Codes) -> Arrays:
     columns["centroids"] = columns["centroids"].astype(np.uint32) | (
         columns.pop("subcentroids").astype(np.uint32) << NUMBER_BITS
     )
-    narrowed = {name: _narrowest(columns[name]) for name in ("centroids", "places") if name in columns}
+    narrowed: Arrays = {
+        name: _narrowest(columns[name]) for name in ("centroids", "places") if name in columns
+    }
     return {**columns, **narrowed, "offsets": codes.vectors.offsets, "longest": codes.longest}
 
 
@@ -110,7 +112,10 @@ def from_arrays(arrays: Arrays, added: Added | None, chunks: np.ndarray) -> Code
     columns = {name: arrays[name] for name in (*COLUMNS, "places") if name in arrays}
     vectors = Ragged(arrays["offsets"], columns).take(chunks)
     both = vectors["centroids"].astype(np.uint32)
-    apart = {"centroids": both % (1 << NUMBER_BITS), "subcentroids": (both >> NUMBER_BITS).astype(np.uint8)}
+    apart: Arrays = {
+        "centroids": both % (1 << NUMBER_BITS),
+        "subcentroids": (both >> NUMBER_BITS).astype(np.uint8),
+    }
     return Codes(Ragged(vectors.offsets, vectors.columns | apart), arrays["longest"][chunks], added)
 
 

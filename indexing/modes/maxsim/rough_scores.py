@@ -13,7 +13,7 @@ from lateshard.indexing.modes.maxsim.fixed_point import BLOCK
 from lateshard.indexing.modes.maxsim.layout import NUMBER_MASK, codes_of
 from lateshard.indexing.modes.maxsim.table import Table
 
-_AHEAD = 6
+_AHEAD = 10
 
 
 @numba.njit(inline="always")
@@ -27,7 +27,7 @@ def _list_scored(codes: Any, count: int, trained: int, shift: int, is_scored: An
         out[at] = code + (
             np.uint32(shift) if code & np.uint32(NUMBER_MASK) >= np.uint32(trained) else np.uint32(0)
         )
-    listed = 0
+    listed: Any = 0
     for at in range(count):
         number = np.uint64(out[at])
         word = is_scored[(number & np.uint64(NUMBER_MASK)) >> np.uint64(6)]

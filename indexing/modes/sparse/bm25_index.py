@@ -45,9 +45,10 @@ class Bm25Index:
         table = self._windows.table
         self._state = files.state if files else lambda first: first
         self._deleted: list[Deleted | None] = [None] * len(table)
-        for number, first in enumerate(table[:, t.FIRST].tolist()) if live is not None else ():
-            count = partial(self._count_deleted, number, live)
-            self._deleted[number] = files.once(first, count) if files else count()
+        if live is not None:
+            for number, first in enumerate(table[:, t.FIRST].tolist()):
+                count = partial(self._count_deleted, number, live)
+                self._deleted[number] = files.once(first, count) if files else count()
         deleted = [each for each in self._deleted if each]
         self._chunks = int(table[:, t.FILLED].sum()) - sum(each.chunks for each in deleted)
         self._total_length = int(table[:, t.TOTAL_LENGTH].sum()) - sum(each.total_length for each in deleted)
