@@ -40,7 +40,9 @@ class Catalog:
         self._codebooks: dict[FileRef, Codebook] = {file: opened[file] for file in files & opened.keys()}
         self._derived: dict[tuple[str, str], tuple[Hashable, Any]] = {}
         if previous and (derived := previous._derived.copy()):
-            names = {ref.name for ref in manifest.shards}
+            # What was made of a shard's former lists would keep their file mapped.
+            before = {ref.name: ref.lists for ref in previous.manifest.shards}
+            names = {ref.name for ref in manifest.shards if before.get(ref.name) == ref.lists}
             self._derived = {key: each for key, each in derived.items() if key[0] in names}
         self.document_base = offsets_of([ref.documents for ref in manifest.shards])
         self.chunk_base = offsets_of([ref.chunks for ref in manifest.shards])

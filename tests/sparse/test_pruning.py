@@ -66,7 +66,7 @@ def scores_of(matrix, query):
 def test_recall_and_scores(vocabulary, shards, power, count, share):
     rng = np.random.default_rng(count)
     (index, matrix), allowed = corpus(vocabulary, shards, power), rng.random(CHUNKS) < share
-    mask, recalls, settled = None if share == 1 else selected(allowed), [], 0
+    mask, recalls, settled = None if share == 1 else allowed, [], 0
     for _ in range(150):
         query = topical_rows(rng, 1, 60, vocabulary)
         expected, scorer = scores_of(matrix, query) * allowed, index.scorer(query["terms"], query["weights"])

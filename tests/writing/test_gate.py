@@ -84,7 +84,7 @@ def test_a_search_that_loses_rare_words_is_refused(site, model, monkeypatch):
     likely_best = scorer.likely_best
 
     def worst(family, query, token_ids, count, allowed):
-        return tuple(each[-count:] for each in likely_best(family, query, token_ids, len(allowed), allowed))
+        return tuple(each[-count:] for each in likely_best(family, query, token_ids, family.chunks, allowed))
 
     monkeypatch.setattr(scorer, "likely_best", worst)
     with pytest.raises(CheckError, match="rare words"):

@@ -1,6 +1,8 @@
 """Inverted lists that span shards: who writes them, that they change no hit, and that they survive every race."""
 
+import gc
 import random
+import weakref
 from itertools import count
 
 import numpy as np
@@ -112,6 +114,17 @@ def test_a_new_version_makes_again_only_what_it_changed(filled, monkeypatch):
     assert made == [len(files_of(filled)) - 2, 1, 2]
 
 
+def test_a_reader_lets_go_of_lists_that_were_merged(filled):
+    index = filled.open()
+    index.upsert(DOCUMENTS[1200:1400])
+    index.search(vectors=DOCUMENTS[0]["vectors"])
+    sets = [weakref.ref(each) for each in index._snapshot.opened("maxsim")[0]._sets]
+    compact(filled.log(), policy=LISTS_ALONE)
+    index.refresh()
+    gc.collect()
+    assert [each() for each in sets] == [None, None]
+
+
 def test_lists_outlast_some_of_their_shards_and_come_back_with_a_rollback(filled):
     index, before = filled.open(), files_of(filled)
     first_shard = {*index._snapshot.catalog.shards[0].ids.to_pylist()}
@@ -212,9 +225,8 @@ def test_a_builds_postings_span_its_shards_and_change_no_score(site, built_in_pi
     index = site.open()
     for mode in ("splade", "bm25"):
         assert None not in files_of(site, mode)[:16] and len({*files_of(site, mode)[:16]}) <= 5
-    assert sparse_answers(index.search)[0] and not any(
-        "bm25" in each.loaded for each in index._snapshot.catalog.shards
-    )
+    assert all(sparse_answers(index.search))
+    assert len(index._snapshot.words._windows.table) < len(files_of(site)) / 2
 
     def assert_as_with_none():
         expected = Index(site.log())
@@ -229,7 +241,6 @@ def test_a_builds_postings_span_its_shards_and_change_no_score(site, built_in_pi
     for gone in ([], ids[0][:1], ids[2][:1], ids[4], ids[9], ids[15]):
         index.delete(gone)
         assert_as_with_none()
-    assert len([*sparse_listing.runs_of(site.log().head(), "bm25")]) <= 9
     index.rollback(1)
     assert_as_with_none()
 

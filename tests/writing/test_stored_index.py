@@ -38,12 +38,12 @@ def test_every_version_gives_its_recorded_answers(number):
             assert answer(index, search["asked"]) == expected
 
 
-@pytest.mark.parametrize("version", [3, 7])
+@pytest.mark.parametrize("version", [3, 8])
 def test_the_stored_lists_of_format_2_lead_to_every_chunk(version):
     snapshot = lateshard.open(INDEXES[2], version=version)._snapshot
     [group] = snapshot.opened("maxsim")
     modes = {mode for shard in snapshot.manifest.shards for mode in shard.lists}
-    assert modes == ({"maxsim", "splade", "bm25"} if version == 7 else {"maxsim"}) and len(
+    assert modes == ({"maxsim", "splade", "bm25"} if version == 8 else {"maxsim"}) and len(
         group.codebook.subcentroids
     )
     keys = np.arange(256 * 64)

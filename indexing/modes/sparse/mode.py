@@ -41,7 +41,7 @@ class SparseMode(Mode[Opened]):
         return rows_of(shard.part(self.name), chunks)
 
     def plan_lists(self, manifest: Manifest, is_asked: bool) -> list[list[ShardRef]]:
-        return listing.plan_lists(manifest, self.name, self.merge_bytes)
+        return listing.plan_lists(manifest, self.name, self.merge_bytes) if is_asked else []
 
     def lists(self, refs: Sequence[ShardRef], shards: Iterable[ShardFiles]) -> tuple[Arrays, int]:
         import numpy as np
