@@ -24,14 +24,18 @@ def pack(arrays: dict[str, np.ndarray]) -> pa.Buffer:
         layout[name] = (array.dtype.str, array.shape, size)
         size += array.nbytes + -array.nbytes % ALIGNMENT
 
-    content = np.zeros(size, np.uint8)
-    for name, (dtype, shape, start) in layout.items():
-        np.ndarray(shape, dtype, content, start)[...] = arrays[name]
-
     # Arrow pads the file's header to 8 bytes. Trailing spaces in the layout take it to a multiple of 64.
-    text = json.dumps(layout)
-    spaces = -_content_start(_pack_bytes(content[:ALIGNMENT], text)) % ALIGNMENT if size else 0
-    return _pack_bytes(content, text + " " * spaces)
+    text, blank = json.dumps(layout), np.zeros(size, np.uint8)
+    start = _content_start(_write(pa.BufferOutputStream(), blank[:ALIGNMENT], text).getvalue()) if size else 0
+    text += " " * (-start % ALIGNMENT)
+
+    # Zeros that are only read take no memory, so the arrays are copied just once, into their places in the file.
+    file = pa.allocate_buffer(_write(pa.MockOutputStream(), blank, text).size())
+    _write(pa.FixedSizeBufferWriter(file), blank, text)
+    start = _content_start(file) if size else 0
+    for name, (dtype, shape, offset) in layout.items():
+        np.ndarray(shape, dtype, file, start + offset)[...] = arrays[name]
+    return file
 
 
 def unpack(source: Path | bytes | pa.Buffer) -> dict[str, np.ndarray]:
@@ -69,13 +73,12 @@ def unpack_table(source: Path | bytes | pa.Buffer) -> pa.Table:
     return pa.ipc.open_file(_buffer(source)).read_all()
 
 
-def _pack_bytes(content: np.ndarray, layout: str) -> pa.Buffer:
+def _write(sink: pa.NativeFile, content: np.ndarray, layout: str) -> pa.NativeFile:
     column = pa.Array.from_buffers(pa.uint8(), len(content), [None, pa.py_buffer(content)])
     batch = pa.RecordBatch.from_arrays([column], names=["bytes"], metadata={LAYOUT: layout})
-    sink = pa.BufferOutputStream()
     with pa.ipc.new_file(sink, batch.schema) as writer:
         writer.write_batch(batch)
-    return sink.getvalue()
+    return sink
 
 
 def _content_start(file: pa.Buffer) -> int:

@@ -6,6 +6,7 @@ from ray import serve
 
 from lateshard.serving import limits
 from lateshard.serving.on_ray.replicas import (
+    AutoscaledPartitionReplica,
     AutoscaledSearchReplica,
     PartitionReplica,
     ReplicaSettings,
@@ -29,16 +30,18 @@ def bind(settings: ReplicaSettings) -> serve.Application:
         "graceful_shutdown_wait_loop_s": 0.1,
         "graceful_shutdown_timeout_s": limits.DRAIN_SECONDS + 5,
         "logging_config": {"enable_access_log": False},
+        **_scale(options),
     }
     partition = serve.deployment(
-        PartitionReplica, ray_actor_options={"num_cpus": cpus}, **common, **_scale(options, {})
+        AutoscaledPartitionReplica if options.autoscales else PartitionReplica,
+        ray_actor_options={"num_cpus": cpus},
+        **common,
     )
     search = serve.deployment(
         as_ingress(AutoscaledSearchReplica if options.autoscales else SearchReplica),
         name="search",
         ray_actor_options={"num_cpus": cpus, "num_gpus": options.gpus},
         **common,
-        **_scale(options, {"policy": {"policy_function": replicas_wanted}}),
     )
     numbers = range(options.partitions if options.partitions > 1 else 0)
     return search.bind(
@@ -53,9 +56,10 @@ def cpus_of(settings: ReplicaSettings) -> float:
     return 1 if settings.options.cpus is None else settings.options.cpus
 
 
-def _scale(options: ServeOptions, policy: dict[str, Any]) -> dict[str, Any]:
+def _scale(options: ServeOptions) -> dict[str, Any]:
     if not options.autoscales:
         return {"num_replicas": options.replicas}
     bounds = {"min_replicas": options.replicas, "max_replicas": options.max_replicas}
     pace = {"look_back_period_s": 10, "metrics_interval_s": 2, "upscale_delay_s": 5, "downscale_delay_s": 300}
+    policy = {"policy": {"policy_function": replicas_wanted}}
     return {"autoscaling_config": {**bounds, **pace, "target_ongoing_requests": TARGET_REQUESTS, **policy}}

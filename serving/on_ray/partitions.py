@@ -1,9 +1,13 @@
-"""How a replica calls the partitions through Ray Serve."""
+"""How a replica calls the partitions. Ray Serve says where their actors are, and searches go straight to those."""
 
 import time
 from collections.abc import Hashable, Mapping, Sequence, Set
+from contextlib import suppress
+from itertools import count
 from typing import Any
 
+import ray
+from ray.actor import ActorHandle
 from ray.exceptions import RayActorError, RayError
 from ray.serve.exceptions import RayServeException
 from ray.serve.handle import DeploymentHandle
@@ -13,40 +17,84 @@ from lateshard.serving.engine.partition import Loaded, VersionId
 
 LOAD_SECONDS = 3600
 """A partition may have to fetch many gigabytes."""
+FRESH_SECONDS = 5
+"""Serve is asked this often for a partition's actors, so that new ones get their share. No search waits for that."""
 _LOST = (RayError, RayServeException, TimeoutError)
+
+
+class _Actors:
+    """Those of one partition's replicas, which take turns."""
+
+    def __init__(self, handle: DeploymentHandle) -> None:
+        self._handle = handle
+        self._known: list[ActorHandle] = []
+        self._asked = 0.0
+        self._turns = count()
+
+    def all(self, seconds: float) -> list[ActorHandle]:
+        """It waits for a first replica. An older Ray cannot ask all the others, so they become known one by one."""
+        self._asked, call = time.monotonic(), self._handle.actor.remote()
+        try:
+            found = [call.result(timeout_s=seconds)]
+        except TimeoutError:
+            call.cancel()
+            raise
+        if hasattr(DeploymentHandle, "broadcast"):
+            found += self._handle.broadcast("actor").results(timeout_s=seconds, return_exceptions=True)
+        actors = (each for each in (*self._known, *found) if isinstance(each, ActorHandle))
+        self._known = known = [*dict.fromkeys(actors)]
+        return known
+
+    def next(self, seconds: float, is_background: bool) -> ActorHandle:
+        known = self._known
+        if not known or (is_background and time.monotonic() > self._asked + FRESH_SECONDS):
+            known = self.all(seconds)
+        return known[next(self._turns) % len(known)]
+
+    def forget(self, actor: ActorHandle) -> None:
+        self._known = [each for each in self._known if each != actor]
 
 
 class RayPartitions:
     def __init__(self, handles: Sequence[DeploymentHandle]) -> None:
         self.count = len(handles)
-        self._handles = handles
+        self._actors = [*map(_Actors, handles)]
 
     def ask(self, method: str, arguments: Mapping[int, tuple], seconds: float) -> list[Any]:
         deadline = time.monotonic() + seconds
-        calls = {number: self._handles[number].call.remote(method, *own) for number, own in arguments.items()}
 
-        def answer(number: int) -> Any:
-            while True:
-                try:
-                    return _unwrap(calls[number].result(timeout_s=max(deadline - time.monotonic(), 0.01)))
-                except _LOST as error:
-                    if not isinstance(error, RayActorError) or time.monotonic() > deadline:
-                        for call in calls.values():
-                            call.cancel()
-                        raise _lost(number, error) from None
-                # The replica died with the call. Every call only reads, so another may repeat it.
-                calls[number] = self._handles[number].call.remote(method, *arguments[number])
+        def left() -> float:
+            return max(deadline - time.monotonic(), 0.01)
 
-        return [answer(number) for number in calls]
+        def start(number: int) -> tuple[ActorHandle, ray.ObjectRef]:
+            actor = self._actors[number].next(left(), is_background=method == "hold")
+            return actor, actor.call.remote(method, *arguments[number])
+
+        answers: dict[int, Any] = {}
+        calls: dict[int, tuple[ActorHandle, ray.ObjectRef]] = {}
+        while waiting := [number for number in arguments if number not in answers]:
+            try:
+                for number in waiting:
+                    calls[number] = calls.get(number) or start(number)
+                for number in waiting:
+                    answers[number] = _unwrap(ray.get(calls[number][1], timeout=left()))
+            except _LOST as error:
+                if not isinstance(error, RayActorError) or time.monotonic() > deadline:
+                    raise _lost(number, error) from None
+                # The replica has died. Every call only reads, so another may repeat it.
+                if number in calls:
+                    self._actors[number].forget(calls.pop(number)[0])
+                time.sleep(0.05)  # Until Serve has noticed, it may name the same one again.
+        return [answers[number] for number in arguments]
 
     def load(self, version: VersionId, known: Set[Hashable]) -> list[Loaded]:
-        # This call waits for each partition's first replica to start, which a broadcast would not.
         loaded = self.ask("load", dict.fromkeys(range(self.count), (version, known)), LOAD_SECONDS)
-        if not hasattr(DeploymentHandle, "broadcast"):
-            return loaded  # On an older Ray, a partition's other replicas load it when they are first asked.
-        for call in [handle.broadcast("call", "hold", version) for handle in self._handles]:
-            for answer in call.results(timeout_s=LOAD_SECONDS, return_exceptions=True):
-                _unwrap(answer)
+        # A replica that this misses loads the version when it is first asked.
+        with suppress(*_LOST):
+            everyone = [actor for actors in self._actors for actor in actors.all(LOAD_SECONDS)]
+            for call in [actor.call.remote("hold", version) for actor in everyone]:
+                with suppress(RayActorError):
+                    _unwrap(ray.get(call, timeout=LOAD_SECONDS))
         return loaded
 
 

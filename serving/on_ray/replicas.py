@@ -8,8 +8,11 @@ from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import grpc
+import ray
 from ray import serve
+from ray.actor import ActorHandle
 from ray.serve.handle import DeploymentHandle
+from ray.util.scheduling_strategies import NodeAffinitySchedulingStrategy
 from starlette.applications import Starlette
 from starlette.types import Receive, Scope, Send
 
@@ -110,23 +113,54 @@ def _start_service(settings: ReplicaSettings, partitions: list[DeploymentHandle]
         raise
 
 
-class PartitionReplica:
+class PartitionActor:
+    """It holds the shards. A call to a plain actor takes a third of the time of one through Serve."""
+
     def __init__(self, settings: ReplicaSettings, number: int) -> None:
         hide_gpus_unless_given()
         options = settings.options
         self._partition = Partition(options.stores(), number, options.partitions, options.trust_remote_code)
         self._searching = ThreadPoolExecutor(max(settings.threads, 2))
-        if settings.socket_path:
-            keep_grpc_on_loopback()
+        self._requests = 0
 
     async def call(self, method: str, *arguments: Any) -> Any:
         """An error comes back as a value, since Ray would add a traceback to its message."""
         threads = None if method in ("load", "hold") else self._searching
         function = getattr(self._partition, method)
+        self._requests += 1
         try:
             return await asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
         except LateshardError as error:
             return error
+        finally:
+            self._requests -= 1
+
+    async def requests(self) -> int:
+        return self._requests
+
+
+class PartitionReplica:
+    """Serve places, replaces and scales this. Its actor runs beside it, on its CPUs, and dies with it."""
+
+    async def __init__(self, settings: ReplicaSettings, number: int) -> None:  # type: ignore[misc]
+        if settings.socket_path:
+            keep_grpc_on_loopback()
+        here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
+        self._actor = ray.remote(num_cpus=0, scheduling_strategy=here)(PartitionActor).remote(
+            settings, number
+        )
+        await self.check_health()
+
+    async def actor(self) -> ActorHandle:
+        return self._actor
+
+    async def check_health(self) -> None:
+        await self._actor.requests.remote()
+
+
+class AutoscaledPartitionReplica(PartitionReplica):
+    async def record_autoscaling_stats(self) -> dict[str, int]:
+        return {"requests": await self._actor.requests.remote()}
 
 
 def keep_grpc_on_loopback() -> None:

@@ -241,3 +241,27 @@ def test_two_partitions_on_three_nodes(docs_copy):
             eventually(lambda: http.get("/readyz").status_code == 200)
         assert url.process.returncode == 0
         eventually(lambda: not replicas(os.getpid(), ""))
+
+
+@pytest.mark.slow
+def test_a_partitions_replicas_share_searches_and_outlive_their_actors(docs_copy):
+    def actors():
+        living = filter(is_alive, family(url.process.pid))
+        return [process for process in living if "ray::PartitionActor" in " ".join(process.cmdline())]
+
+    def ask():
+        return http.post(SEARCH, json={"query": TWIN, "mode": "bm25"})
+
+    flags = ["--partitions", 2, "--replicas", 2, "--max-replicas", 3]
+    with ray_server([docs_copy], *flags) as url, client(url) as http:
+        expected, first = answer(ask()), actors()
+        assert len(first) == 4
+        first[0].kill()
+        assert [answer(ask()) for _ in range(20)] == [expected] * 20
+        eventually(lambda: len(actors()) == 4 and first[0] not in actors(), 300)
+        # Only the new one is left, so the searching replicas must come to know of it and of all that follow.
+        for actor in first[1:]:
+            actor.kill()
+        eventually(lambda: (response := ask()).status_code == 200 and answer(response) == expected, 300)
+        last = actors()
+    eventually(lambda: not any(map(is_alive, last)))

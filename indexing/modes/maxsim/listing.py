@@ -13,7 +13,7 @@ NAME = "maxsim"
 UNLISTED_VECTORS = 1 << 18
 """Shards with fewer vectors than this in all get no file. A reader makes their lists in a few milliseconds."""
 MOST_VECTORS = 1 << 27
-"""Making a file takes about 12 bytes of memory for each of its vectors."""
+"""Making a file takes about 8 bytes of memory for each of its vectors."""
 MOST_ADDED = 1 << 22
 """Added centroids under one file. Their numbers must fit in 24 bits."""
 

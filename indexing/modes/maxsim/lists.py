@@ -35,7 +35,9 @@ def invert(shards: Iterable[tuple[Arrays, Added | None]], vectors: int) -> Array
         ranges.append(ranges[-1] + -(-(len(offsets) - 1) // RANGE))
         added_starts.append(added_starts[-1] + count)
     pairs[:done].sort()
-    lists = dict(zip(("keys", "offsets", "postings"), _cut(pairs[:done]), strict=True))
+    keys, offsets = _cut(pairs[:done])
+    pairs.resize((int(offsets[-1]) + 1) // 2, refcheck=False)
+    lists = {"keys": keys, "offsets": offsets, "postings": pairs.view(np.uint32)[: offsets[-1]]}
     return lists | {"ranges": np.array(ranges), "added_starts": np.array(added_starts)}
 
 
@@ -52,18 +54,19 @@ def _pair(
 
 
 @kernel
-def _cut(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """Sorted pairs as lists, with each chunk once on a list."""
+def _cut(pairs: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """The keys and offsets of sorted pairs, with each chunk once on a list. The postings overwrite the pairs."""
     half, lists = np.uint64(32), min(len(pairs), 1)
     for at in range(1, len(pairs)):
         lists += pairs[at] >> half != pairs[at - 1] >> half
     keys, offsets = np.empty(lists, np.uint32), np.empty(lists + 1, np.uint32)
-    postings, lists, count = np.empty(len(pairs), np.uint32), 0, 0
+    postings, lists, count, last = pairs.view(np.uint32), 0, 0, np.uint64(0)
     for at in range(len(pairs)):
-        if at == 0 or pairs[at] >> half != pairs[at - 1] >> half:
-            keys[lists], offsets[lists] = pairs[at] >> half, count
+        pair = pairs[at]
+        if at == 0 or pair >> half != last >> half:
+            keys[lists], offsets[lists] = pair >> half, count
             lists += 1
-        postings[count] = pairs[at]
-        count += at == 0 or pairs[at] != pairs[at - 1]
+        postings[count] = pair
+        count, last = count + (at == 0 or pair != last), pair
     offsets[lists] = count
-    return keys, offsets, postings[:count]
+    return keys, offsets

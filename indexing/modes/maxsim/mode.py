@@ -133,7 +133,7 @@ class MaxSim(Mode["list[ShardGroup]"]):
 
         vectors = np.eye(2, opened[0].codebook.dimensions, dtype=np.float32)
         scorer = MaxSimScorer(opened, vectors, np.zeros(2, np.int64))
-        chunks, _ = scorer.top(50, None, False)
+        chunks, _ = scorer.top(1, None, False)  # The fewer hits, the more of the kernels a search uses.
         scorer.score(chunks)
         for chunk in chunks[:1].tolist():
             similarities(scorer, chunk)
