@@ -19,7 +19,7 @@ pydantic, orjson, PyStemmer, SciPy, PyYAML, regex, xxhash, filelock and platform
 
 The manual's figures predate these steps, whose GPU branches have been tested on the CPU alone: the second search for
 a centroid that badly fitting vectors get, added centroids, the table that rounds residuals, encoding a large piece in
-slices, and the check that vectors are finite.
+slices, the check that vectors are finite, subcentroids, and lists that span shards.
 """
 
 import argparse
