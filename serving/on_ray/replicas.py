@@ -143,6 +143,7 @@ class PartitionReplica:
     """Serve places, replaces and scales this. Its actor runs beside it, on its CPUs, and dies with it."""
 
     async def __init__(self, settings: ReplicaSettings, number: int) -> None:  # type: ignore[misc]
+        hide_gpus_unless_given()
         if settings.socket_path:
             keep_grpc_on_loopback()
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
