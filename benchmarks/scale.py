@@ -1,6 +1,6 @@
 """How MaxSim search grows, from 10 to 300 million synthetic vectors, with a plot that has Tachiom too.
 
-python -m benchmarks.scale DATA [--plot docs/images/scale.svg]
+python -m benchmarks.scale DATA [--millions 10 100] [--plot scale.svg]
 
 `scale_inputs.py` describes the indexes, which take 19 GB. Recall and best found are against `exact`. A time is the mean
 in the quickest of three passes, and the passes of all the rows take turns. A filter is either the same for every
@@ -59,9 +59,9 @@ def _reload_seconds(index: lateshard.Index) -> float:
     return min(durations)
 
 
-def growth(data: Path) -> Points:
+def growth(data: Path, sizes: Sequence[int]) -> Points:
     cases, rows, points = [], [], []
-    for millions in MILLIONS:
+    for millions in sizes:
         corpus = Corpus(data, millions)
         index, truth, queries = corpus.index(), corpus.true_hits(), [*zip(*corpus.queries, strict=True)]
         cases.append((index, "none", _search(index, None, False), truth["none"]))
@@ -144,10 +144,11 @@ def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="a folder of collections in the BEIR layout, gzipped")
     parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    parser.add_argument("--millions", type=int, nargs="+", default=MILLIONS, help="of vectors in each index")
     arguments = parser.parse_args()
     print(f"{hardware()}\n")
     with one_thread():
-        points = growth(arguments.data)
+        points = growth(arguments.data, arguments.millions)
         if arguments.plot:
             plot(points, against_tachiom(arguments.data), arguments.plot)
 

@@ -15,7 +15,7 @@ from lateshard.serving.engine.partitioned import PartitionedVersion
 
 
 class NearPartitions:
-    """Real partitions in this process. Their answers are copied, as they would be between processes."""
+    """Real partitions in this process. Calls and answers are copied, as they would be between processes."""
 
     def __init__(self, path, count):
         self.count = count
@@ -27,6 +27,7 @@ class NearPartitions:
         self.asked += [(method, at) for at in arguments]
         if self.lost & arguments.keys():
             raise lateshard.ClusterError("A partition did not answer.")
+        arguments = pickle.loads(pickle.dumps(arguments))
         return pickle.loads(
             pickle.dumps([getattr(self.all[at], method)(*own) for at, own in arguments.items()])
         )

@@ -1,5 +1,6 @@
 """How a replica calls the partitions. Ray Serve says where their actors are, and searches go straight to those."""
 
+import pickle
 import time
 from collections.abc import Hashable, Mapping, Sequence, Set
 from contextlib import suppress
@@ -68,7 +69,7 @@ class RayPartitions:
 
         def start(number: int) -> tuple[ActorHandle, ray.ObjectRef]:
             actor = self._actors[number].next(left(), is_background=method == "hold")
-            return actor, actor.call.remote(method, *arguments[number])
+            return actor, _call(actor, method, arguments[number])
 
         answers: dict[int, Any] = {}
         calls: dict[int, tuple[ActorHandle, ray.ObjectRef]] = {}
@@ -92,13 +93,20 @@ class RayPartitions:
         # A replica that this misses loads the version when it is first asked.
         with suppress(*_LOST):
             everyone = [actor for actors in self._actors for actor in actors.all(LOAD_SECONDS)]
-            for call in [actor.call.remote("hold", version) for actor in everyone]:
+            for call in [_call(actor, "hold", (version,)) for actor in everyone]:
                 with suppress(RayActorError):
                     _unwrap(ray.get(call, timeout=LOAD_SECONDS))
         return loaded
 
 
-def _unwrap(answer: Any) -> Any:
+def _call(actor: ActorHandle, method: str, arguments: tuple) -> ray.ObjectRef:
+    return (actor.load if method in ("load", "hold") else actor.search).remote(
+        pickle.dumps((method, arguments))
+    )
+
+
+def _unwrap(pickled: bytes) -> Any:
+    answer = pickle.loads(pickled)
     if isinstance(answer, LateshardError):
         raise answer
     return answer

@@ -3,8 +3,9 @@
 import asyncio
 import gc
 import os
+import pickle
+import threading
 from collections.abc import Callable
-from concurrent.futures import ThreadPoolExecutor
 from typing import Any, NamedTuple
 
 import grpc
@@ -114,29 +115,41 @@ def _start_service(settings: ReplicaSettings, partitions: list[DeploymentHandle]
 
 
 class PartitionActor:
-    """It holds the shards. A call to a plain actor takes a third of the time of one through Serve."""
+    """It holds the shards. A call to a plain actor takes a third of the time of one through Serve.
+
+    Calls and answers are pickled by hand, since Ray's own way takes longer than a quick search.
+    """
 
     def __init__(self, settings: ReplicaSettings, number: int) -> None:
         hide_gpus_unless_given()
         options = settings.options
         self._partition = Partition(options.stores(), number, options.partitions, options.trust_remote_code)
-        self._searching = ThreadPoolExecutor(max(settings.threads, 2))
-        self._requests = 0
+        self._searching = threading.Semaphore(max(settings.threads, 2))
+        self._callers: set[int] = set()
 
-    async def call(self, method: str, *arguments: Any) -> Any:
-        """An error comes back as a value, since Ray would add a traceback to its message."""
-        threads = None if method in ("load", "hold") else self._searching
-        function = getattr(self._partition, method)
-        self._requests += 1
+    def search(self, call: bytes) -> bytes:
+        self._callers.add(threading.get_ident())
         try:
-            return await asyncio.get_running_loop().run_in_executor(threads, function, *arguments)
-        except LateshardError as error:
-            return error
+            with self._searching:
+                return self._answer(call)
         finally:
-            self._requests -= 1
+            self._callers.remove(threading.get_ident())
 
-    async def requests(self) -> int:
-        return self._requests
+    @ray.method(concurrency_group="loading")
+    def load(self, call: bytes) -> bytes:
+        return self._answer(call)
+
+    @ray.method(concurrency_group="health")
+    def requests(self) -> int:
+        return len(self._callers)
+
+    def _answer(self, call: bytes) -> bytes:
+        """An error comes back as a value, since Ray would add a traceback to its message."""
+        method, arguments = pickle.loads(call)
+        try:
+            return pickle.dumps(getattr(self._partition, method)(*arguments))
+        except LateshardError as error:
+            return pickle.dumps(error)
 
 
 class PartitionReplica:
@@ -147,9 +160,11 @@ class PartitionReplica:
         if settings.socket_path:
             keep_grpc_on_loopback()
         here = NodeAffinitySchedulingStrategy(ray.get_runtime_context().get_node_id(), soft=False)
-        self._actor = ray.remote(num_cpus=0, scheduling_strategy=here)(PartitionActor).remote(
-            settings, number
+        threads = {"max_concurrency": 64, "concurrency_groups": {"loading": 16, "health": 1}}
+        actor = ray.remote(num_cpus=0, scheduling_strategy=here, enable_task_events=False, **threads)(
+            PartitionActor
         )
+        self._actor = actor.remote(settings, number)
         await self.check_health()
 
     async def actor(self) -> ActorHandle:
