@@ -61,9 +61,12 @@ def likely_best(
 
     effort, all_lists = (wanted / LEAST_COUNT) ** 0.75, len(router) + len(group.codebook.subcentroids)
     while True:
-        if table is None or len(table.scored) < len(router):
-            table = router.table(query, token_ids, int(effort * centroids))
         most = int(CANDIDATES * effort * population**0.25)
+        if table is None or len(table.scored) < len(router):
+            # Few chunks may all be far from the query, and then need more than the best centroids to tell them apart.
+            table = router.table(
+                query, token_ids, len(router) if population <= SCANNED * most else int(effort * centroids)
+            )
         # A filter leaves fewer chunks on each list.
         depth = LISTS * vectors**0.2 * effort**0.5 * (group.chunks / population) ** 0.4
         # A posting costs about as much as a code's rough score, and half of the query's vectors share their lists.
