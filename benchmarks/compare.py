@@ -9,11 +9,10 @@ query encoding. A setting that takes over 4 seconds a pass gets one pass, on som
 `maxsim`, `sparse` and `encoding` describe their own rows.
 """
 
-import argparse
 from collections.abc import Sequence
 from pathlib import Path
 
-from benchmarks import encoding, maxsim, sparse
+from benchmarks import encoding, maxsim, plots, sparse
 from benchmarks.common import Timing, duration, hardware, print_table, print_timings, quality_text
 
 NEARLY = 0.01
@@ -46,7 +45,6 @@ def _cell(timing: Timing) -> str:
 
 
 def plot(pairs: Sequence[tuple[Timing, Timing]], path: Path) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     ratios = [peer.seconds / ours.seconds for ours, peer in pairs]
@@ -62,14 +60,11 @@ def plot(pairs: Sequence[tuple[Timing, Timing]], path: Path) -> None:
     axes.minorticks_off()
     axes.invert_yaxis()
     axes.spines[["top", "right"]].set_visible(False)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "lateshard"}):
-        figure.savefig(path, metadata={"Date": None})
+    plots.save(figure, path)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of collections in the BEIR layout, gzipped")
-    parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    parser = plots.parser_for(__doc__)
     arguments = parser.parse_args()
 
     timings = maxsim.compare(arguments.data)

@@ -7,7 +7,6 @@ in the quickest of three passes, and the passes of all the rows take turns. A fi
 query, or one that the version has not seen. The search's settings were tuned on these sets, among others.
 """
 
-import argparse
 import time
 from collections.abc import Callable, Sequence
 from itertools import count
@@ -15,7 +14,7 @@ from pathlib import Path
 from typing import Any
 
 import lateshard
-from benchmarks import maxsim, maxsim_inputs
+from benchmarks import maxsim, maxsim_inputs, plots
 from benchmarks.common import (
     duration,
     hardware,
@@ -110,7 +109,6 @@ def against_tachiom(data: Path) -> dict[str, Points]:
 
 
 def plot(synthetic: Points, compared: dict[str, Points], path: Path) -> None:
-    from matplotlib import rc_context
     from matplotlib.figure import Figure
 
     figure = Figure(figsize=(8, 4.2), layout="constrained")
@@ -136,14 +134,11 @@ def plot(synthetic: Points, compared: dict[str, Points], path: Path) -> None:
     axes.xaxis.set_major_formatter("{x:g}")
     axes.spines[["top", "right"]].set_visible(False)
     figure.legend(loc="outside lower center", ncols=2, frameon=False, fontsize=9)
-    with rc_context({"svg.fonttype": "none", "svg.hashsalt": "lateshard"}):
-        figure.savefig(path, metadata={"Date": None})
+    plots.save(figure, path)
 
 
 def main() -> None:
-    parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("data", type=Path, help="a folder of collections in the BEIR layout, gzipped")
-    parser.add_argument("--plot", type=Path, help="an SVG file to write")
+    parser = plots.parser_for(__doc__)
     parser.add_argument("--millions", type=int, nargs="+", default=MILLIONS, help="of vectors in each index")
     arguments = parser.parse_args()
     print(f"{hardware()}\n")
