@@ -37,8 +37,8 @@ CANDIDATES = 64
 """Chunks taken from those lists, as a multiple of the fourth root of the number of allowed chunks."""
 SCANNED = 2
 """Rough scores for this many times the candidates cost less than choosing those from the lists."""
-RESCORED = 24
-"""Where all allowed chunks get rough scores, this many for each hit are scored in full before more centroids are."""
+RESCORED = 32
+"""Where all allowed chunks get rough scores, the best of them are the candidates: this many for each hit."""
 
 
 def likely_best(
@@ -76,7 +76,7 @@ def likely_best(
             places = places if len(table.scored) == len(router) else places[: int(RESCORED * wanted * effort)]
             ranked = candidates[places], steps[: len(places)] * query.step, np.arange(len(places))
             known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
-            if last < len(places) or len(places) == population:
+            if MARGIN * last < len(places) or len(places) == population:
                 break
         else:
             depths = int(depth * (len(router) / all_lists) ** 0.75) + 1, int(depth) + 1
