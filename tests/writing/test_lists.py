@@ -256,6 +256,14 @@ def test_a_fault_in_a_build_that_writes_postings_leaves_no_index_or_a_whole_one(
     assert None not in files_of(site, "bm25")
 
 
+def test_full_shards_get_no_copy_of_their_postings():
+    files = {"bm25": FileRef(key="", size=1, checksum="")}
+    shard = ShardRef(name="", files=files, documents=1, chunks=20_000, built=True)
+    for vectors, runs in [(1 << 20, 2), (3 << 20, 0)]:
+        manifest = Manifest(settings=_NO_INDEX.settings, shards=(shard.but(vectors=vectors),) * 6)
+        assert len(sparse_listing.plan_lists(manifest, "bm25", 100)) == runs
+
+
 @pytest.mark.parametrize("eagerness", [listing.UNASKED, listing.ASKED])
 def test_merges_are_few_and_bounded_and_come_to_an_end(monkeypatch, eagerness):
     monkeypatch.setattr(listing, "UNLISTED_VECTORS", 1 << 18)

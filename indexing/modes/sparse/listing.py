@@ -10,6 +10,8 @@ from lateshard.indexing.storage.manifest import Manifest, ShardRef
 
 LEAST_CHUNKS = 1 << 10
 MOST_CHUNKS = 1 << 16
+MOST_VECTORS = 1 << 22
+"""A file covers no more than a full shard, so a large build, whose shards are full, keeps no second copy."""
 
 
 def runs_of(manifest: Manifest, mode: str) -> Iterator[range]:
@@ -33,15 +35,16 @@ def _is_at(shard: ShardRef, mode: str, key: str, place: int) -> bool:
 def plan_lists(manifest: Manifest, mode: str, most_bytes: int) -> list[list[ShardRef]]:
     """Only a build's shards get a file. Upkeep merges other small ones whole."""
     planned: list[list[ShardRef]] = [[]]
-    chunks = size = 0
+    chunks = size = vectors = 0
     for run in runs_of(manifest, mode):
         shard = manifest.shards[run.start]
         is_wanted = len(run) == 1 and shard.built and mode in shard.files
         own = shard.size(mode) if is_wanted else 0
-        if not is_wanted or chunks + shard.chunks > MOST_CHUNKS or size + own > most_bytes:
+        is_full = chunks + shard.chunks > MOST_CHUNKS or vectors + shard.vectors > MOST_VECTORS
+        if not is_wanted or is_full or size + own > most_bytes:
             planned.append([])
-            chunks = size = 0
+            chunks = size = vectors = 0
         if is_wanted:
             planned[-1].append(shard)
-            chunks, size = chunks + shard.chunks, size + own
+            chunks, size, vectors = chunks + shard.chunks, size + own, vectors + shard.vectors
     return [run for run in planned if len(run) > 1 and sum(shard.chunks for shard in run) >= LEAST_CHUNKS]
