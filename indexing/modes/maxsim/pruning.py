@@ -33,6 +33,8 @@ CENTROIDS = 18
 """Centroids scored, as a multiple of the square root of their number."""
 LISTS = 2.4
 """Inverted lists read for each query vector, as a multiple of the fifth root of the number of vectors."""
+MOST_LISTS = 0.3
+"""And at most this multiple of the square root of their number. Where they are few, each is long."""
 CANDIDATES = 64
 """Chunks taken from those lists, as a multiple of the fourth root of the number of allowed chunks."""
 SCANNED = 2
@@ -60,6 +62,7 @@ def likely_best(
     known, table = (holders, group.score(query, holders)), None
 
     effort, all_lists = (wanted / LEAST_COUNT) ** 0.75, len(router) + len(group.codebook.subcentroids)
+    lists = min(LISTS * vectors**0.2, MOST_LISTS * all_lists**0.5)
     while True:
         most = int(CANDIDATES * effort * population**0.25)
         if table is None or len(table.scored) < len(router):
@@ -68,7 +71,7 @@ def likely_best(
                 query, token_ids, len(router) if population <= SCANNED * most else int(effort * centroids)
             )
         # A filter leaves fewer chunks on each list.
-        depth = LISTS * vectors**0.2 * effort**0.5 * (group.chunks / population) ** 0.4
+        depth = lists * effort**0.5 * (group.chunks / population) ** 0.4
         # A posting costs about as much as a code's rough score, and half of the query's vectors share their lists.
         if population <= SCANNED * most + len(query.weights) / 2 * depth * vectors / all_lists / length:
             candidates = allowed.chunks if allowed else np.arange(population)
