@@ -1,6 +1,7 @@
 """The CPU's default back end, against fp32, which the other tests hold equal to sentence-transformers."""
 
 import json
+import os
 import subprocess
 import sys
 
@@ -15,6 +16,7 @@ from lateshard.indexing.core.errors import InputError, ModelError
 from lateshard.indexing.models.checkpoint import FAILURE_FILE
 from lateshard.indexing.models.int8 import conversion
 from lateshard.indexing.models.int8.network import Int8Backend, can_run
+from lateshard.indexing.models.int8.products import aligned, as_panels, multiply, quantise, quantise_weights
 from lateshard.indexing.models.loaded import Models
 from tests import checkpoints, indexes
 from tests.models import test_architectures, test_splade
@@ -128,6 +130,21 @@ def test_a_processor_without_avx2_uses_fp32_and_leaves_no_verdict(folder_of, fre
     monkeypatch.setattr(numba.config, "CPU_FEATURES", "+neon")
     assert_stays_in_fp32(folder_of("stanford"))
     assert not list(fresh_cache.glob("models/*/int8*"))
+
+
+def a_product():
+    rng, out = np.random.default_rng(0), aligned(2, 32)
+    values, weights = (rng.standard_normal((32, 200), np.float32) for _ in range(2))
+    multiply(quantise(as_panels(values)), quantise_weights(weights), np.zeros(32, np.float32), out, False)
+    return out.tolist()
+
+
+@pytest.mark.slow
+def test_avx2_alone_gives_the_same_products():
+    program = f"import json; from {__name__} import a_product; print(json.dumps(a_product()))"
+    older = os.environ | {"NUMBA_CPU_NAME": "haswell", "NUMBA_CPU_FEATURES": "+avx2,+fma"}
+    output = subprocess.run([sys.executable, "-c", program], env=older, capture_output=True, check=True)
+    assert json.loads(output.stdout) == a_product()
 
 
 def test_the_variable_forces_fp32(folder_of, monkeypatch):

@@ -23,7 +23,7 @@ from llvmlite import ir
 from numba import types
 
 from lateshard.indexing.core.native import keep, kernel, prefetch
-from lateshard.indexing.core.registers import ADDRESS, F32, I32, Code, operation
+from lateshard.indexing.core.registers import ADDRESS, F32, I8, I16, I32, Code, operation
 from lateshard.indexing.models.int8.lanes import (
     LANES,
     ROW,
@@ -49,9 +49,7 @@ TILE = 4
 _STEPS = BLOCK // 8
 _ROWS = 2 * _STEPS + 2
 _CORRECTIONS, _SCALES, _BLOCK_BYTES = (_ROWS - 2) * ROW, (_ROWS - 1) * ROW, _ROWS * ROW
-_BYTES, _SUMS = ir.VectorType(ir.IntType(8), 32), ir.VectorType(ir.IntType(16), 16)
-_EIGHT_WORDS, _EIGHT_FLOATS = ir.VectorType(I32, 8), ir.VectorType(F32, 8)
-_HALVES = (0, ROW // 2)
+_EIGHT_FLOATS = ir.VectorType(F32, 8)
 
 
 def as_panels(rows: np.ndarray) -> np.ndarray:
@@ -162,51 +160,70 @@ def _scale(rotated: int, largest: int) -> Any:
     return root(larger(peak * same(1 / (largest * largest)), larger(low, high) * same(1 / LARGEST_NORM**2)))
 
 
-def _pair_products(code: Code, unsigned: Any, signed: Any) -> Any:
-    return code.named("llvm.x86.avx2.pmadd.ub.sw", _SUMS, unsigned, signed)
+class _Registers:
+    """The processor's widest. A row takes one of AVX-512's or two of AVX2's, with the same results."""
+
+    def __init__(self, code: Code) -> None:
+        size = ROW if code.avx512 else ROW // 2
+        self._code = code
+        self.parts = range(0, ROW, size)
+        self.bytes, self.halves = ir.VectorType(I8, size), ir.VectorType(I16, size // 2)
+        self.floats = ir.VectorType(F32, size // 4)
+
+    def pair_products(self, unsigned: Any, signed: Any) -> Any:
+        name = "avx512.pmaddubs.w.512" if self._code.avx512 else "avx2.pmadd.ub.sw"
+        return self._code.named(f"llvm.x86.{name}", self.halves, unsigned, signed)
+
+    def pair_sums(self, halves: Any) -> Any:
+        """As floats."""
+        name = "avx512.pmaddw.d.512" if self._code.avx512 else "avx2.pmadd.wd"
+        words, ones = ir.VectorType(I32, self.floats.count), self.halves([1] * self.halves.count)
+        return self._code.sitofp(self._code.named(f"llvm.x86.{name}", words, halves, ones), self.floats)
 
 
 @operation(types.void, ADDRESS)
 def _store_corrections(code: Code, block: Any) -> None:
     """Minus the sum of (first + 63) * second, which also takes out what the other side's 63 brings in."""
-    for half in _HALVES:
-        total = _SUMS(None)
+    registers = _Registers(code)
+    largest = registers.bytes([LARGEST] * registers.bytes.count)
+    for part in registers.parts:
+        total = registers.halves(None)
         for step in range(_STEPS):
-            first, second = (code.read(block, _BYTES, (2 * step + at) * ROW + half) for at in (0, 1))
-            total = code.sub(total, _pair_products(code, code.add(first, _BYTES([LARGEST] * 32)), second))
-        code.write(code.add(block, block.type(_CORRECTIONS + half)), total)
+            first, second = (code.read(block, registers.bytes, (2 * step + at) * ROW + part) for at in (0, 1))
+            total = code.sub(total, registers.pair_products(code.add(first, largest), second))
+        code.write(code.add(block, block.type(_CORRECTIONS + part)), total)
 
 
 @operation(types.void, ADDRESS, ADDRESS, ADDRESS)
 def _add_tile(code: Code, target: Any, tokens: Any, weights: Any) -> None:
     """Add one block's products for 16 tokens to the rows of 4 outputs."""
+    registers = _Registers(code)
+    parts, bytes_, halves, floats = registers.parts, registers.bytes, registers.halves, registers.floats
 
     def weight(address: Any, offset: int, shape: ir.Type) -> Any:
-        return code.bitcast(code.repeat(code.read(address, I32, offset), 8), shape)
+        return code.bitcast(code.repeat(code.read(address, I32, offset), floats.count), shape)
 
     sums = {}
     for output in range(TILE):
-        for half in _HALVES:
-            corrections = code.read(tokens, _SUMS, _CORRECTIONS + half)
-            start = code.add(corrections, weight(weights, _CORRECTIONS + 4 * output, _SUMS))
-            sums[output, half] = code.variable(start)
+        for part in parts:
+            corrections = code.read(tokens, halves, _CORRECTIONS + part)
+            start = code.add(corrections, weight(weights, _CORRECTIONS + 4 * output, halves))
+            sums[output, part] = code.variable(start)
 
     with code.counting_loop(tokens.type(_STEPS)) as loop:
         offset = code.mul(loop.index, tokens.type(2 * ROW))
         own_tokens, own_weights = code.add(tokens, offset), code.add(weights, offset)
-        values = {half: [code.read(own_tokens, _BYTES, row + half) for row in (0, ROW)] for half in _HALVES}
+        values = {part: [code.read(own_tokens, bytes_, row + part) for row in (0, ROW)] for part in parts}
         for output in range(TILE):
-            others = [weight(own_weights, row + 4 * output, _BYTES) for row in (0, ROW)]
-            for half in _HALVES:
-                products = _pair_products(code, *map(code.add, values[half], others))
-                code.store(code.add(code.load(sums[output, half]), products), sums[output, half])
+            others = [weight(own_weights, row + 4 * output, bytes_) for row in (0, ROW)]
+            for part in parts:
+                products = registers.pair_products(*map(code.add, values[part], others))
+                code.store(code.add(code.load(sums[output, part]), products), sums[output, part])
 
-    for (output, half), total in sums.items():
-        joined = code.named("llvm.x86.avx2.pmadd.wd", _EIGHT_WORDS, code.load(total), _SUMS([1] * 16))
+    for (output, part), total in sums.items():
         scale = code.fmul(
-            code.read(tokens, _EIGHT_FLOATS, _SCALES + half),
-            weight(weights, _SCALES + 4 * output, _EIGHT_FLOATS),
+            code.read(tokens, floats, _SCALES + part), weight(weights, _SCALES + 4 * output, floats)
         )
-        place = code.add(target, target.type(output * ROW + half))
-        terms = code.sitofp(joined, _EIGHT_FLOATS), scale, code.read(place, _EIGHT_FLOATS)
-        code.write(place, code.named("llvm.fma.v8f32", _EIGHT_FLOATS, *terms))
+        place = code.add(target, target.type(output * ROW + part))
+        terms = registers.pair_sums(code.load(total)), scale, code.read(place, floats)
+        code.write(place, code.named(f"llvm.fma.v{floats.count}f32", floats, *terms))
