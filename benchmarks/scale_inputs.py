@@ -29,10 +29,11 @@ from lateshard.indexing.modes.maxsim.scorer import MaxSimScorer
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import Origin, Rows, with_origin
-from lateshard.indexing.shards.writer import SHARD_VECTORS, write_shard
+from lateshard.indexing.shards.writer import write_shard
 from lateshard.indexing.sources.document import encode_row, table_of_rows
 from lateshard.indexing.storage.commit import begin, commit
 from lateshard.indexing.storage.log import Log
+from lateshard.indexing.storage.manifest import SHARD_VECTORS
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing import codebooks
 

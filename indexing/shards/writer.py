@@ -17,9 +17,6 @@ from lateshard.indexing.storage.manifest import FORMAT, ShardRef
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.storage.writes import Write
 
-SHARD_VECTORS = 1 << 22
-SHARD_CHUNKS = 1 << 16
-"""Writers and compaction keep a shard to about these sizes."""
 BUNDLE_BYTES = 240 << 10
 """A shard up to this size is one file. A larger one has a file for each part, so that a reader can skip some."""
 

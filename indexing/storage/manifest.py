@@ -10,6 +10,9 @@ from lateshard.indexing.core.values import Value
 
 FORMAT = 2
 BUNDLE = "bundle"
+SHARD_VECTORS = 1 << 22
+SHARD_CHUNKS = 1 << 16
+"""Writers and compaction keep a shard to about these sizes."""
 
 
 class FileRef(Value):

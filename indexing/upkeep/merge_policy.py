@@ -6,8 +6,7 @@ from typing import NamedTuple
 
 from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.lists import plan_lists
-from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS
-from lateshard.indexing.storage.manifest import FORMAT, Manifest, ShardRef
+from lateshard.indexing.storage.manifest import FORMAT, SHARD_CHUNKS, SHARD_VECTORS, Manifest, ShardRef
 
 FAN_IN = 8
 """Unasked, this many shards of about one size are merged, so each row is copied a few times in all."""

@@ -15,13 +15,12 @@ from lateshard.indexing.filters.ambiguity import ambiguous_values
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.comparison import Comparison, compare
 from lateshard.indexing.shards.rows import FROM_SOURCE, WITH_VECTORS, Origin, are_among, with_origin
-from lateshard.indexing.shards.writer import SHARD_CHUNKS, SHARD_VECTORS
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.document import concat
 from lateshard.indexing.sources.own import brings_own, vector_counts
 from lateshard.indexing.sources.spill import bucket_range
 from lateshard.indexing.sources.staging import Bucket
-from lateshard.indexing.storage.manifest import FileRef
+from lateshard.indexing.storage.manifest import SHARD_CHUNKS, SHARD_VECTORS, FileRef
 from lateshard.indexing.writing import undone
 from lateshard.indexing.writing.context import Context
 from lateshard.indexing.writing.report import Report

@@ -217,7 +217,7 @@ def sparse_answers(search):
 def built_in_pieces(monkeypatch):
     monkeypatch.setattr(planning, "SHARD_CHUNKS", 10)
     monkeypatch.setattr(sparse_listing, "LEAST_CHUNKS", 20)
-    monkeypatch.setattr(sparse_listing, "MOST_CHUNKS", 40)
+    monkeypatch.setattr(sparse_listing, "SHARD_CHUNKS", 40)
 
 
 def test_a_builds_postings_span_its_shards_and_change_no_score(site, built_in_pieces, monkeypatch):

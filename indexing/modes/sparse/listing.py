@@ -6,12 +6,9 @@ one file that holds their postings as one window. It serves a version that has t
 
 from collections.abc import Iterator
 
-from lateshard.indexing.storage.manifest import Manifest, ShardRef
+from lateshard.indexing.storage.manifest import SHARD_CHUNKS, SHARD_VECTORS, Manifest, ShardRef
 
 LEAST_CHUNKS = 1 << 10
-MOST_CHUNKS = 1 << 16
-MOST_VECTORS = 1 << 22
-"""A file covers no more than a full shard, so a large build, whose shards are full, keeps no second copy."""
 
 
 def runs_of(manifest: Manifest, mode: str) -> Iterator[range]:
@@ -33,14 +30,17 @@ def _is_at(shard: ShardRef, mode: str, key: str, place: int) -> bool:
 
 
 def plan_lists(manifest: Manifest, mode: str, most_bytes: int) -> list[list[ShardRef]]:
-    """Only a build's shards get a file. Upkeep merges other small ones whole."""
+    """Only a build's shards get a file. Upkeep merges other small ones whole.
+
+    A file covers no more than a full shard, so a large build, whose shards are full, keeps no second copy.
+    """
     planned: list[list[ShardRef]] = [[]]
     chunks = size = vectors = 0
     for run in runs_of(manifest, mode):
         shard = manifest.shards[run.start]
         is_wanted = len(run) == 1 and shard.built and mode in shard.files
         own = shard.size(mode) if is_wanted else 0
-        is_full = chunks + shard.chunks > MOST_CHUNKS or vectors + shard.vectors > MOST_VECTORS
+        is_full = chunks + shard.chunks > SHARD_CHUNKS or vectors + shard.vectors > SHARD_VECTORS
         if not is_wanted or is_full or size + own > most_bytes:
             planned.append([])
             chunks = size = vectors = 0
