@@ -1,6 +1,7 @@
 """From chunks to hits. One kernel call gathers the text and fields of them all, which are decoded at once.
 
-Where that would be much to copy, each document's fields are read once, and its hits share the strings.
+Where that would be much to copy, or one of them holds the separator, each document's fields are read once, and its
+hits share the strings.
 """
 
 from collections.abc import Callable, Iterable, Iterator, Sequence
@@ -19,6 +20,7 @@ from lateshard.indexing.sources.document import decode_metadata, decode_text, en
 _STRINGS = ("id", "title", "metadata")
 _ARRAYS = (*_STRINGS, *(f"{name}_offsets" for name in _STRINGS), "text", "byte_spans", "spans", "owners")
 STRINGS, OFFSETS, TEXT, BYTE_SPANS, SPANS, OWNERS, WIDTH = 0, 3, 6, 7, 8, 9, 10
+SEPARATOR = "\0"
 NO_METADATA = len("{}")
 GATHERED_BYTES = 4096
 """Hits are gathered while they average no more than this."""
@@ -51,19 +53,17 @@ class HitReader:
         normalized: Iterable[float],
         decode: Decoder = decode_metadata,
     ) -> list[Hit]:
-        content, places = _gather(self._table, self._chunk_base, chunks, decode is not None)
-        if len(places) < len(chunks):
+        content, spans = _gather(self._table, self._chunk_base, chunks, decode is not None)
+        strings = decode_text(content.data).split(SEPARATOR)
+        if len(strings) != 4 * len(chunks) + 1:
             return self._read_apart(chunks, scores, normalized, decode)
-        whole, hits, first = decode_text(content.data), [], 0
-        for (id, title, fields, text, start, end), score, normal in zip(places.tolist(), scores, normalized):  # noqa: B905
-            metadata = (
-                decode(encode_text(whole[title:fields])) if fields - title > NO_METADATA and decode else {}
-            )
-            hits.append(
-                Hit(whole[first:id], whole[fields:text], start, end, whole[id:title], metadata, score, normal)
-            )
-            first = text
-        return hits
+        metadata = [
+            decode(encode_text(own)) if len(own) > NO_METADATA and decode else {} for own in strings[2::4]
+        ]
+        starts, ends = spans.tolist()
+        return [
+            *map(Hit, strings[::4], strings[3::4], starts, ends, strings[1::4], metadata, scores, normalized)
+        ]
 
     def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
         """The bytes of each chunk's id, title, text and metadata, none of which is read."""
@@ -96,8 +96,8 @@ class HitReader:
                 return _own_copy(parsed[address])
             return parsed.setdefault(address, decode(string_at(address, length))) if decode else {}
 
-        sources, places, _ = self._find(chunks, decode is not None)
-        rows = zip(sources.tolist(), places[:, 4:].tolist(), scores, normalized)  # noqa: B905
+        sources, spans, _ = self._find(chunks, decode is not None)
+        rows = zip(sources.tolist(), spans.T.tolist(), scores, normalized)  # noqa: B905
         return [
             Hit(
                 text_at(*id), text_at(*text), start, end, text_at(*title), metadata_at(*fields), score, normal
@@ -120,53 +120,52 @@ def _own_copy(value: Any) -> Any:
 def _gather(
     table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray, with_metadata: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each chunk's id, title, metadata and text in turn, as UTF-8. And a row for each chunk: where those four
-    end, in code points, and its own start and end. There are no rows if a shard is not open, or it is too much."""
-    sources, places, sizes = _find(table, chunk_base, chunks, with_metadata)
+    """Each chunk's id, title, metadata and text in turn, as UTF-8, with a separator after each. Then the chunks' starts
+    and their ends. There is no content if a shard is not open, or it is too much."""
+    sources, spans, sizes = _find(table, chunk_base, chunks, with_metadata)
     size = sizes.sum()
     if size > GATHERED_BYTES * len(chunks):
-        return np.empty(0, np.uint8), places[:0]
+        return np.empty(0, np.uint8), spans
 
-    content = np.empty(size, np.uint8)
-    address, points = np.int64(content.ctypes.data), 0
-    for at in range(len(places)):
+    content = np.zeros(size + 4 * len(sizes), np.uint8)
+    address = np.int64(content.ctypes.data)
+    for at in range(len(sizes)):
         for field in range(4):
             source, target = pointer(sources[at, field, 0], np.uint8), pointer(address, np.uint8)
             for byte in range(sources[at, field, 1]):
                 target[byte] = source[byte]
-                points += source[byte] >> 6 != 2  # Every code point has one byte that is no continuation.
-            address, places[at, field] = address + sources[at, field, 1], points
-    return content, places
+            address += sources[at, field, 1] + 1
+    return content, spans
 
 
 @kernel
 def _find(
     table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray, with_metadata: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each chunk: the address and length of its id, title, metadata and text; a row that ends in its start
-    and end; and the sum of the lengths. There are no rows if a chunk's shard is not open."""
-    shards, places = np.empty(len(chunks), np.int64), np.empty((len(chunks), 6), np.int64)
+    """For each chunk: the address and length of its id, title, metadata and text; a column with its start
+    and end; and the sum of the lengths. The first and the last are empty if a chunk's shard is not open."""
+    shards, spans = np.empty(len(chunks), np.int64), np.empty((2, len(chunks)), np.int64)
     sources, sizes = np.zeros((len(chunks), 4, 2), np.int64), np.empty(len(chunks), np.int64)
     for at, chunk in enumerate(chunks):
         if not 0 <= chunk < chunk_base[-1]:
             raise IndexError("The snapshot has no such chunk")
         shards[at] = np.searchsorted(chunk_base, chunk, "right") - 1
         if not table[shards[at], OWNERS]:
-            return sources[:0], places[:0], sizes[:0]
+            return sources[:0], spans, sizes[:0]
 
     # In short loops with no branches, the cache misses of all the chunks overlap.
     rows = np.empty(len(chunks), np.int64)
     for at, shard in enumerate(shards):
         chunk = chunks[at] - chunk_base[shard]
         span = pointer(table[shard, SPANS] + 8 * chunk, np.uint32)
-        places[at, 4], places[at, 5] = span[0], span[1]
+        spans[0, at], spans[1, at] = span[0], span[1]
         rows[at] = pointer(table[shard, OWNERS], np.uint32)[chunk]
         sizes[at] = _locate(sources, at, 3, table[shard, TEXT], table[shard, BYTE_SPANS] + 16 * chunk)
     for at, shard in enumerate(shards):
         for field in range(3 if with_metadata else 2):
             strings, offsets = table[shard, STRINGS + field], table[shard, OFFSETS + field] + 8 * rows[at]
             sizes[at] += _locate(sources, at, field, strings, offsets)
-    return sources, places, sizes
+    return sources, spans, sizes
 
 
 @kernel

@@ -42,6 +42,14 @@ def test_hits_hold_what_was_written_and_outlive_their_index(tmp_path):
     assert len({id(hit.metadata) for hit in hits}) == len(hits)
 
 
+def test_a_hit_is_the_same_whichever_way_it_is_read(tmp_path):
+    """Those with a NUL or a long text are read apart, and the others gathered."""
+    index = lateshard.create(tmp_path / "index", model=None)
+    index.upsert(documents("a"))
+    for hit in index.search(sparse={1: 1.0}):
+        assert index.search(sparse={1: 1.0}, filter={"id": hit.id}) == [hit]
+
+
 def test_remembered_options_are_still_checked(tmp_path):
     index = lateshard.create(tmp_path / "index", model=None)
     index.upsert(documents("a"))
