@@ -171,7 +171,7 @@ def likely_best(
     norm = np.sqrt(squares.sum())
     reference = min(norm, np.sqrt(2 * norm * gains.max()))
     # Hits have a rare term far more often than other chunks do, so its weak postings are worth more.
-    cutoffs = reference * (densities * share * LEAST_COUNT / count) ** (1 / 3)
+    cutoffs = reference * (densities * share) ** (1 / 3) * (LEAST_COUNT / count) ** (1 / 6)
     unread = np.minimum(gains, DEPTHS[0] * cutoffs)
     hidden = _hidden(table, slots, weights, peaks, unread) / np.sqrt(np.sum(unread * unread))
     if hidden > MOST_HIDDEN:

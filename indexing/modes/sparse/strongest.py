@@ -6,6 +6,7 @@ import numpy as np
 
 from lateshard.indexing.core.native import keep, kernel, pointer, prefetch
 from lateshard.indexing.core.registers import count_bits, lowest_bit
+from lateshard.indexing.core.topk import highest
 from lateshard.indexing.modes.sparse import table as t
 from lateshard.indexing.modes.sparse.lanes import add_tile, bytes_reaching
 from lateshard.indexing.modes.sparse.postings import BANDS, GROUP, TILE, WINDOW, column_tiles, head_length
@@ -71,10 +72,27 @@ def _add_list(sums: int, address: int, length: int, profile_address: int, factor
 
 
 @kernel
+def _drop_below(kept: np.ndarray, listed: int, cut: int) -> int:
+    left = 0
+    for at in range(listed):
+        kept[left] = kept[at]
+        left += kept[at] % LEVELS >= cut
+    return left
+
+
+@kernel
 def _sift(
-    window: Any, number: int, sums: int, mask: int, cut: int, most: int, kept: np.ndarray, counts: np.ndarray
-) -> int:
-    """File the allowed chunks by their sums, from `cut` up, and zero the sums. Gives the new cut."""
+    window: Any,
+    number: int,
+    sums: int,
+    mask: int,
+    cut: int,
+    most: int,
+    kept: np.ndarray,
+    listed: int,
+    counts: np.ndarray,
+) -> tuple[int, int]:
+    """List the allowed chunks with their sums, from `cut` up, and zero the sums. Gives the new cut and length."""
     totals, held = pointer(sums, np.uint8), counts[cut:].sum()
     allowed = pointer(mask + window[t.FIRST], np.uint8)
     for first in range(0, window[t.SIZE], 2 * GROUP):
@@ -85,15 +103,17 @@ def _sift(
             level = totals[chunk]
             if level < cut or (mask and not allowed[chunk]):
                 continue
-            kept[counts[level], level] = number * WINDOW + chunk
+            kept[listed] = (number * WINDOW + chunk) * LEVELS + level
             counts[level] += 1
-            held += 1
+            listed, held = listed + 1, held + 1
             while held == most:  # Drop the lowest level. No sum is as high as the last.
                 held -= counts[cut]
                 cut += 1
+            if listed == len(kept):
+                listed = _drop_below(kept, listed, cut)
         for chunk in range(2 * GROUP):
             totals[first + chunk] = 0
-    return cut
+    return cut, listed
 
 
 @kernel
@@ -131,7 +151,7 @@ def candidates(
     scale = (LEVELS - 2 - read.sum() / 2) / np.sum(gains * read)  # Each term may round up by a half.
     reads, ends = _plan(table, slots, weights, cutoffs, scale)
     totals = np.zeros(table[:, t.SIZE].max() + TILE, np.uint8)
-    kept, counts = np.empty((most, LEVELS), np.int64), np.zeros(LEVELS, np.uint32)
+    kept, listed, counts = np.empty(4 * most, np.int64), 0, np.zeros(LEVELS, np.uint32)
     sums, cut, seen, chunks = np.int64(totals.ctypes.data), 1, 0, table[:, t.SIZE].sum()
     for number in range(len(table)):
         window = t.window_at(table, number)
@@ -139,14 +159,14 @@ def candidates(
         # Most of what the first windows keep is dropped later, so they get less room.
         seen += window[t.SIZE]
         room = np.int64(most * min(max(4 * seen / chunks, 0.25), 1))
-        cut = _sift(window, number, sums, 0 if mask_last else mask, cut, room, kept, counts)
+        cut, listed = _sift(window, number, sums, 0 if mask_last else mask, cut, room, kept, listed, counts)
     keep(totals)
 
+    kept = kept[: _drop_below(kept, listed, cut)]
     found, partial, listed = np.empty(most, np.int64), np.empty(most), 0
-    for level in range(LEVELS - 1, cut - 1, -1):
-        for at in range(counts[level]):
-            found[listed], partial[listed] = kept[at, level], level / scale
-            number, chunk = divmod(kept[at, level], WINDOW)
-            listed += not mask or pointer(mask, np.uint8)[table[number, t.FIRST] + chunk] != 0
+    for at in highest(kept % LEVELS, most):
+        found[listed], partial[listed] = kept[at] // LEVELS, kept[at] % LEVELS / scale
+        number, chunk = divmod(found[listed], WINDOW)
+        listed += not mask or pointer(mask, np.uint8)[table[number, t.FIRST] + chunk] != 0
     partial[listed] = (cut - 1) / scale
     return found[:listed], partial[: listed + 1]
