@@ -21,8 +21,8 @@ import uvloop
 
 import lateshard
 from benchmarks.common import duration, hardware, one_thread, print_table, time_queries
+from benchmarks.real_text import real_texts
 from benchmarks.serving import Connection, bodies_of
-from benchmarks.sparse_inputs import real_texts
 from lateshard.indexing.models.loaded import Models
 from tests.servers import ray_server
 

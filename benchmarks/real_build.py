@@ -29,8 +29,8 @@ import numpy as np
 import lateshard
 from benchmarks import real_text
 from benchmarks.common import hardware, print_table, records
+from benchmarks.real_text import real_texts
 from benchmarks.serving import SEARCH, bodies_of, load
-from benchmarks.sparse_inputs import real_texts
 from lateshard.indexing.storage.store import Store
 from lateshard.workers.processes import psutil
 from tests.clusters import local_cluster, prefect_server

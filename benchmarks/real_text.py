@@ -15,18 +15,33 @@ import re
 import subprocess
 import tarfile
 from collections.abc import Iterator
+from functools import cache
 from itertools import chain
 from pathlib import Path
 
-from benchmarks.common import CACHE
-from benchmarks.sparse_inputs import real_texts
+from benchmarks.common import CACHE, records
 
 FOLDER = CACHE / "debian"
 WORDS = 28
 SMALL_MODEL = CACHE / "splade-tiny"
+COLLECTIONS = ("cranfield", "scifact", "vaswani", "squad-long")
+QUERIES_EACH = 300
 _COMMENT = re.compile(r"/\*(.*?)\*/", re.DOTALL)
 _TAG = re.compile(r"<[^>]*>")
 _WORD = re.compile(r"(?<!\S)\S{0,3}[A-Za-z]\S{0,24}(?!\S)")
+
+
+@cache
+def real_texts(data: Path) -> dict[str, list[str]]:
+    """Every distinct sentence of the English collections, and some queries from each collection."""
+    passages, queries = [], []
+    for name in COLLECTIONS:
+        for document in records(data / name / "corpus.jsonl.gz"):
+            passages += re.split(r"(?<=[.?!])\s+", document["text"])
+        asked = [query["text"] for query in records(data / name / "queries.jsonl.gz")]
+        queries += asked[:: max(1, len(asked) // QUERIES_EACH)][:QUERIES_EACH]
+    sentences = [text for text in dict.fromkeys(passages) if len(text.split()) >= 3]
+    return {"passages": sentences, "queries": queries}
 
 
 def _texts(root: Path) -> Iterator[str]:

@@ -12,7 +12,7 @@ import numpy as np
 
 import lateshard
 from benchmarks.common import duration, print_table, quality, time_queries
-from benchmarks.sparse_inputs import LARGE, SMALL, as_dicts, layouts_of, real_vectors
+from benchmarks.sparse_inputs import LARGE, SMALL, as_dicts, index_of, query_vectors
 from tests.sparse.vectors import correlated_rows, matrix_of
 
 QUERIES = 500
@@ -22,7 +22,7 @@ CORRELATED = [(60_000, 10, 0), (60_000, 10, 30), (240_000, 10, 30), (240_000, 40
 
 def _sets(data: Path) -> Iterator[tuple[str, lateshard.Index, list[dict]]]:
     for size in (SMALL, LARGE):
-        yield f"{size:,} passages", layouts_of(data, size).compacted, as_dicts(real_vectors(data, "queries"))
+        yield f"{size:,} passages", index_of(data, size), as_dicts(query_vectors(data))
     for size, topics, others in CORRELATED:
         random = np.random.default_rng(7)
         vectors, queries = (

@@ -34,10 +34,12 @@ def load(folder: Path, **build: float) -> SeismicIndexRaw:
     return SeismicIndexRaw.load(str(saved))
 
 
-def run(folder: Path, queries: list, passes: int, query_cut: int, heap_factor: float, **build: float) -> dict:
+def run(
+    folder: Path, queries: list, passes: int, k: int, query_cut: int, heap_factor: float, **build: float
+) -> dict:
     index = load(folder, **build)
     answers, seconds = time_queries(
-        lambda query: index.search(*query, 10, query_cut, heap_factor, 0, True), queries, passes
+        lambda query: index.search(*query, k, query_cut, heap_factor, 0, True), queries, passes
     )
     return {"seconds": seconds, "found": [[passage for _, passage in hits] for hits in answers]}
 
