@@ -69,13 +69,13 @@ def write(arguments: list[object], environment: dict[str, str], kill: bool) -> N
     from prefect.client.schemas.filters import FlowRunFilter
 
     command = [sys.executable, "-m", "lateshard", *map(str, arguments), "--json"]
-    started, peaks = time.perf_counter(), Counter[str]()
+    started, peaks = time.perf_counter(), dict[str, tuple[int, float]]()
     with subprocess.Popen(command, env=os.environ | environment) as driver:
         while driver.poll() is None:
             time.sleep(1)
             memory = _memory()
             for kind, size in [*memory.values(), ("all", sum(size for _, size in memory.values()))]:
-                peaks[kind] = max(peaks[kind], size)
+                peaks[kind] = max(peaks.get(kind, (0, 0.0)), (size, time.perf_counter() - started))
             if (
                 kill
                 and sum(each.key.endswith(".maxsim") for each in Store(INDEX).list())
@@ -91,7 +91,9 @@ def write(arguments: list[object], environment: dict[str, str], kill: bool) -> N
         tasks = sorted(client.read_task_runs(flow_run_filter=run), key=lambda task: task.start_time)
     stages = [[task.name.rpartition("-")[0], f"{task.total_run_time.total_seconds():.0f}"] for task in tasks]
     print_table([arguments[0], "Seconds"], [*stages, ["The whole command", f"{whole:.0f}"]])
-    print("Peak MB:", {kind: size >> 20 for kind, size in peaks.items()}, flush=True)
+    print(
+        "Peak MB:", {kind: f"{size >> 20} after {at:.0f} s" for kind, (size, at) in peaks.items()}, flush=True
+    )
 
 
 def rare_words(documents: list[dict]) -> list[tuple[str, str]]:

@@ -5,7 +5,8 @@
 The first run encodes the passages, builds every index and sweeps the peers' settings. All of that is cached.
 
 Recall is against unquantised weights, and a tie with the last hit counts. lateshard's index is compacted. Seismic
-gets its quickest setting that reaches 0.99, from one build for each size and up to 28 search settings. BMP
+gets its quickest setting that reaches 0.99, from 28 search settings on each of its builds: one for
+100,000 passages and three for the million. At k = 1,000 it has the build with the longest lists, and 6 settings. BMP
 has blocks of 8 and no reordering, and is not run on the million. bm25s uses its numba back end and its `Tokenizer`,
 with one query a call, and gives only numbers.
 """
@@ -46,10 +47,11 @@ def _seismic(k: int, cuts: tuple, factors: tuple, *builds: tuple) -> list[dict]:
 
 
 _CUTS, _FACTORS = (5, 6, 7, 8, 9, 11, 14), (1.0, 0.9, 0.8, 0.7)
+_LARGE_BUILDS = (1000, 6, 0.1, 0.5), (1000, 6, 0.2, 0.5), (2500, 6, 0.05, 0.5)
 SWEEPS = {
     ("Seismic", SMALL, 10): _seismic(10, _CUTS, _FACTORS, (300, 6, 0.2, 0.5)),
-    ("Seismic", LARGE, 10): _seismic(10, _CUTS, _FACTORS, (1000, 6, 0.1, 0.5)),
-    ("Seismic", LARGE, 1000): _seismic(1000, (10, 20, 40), (0.9, 0.7), (1000, 6, 0.1, 0.5)),
+    ("Seismic", LARGE, 10): _seismic(10, _CUTS, _FACTORS, *_LARGE_BUILDS),
+    ("Seismic", LARGE, 1000): _seismic(1000, (12, 20, 40), (0.9, 0.7), _LARGE_BUILDS[-1]),
     # BMP rounds weights too coarsely to reach the recall, and is far the slower already. So it gets one size.
     ("BMP", SMALL, 10): [{"bsize": 8, "alpha": alpha, "beta": 1.0} for alpha in (1.0, 0.9)],
 }
