@@ -73,8 +73,10 @@ def nearest(vectors: torch.Tensor, centroids: torch.Tensor, count: int = 1) -> t
     """Each vector's `count` nearest centroids, nearest first."""
     offsets = -0.5 * centroids.square().sum(1)
     tiles = vectors.split(_SCORES_AT_ONCE // len(centroids) + 1)
-    count = min(count, len(centroids))
-    return torch.cat([torch.addmm(offsets, tile, centroids.T).topk(count).indices for tile in tiles])
+    # One buffer serves every tile. glibc may fail to reuse a freed one, and then keeps gigabytes for good.
+    scores, count = vectors.new_empty(len(tiles[0]), len(centroids)), min(count, len(centroids))
+    each = (torch.addmm(offsets, tile, centroids.T, out=scores[: len(tile)]) for tile in tiles)
+    return torch.cat([own.topk(count).indices for own in each])
 
 
 def kmeans_by_group(
