@@ -1,7 +1,7 @@
 """Other engines, each run in the peers' own environment.
 
 Vectors and the peers' indexes are cached in `~/.cache/lateshard-bench`, or `$LATESHARD_BENCH_CACHE`. Filling it
-takes about three core-hours and 25 GB. To set the peers up:
+takes about five core-hours and 25 GB. To set the peers up:
 
     cd ~/.cache/lateshard-bench
     python -m venv peers
