@@ -57,7 +57,7 @@ class HitReader:
         strings = decode_text(content.data).split(SEPARATOR)
         if len(strings) != 4 * len(chunks) + 1:
             return self._read_apart(chunks, scores, normalized, decode)
-        metadata = [
+        metadata: list[Any] = [
             decode(encode_text(own)) if len(own) > NO_METADATA and decode else {} for own in strings[2::4]
         ]
         starts, ends = spans.tolist()
