@@ -22,7 +22,6 @@ import numpy as np
 import lateshard
 from benchmarks.common import CACHE, Timing, hardware, print_table, records
 from benchmarks.quality import Judged, cached_index
-from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.resolve import resolve_settings
@@ -51,9 +50,9 @@ def compare(data: Path, peer_search_seconds: float = 0.0) -> list[Timing]:
 
 def _documents(collection: Path, models: Models, peer: Any) -> list[Timing]:
     passages = [
-        Passage(record["title"], record["text"][start:end])
+        chunk.passage(record["title"], record["text"])
         for record in records(collection / "corpus.jsonl.gz")[:CHUNKS]
-        for start, end in models.chunk(record["title"], record["text"])
+        for chunk in models.chunk(record["title"], record["text"])
     ][:CHUNKS]
     texts, outputs = [passage.joined for passage in passages], {}
 

@@ -101,7 +101,7 @@ class Subject:
         models = Models(resolve_settings(self.options, None), device=device)
         self.encoder = getattr(models, kind)
         spans = zip(texts, models.chunk_many([""] * len(texts), texts), strict=True)
-        self.chunks = [text[start:end] for text, own in spans for start, end in own]
+        self.chunks = [text[start:end] for text, own in spans for start, end, *_ in own]
         self.chunk_tokens = np.mean(self.encoder.checkpoint.document_tokenizer.count_inputs(self.chunks))
 
     def flops_a_token(self) -> int:

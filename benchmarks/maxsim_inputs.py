@@ -81,12 +81,11 @@ def colbert() -> Any:
 
 def first_chunks(models: Any, collection: Path) -> list:
     """A passage for each document that has text."""
-    from lateshard.indexing.chunking.chunker import Passage
 
     return [
-        Passage(record["title"], record["text"][start:end])
+        chunk.passage(record["title"], record["text"])
         for record in records(collection / "corpus.jsonl.gz")
-        for start, end in models.chunk(record["title"], record["text"])[:1]
+        for chunk in models.chunk(record["title"], record["text"])[:1]
     ]
 
 

@@ -1,17 +1,19 @@
 """How often one of the 5 best chunks holds a question's whole answer, at each overlap, on squad-long.
 
-python -m benchmarks.overlap DATA bm25       every question, with no model
-python -m benchmarks.overlap DATA maxsim     1,000 of them, with ColBERTv2 in int8
+python -m benchmarks.overlap DATA bm25 [--chunk-tokens N]    with no model, so that a token is a word
+python -m benchmarks.overlap DATA maxsim --articles 12       with ColBERTv2 in int8
 
-Both also check that every character that is not white space lies in some chunk.
+A question that takes two sentences is two of SQuAD's, joined, whose answers lie in neighbouring sentences. Both
+sentences must be in one chunk. It also checks that every character that is not white space lies in some chunk.
 """
 
 import argparse
 import gzip
 import json
 import random
+import re
 import tempfile
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from pathlib import Path
 from typing import NamedTuple
 
@@ -19,14 +21,16 @@ import numpy as np
 
 from benchmarks.common import print_table, records
 from benchmarks.quality import build
-from lateshard.indexing.chunking.chunker import Span
 from lateshard.indexing.evaluation.uncertainty import interval
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 
 K = 5
-SAMPLE = 1000
+MAXSIM_QUESTIONS = 600
+_SENTENCE = re.compile(r"\S.*?(?:(?<=[a-z\d)]{2})[.!?][\"')]?(?= [A-Z])|$)", re.MULTILINE)
+
+Span = tuple[int, int]
 
 
 class Question(NamedTuple):
@@ -38,12 +42,7 @@ class Question(NamedTuple):
         return any(start <= first and last <= end for start, end in chunks for first, last in self.answers)
 
 
-def some_articles(collection: Path, count: int | None, folder: Path) -> list[Question]:
-    """Write a corpus of so many articles, or of all, into a folder, and give their questions."""
-    articles = records(collection / "corpus.jsonl.gz")
-    articles = random.Random(1).sample(articles, count) if count else articles
-    with gzip.open(folder / "corpus.jsonl.gz", "wt", encoding="utf-8") as lines:
-        lines.writelines(json.dumps(article) + "\n" for article in articles)
+def questions_of(collection: Path, articles: list[dict]) -> list[Question]:
     ids = {article["_id"] for article in articles}
     texts = {query["_id"]: query["text"] for query in records(collection / "queries.jsonl.gz")}
     return [
@@ -55,65 +54,94 @@ def some_articles(collection: Path, count: int | None, folder: Path) -> list[Que
     ]
 
 
-def checked_chunks(models: Models, collection: Path) -> dict[str, list[Span]]:
-    """Each document's chunks, which must hold every character that is not white space."""
-    chunks = {}
-    for record in records(collection / "corpus.jsonl.gz"):
-        chunks[record["_id"]] = models.chunk(record["title"], record["text"])
-        left_out = np.array([not character.isspace() for character in record["text"]])
-        for start, end in chunks[record["_id"]]:
+def in_pairs(articles: list[dict], questions: list[Question]) -> Iterator[Question]:
+    for article in articles:
+        text, own = article["text"], [each for each in questions if each.document == article["_id"]]
+        sentences = [match.span() for match in _SENTENCE.finditer(text)]
+        asked = [next((each.text for each in own if each.is_answered_by([span])), None) for span in sentences]
+        for at in range(len(sentences) - 1):
+            start, end = sentences[at][0], sentences[at + 1][1]
+            if asked[at] and asked[at + 1] and "\n" not in text[start:end]:
+                yield Question(f"{asked[at]} {asked[at + 1]}", article["_id"], [(start, end)])
+
+
+def blanked(articles: list[dict], questions: list[Question], marks: str) -> tuple[list[dict], list[Question]]:
+    """With spaces for some characters, so that offsets hold."""
+    texts = {article["_id"]: re.sub(marks, " ", article["text"]) for article in articles}
+
+    def trimmed(text: str, start: int, end: int) -> Span:
+        return end - len(text[start:end].lstrip()), start + len(text[start:end].rstrip())
+
+    return [article | {"text": texts[article["_id"]]} for article in articles], [
+        each._replace(answers=[trimmed(texts[each.document], *span) for span in each.answers])
+        for each in questions
+    ]
+
+
+def chunks_and_tokens(models: Models, articles: list[dict]) -> tuple[dict[str, list[Span]], int]:
+    """Each document's chunks, which must hold every character that is not white space, and the tokens in all."""
+    chunks, inputs = {}, []
+    for article in articles:
+        text = article["text"]
+        chunks[article["_id"]] = spans = [chunk[:2] for chunk in models.chunk(article["title"], text)]
+        inputs += [f"{article['title']} {text[start:end]}" for start, end in spans]
+        left_out = np.array([not character.isspace() for character in text])
+        for start, end in spans:
             left_out[start:end] = False
         if left_out.any():
-            raise SystemExit(f"Character {left_out.argmax()} of {record['_id']} is in no chunk")
-    return chunks
+            raise SystemExit(f"Character {left_out.argmax()} of {article['_id']} is in no chunk")
+    if models.maxsim:
+        return chunks, sum(models.maxsim.checkpoint.document_tokenizer.count_inputs(inputs))
+    return chunks, sum(len(text.split()) for text in inputs)
 
 
-def sweep(
-    collection: Path, questions: list[Question], asked: list[dict], overlaps: list[int], **settings
-) -> None:
-    """`asked` has the arguments of each question's search. Changes are from the first overlap."""
-    rows, reference = [], None
-    for overlap in overlaps:
-        with tempfile.TemporaryDirectory() as folder:
-            index = build(Path(folder), collection, overlap=overlap, **settings)
-            chunks = checked_chunks(Models(Log(Store(folder)).head().settings), collection)
-            answered = np.zeros(len(questions))
-            for number, (question, arguments) in enumerate(zip(questions, asked, strict=True)):
-                hits = index.search(k=K, per="chunk", **arguments)
-                own = [(hit.start, hit.end) for hit in hits if hit.id == question.document]
-                answered[number] = question.is_answered_by(own)
-        reference = answered if reference is None else reference
-        low, high = interval(100 * (answered - reference))
-        cut = np.mean([not question.is_answered_by(chunks[question.document]) for question in questions])
-        count = sum(map(len, chunks.values()))
-        rows.append(
-            [overlap, f"{count:,}", f"{cut:.2%}", f"{answered.mean():.1%}", f"{low:+.1f} to {high:+.1f}"]
-        )
-    print_table(["Overlap", "Chunks", "Answer in no chunk", f"In the best {K}", "Change, 95% interval"], rows)
+def answered(articles: list[dict], questions: list[Question], **settings) -> tuple[np.ndarray, float, int]:
+    """For each question, whether it is. Then the share whose answer is in no chunk, and the tokens."""
+    with tempfile.TemporaryDirectory() as scratch:
+        with gzip.open(Path(scratch, "corpus.jsonl.gz"), "wt", encoding="utf-8") as lines:
+            lines.writelines(json.dumps(article) + "\n" for article in articles)
+        folder = Path(scratch, "index")
+        index = build(folder, Path(scratch), **settings)
+        chunks, tokens = chunks_and_tokens(Models(Log(Store(folder)).head().settings), articles)
+        found = index.search_many([each.text for each in questions], k=K, per="chunk")
+    own = (
+        [(hit.start, hit.end) for hit in hits if hit.id == each.document]
+        for each, hits in zip(questions, found, strict=True)
+    )
+    cut = np.mean([not each.is_answered_by(chunks[each.document]) for each in questions])
+    return np.array([*map(Question.is_answered_by, questions, own)], float), cut, tokens
 
 
-def bm25(collection: Path, questions: list[Question]) -> None:
-    asked = [{"query": question.text} for question in questions]
-    overlaps = [0, *(256 // share for share in (24, 12, 6, 4, 2))]
-    sweep(collection, questions, asked, overlaps, model="none", chunk_tokens=256)
+def cases(collection: Path, count: int | None) -> dict[str, tuple[list[dict], list[Question]]]:
+    articles = records(collection / "corpus.jsonl.gz")
+    articles = random.Random(1).sample(articles, count) if count else articles
+    questions = questions_of(collection, articles)
+    return {
+        "As it is": (articles, questions),
+        "Two sentences": (articles, [*in_pairs(articles, questions)]),
+        "No punctuation": blanked(articles, questions, r"[^\w\s]"),
+        "No punctuation or paragraphs": blanked(articles, questions, r"[^\w ]"),
+    }
 
 
-def maxsim(collection: Path, everyone: list[Question]) -> None:
-    from benchmarks.vectors import cached_models
+def main(data: Path, mode: str, articles: int | None, chunk_tokens: int) -> None:
+    settings = {"model": "none", "chunk_tokens": chunk_tokens} if mode == "bm25" else {}
+    if mode == "maxsim":
+        from benchmarks.vectors import cached_models
 
-    questions = random.Random(1).sample(everyone, SAMPLE)
-    encoder = cached_models(180, "int8").maxsim  # The builds' models share it, and so its cache.
-    asked = [
-        {"vectors": query} for query in encoder.encode_queries([question.text for question in questions])
-    ]
-    sweep(collection, questions, asked, [0, 30], chunk_tokens=180)
-    print("BM25 on the same chunks, with every question\n")
-    sweep(
-        collection,
-        everyone,
-        [{"query": one.text, "mode": "bm25"} for one in everyone],
-        [0, 30],
-        chunk_tokens=180,
+        _kept = cached_models(180, "int8")  # The builds' models share its encoder, and so its cache.
+    rows = []
+    for name, (texts, questions) in cases(data / "squad-long", articles).items():
+        if mode == "maxsim":
+            questions = random.Random(1).sample(questions, min(MAXSIM_QUESTIONS, len(questions)))
+        results = {
+            overlap: answered(texts, questions, overlap=overlap, **settings) for overlap in (0, "auto")
+        }
+        for overlap, (each, cut, tokens) in results.items():
+            change = "{:+.1f} to {:+.1f}".format(*interval(100 * (each - results[0][0]))) if overlap else ""
+            rows.append([name, overlap, f"{tokens:,}", f"{cut:.2%}", f"{each.mean():.1%}", change])
+    print_table(
+        ["Text", "Overlap", "Tokens", "Answer in no chunk", f"In the best {K}", "Change, 95% interval"], rows
     )
 
 
@@ -122,7 +150,5 @@ if __name__ == "__main__":
     parser.add_argument("data", type=Path)
     parser.add_argument("mode", choices=["bm25", "maxsim"])
     parser.add_argument("--articles", type=int, help="use only so many, chosen at random")
-    arguments = parser.parse_args()
-    with tempfile.TemporaryDirectory() as scratch:
-        chosen = some_articles(arguments.data / "squad-long", arguments.articles, Path(scratch))
-        {"bm25": bm25, "maxsim": maxsim}[arguments.mode](Path(scratch), chosen)
+    parser.add_argument("--chunk-tokens", type=int, default=128)
+    main(**vars(parser.parse_args()))

@@ -20,6 +20,7 @@ import lateshard
 from benchmarks import maxsim_inputs
 from benchmarks.common import CACHE, quality
 from benchmarks.maxsim_inputs import NOISE, RUN, RUNS_EACH, SYNTHETIC_QUERIES, Queries, Vectors
+from lateshard.indexing.chunking.chunker import Chunk
 from lateshard.indexing.core.ragged import Ragged
 from lateshard.indexing.modes.maxsim import training
 from lateshard.indexing.modes.maxsim.codebook import Codebook
@@ -36,6 +37,7 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import SHARD_VECTORS
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing import codebooks
+from lateshard.indexing.writing.chunked import stored_spans
 
 LENGTH = RUN * RUNS_EACH
 SHARES = {"1%": 1, "10%": 10, "50%": 50}
@@ -162,9 +164,7 @@ class Corpus:
         codes = Codes(vectors, np.ones(len(documents), np.float32), copies.added).trimmed()
         fields = [encode_row(str(at), "", "", {"percentile": int(self._percentiles[at])}) for at in documents]
         table = with_origin(table_of_rows(fields), Origin.OWN_VECTORS)
-        spans = Ragged(
-            np.arange(len(table) + 1), dict.fromkeys(("starts", "ends"), np.zeros(len(table), int))
-        )
+        spans = stored_spans([[Chunk(0, 0)]] * len(table))
         return Rows(table, spans, {"maxsim": codes})
 
     def _build(self, path: Path) -> None:

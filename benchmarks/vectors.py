@@ -12,7 +12,8 @@ import numpy as np
 import torch
 
 from benchmarks.common import CACHE, records
-from lateshard.indexing.chunking.chunker import Passage, Span
+from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.chunking.sections import Span
 from lateshard.indexing.core.precision import Precision
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.core.settings import DEFAULT_MODEL, BuildOptions
@@ -63,7 +64,7 @@ def encoded_chunks(models: Models, collection: Path) -> Iterator[tuple[int, Span
     """Each chunk's document by number, its span and its vectors."""
     for number, record in enumerate(records(collection / "corpus.jsonl.gz")):
         title, text = record["title"], record["text"]
-        for start, end in models.chunk(title, text):
+        for start, end, *_ in models.chunk(title, text):
             [batch] = models.maxsim.encode_documents([Passage(title, text[start:end])])
             yield number, (start, end), batch.vectors.numpy()
 

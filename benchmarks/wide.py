@@ -13,7 +13,6 @@ import numpy as np
 import lateshard
 from benchmarks.common import print_table, quality, records
 from benchmarks.maxsim_inputs import best_by_maxsim
-from lateshard.indexing.chunking.chunker import Passage
 from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.encoding import Encoding
@@ -27,9 +26,9 @@ QUERIES = 200
 def main(collection: Path) -> None:
     models = Models(resolve_settings(BuildOptions(model=MODEL), None))
     passages = [
-        Passage(record["title"], record["text"][start:end])
+        chunk.passage(record["title"], record["text"])
         for record in records(collection / "corpus.jsonl.gz")
-        for start, end in models.chunk(record["title"], record["text"])
+        for chunk in models.chunk(record["title"], record["text"])
     ]
     rows, asked = model_vectors(passages, Encoding(models)), records(collection / "queries.jsonl.gz")
     vectors = rows["vectors"].astype(np.float32)

@@ -1,60 +1,63 @@
-"""Cutting a document into overlapping chunks that fit the models.
-
-A cut depends only on the text of its own chunk. Of the best kind of boundary in the chunk's last part, it
-takes the one whose preceding characters hash highest. After an edit the old and the new cuts therefore soon
-meet, and agree from there on.
-"""
+"""Cutting a document into chunks that follow its structure and fit the models."""
 
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from typing import NamedTuple, Protocol
-from zlib import crc32
+from functools import cache, partial
+from typing import Any, NamedTuple, Protocol
 
 import numpy as np
 
+from lateshard.indexing.chunking.boundaries import MARK, WORD, best_boundaries
+from lateshard.indexing.chunking.cutting import Cutter
+from lateshard.indexing.chunking.ruler import Ruler
+from lateshard.indexing.chunking.sections import Sections, Span
+from lateshard.indexing.core.settings import Overlap
+from lateshard.indexing.formats.outline import NO_OUTLINE, Outline
+
 log = logging.getLogger("lateshard.chunking")
 
-Span = tuple[int, int]
-
-LEAST_FILL = 0.6
-"""A chunk uses this share of its room before it may end."""
 LONGEST_TOKEN = 100
 """In characters. Text longer than this many times a limit is taken not to fit, without being tokenised."""
 LONG_TITLE = 1024
 """In characters. What is beyond this is not copied for each chunk."""
-BLOCK = 1 << 16
-"""Characters measured at a time."""
 REMEMBERED = 1 << 18
 """How many words' token counts a chunker keeps."""
 
-BOUNDARIES = [
-    re.compile(r"\S(?=[^\S\n]*+\n[^\S\n]*+\n|\u2029)"),  # paragraph
-    re.compile(r"[.!?][\"'”’)\]]{0,3}(?=\s)|[。！？｡．][。！？」』）】”]{0,3}+"),  # sentence
-    re.compile(r"\S(?=[^\S\n]*+[\n\r\u2028])"),  # line
-    re.compile(r"\S(?=\s)|[、，]"),  # word, or Japanese clause
-    re.compile(r"[^\w\s]|[ぁ-ゖ](?=[ァ-ヺ一-鿿])"),  # punctuation, or the likely end of a Japanese phrase
-]
-"""Where a chunk may end, best first: each match ends at a boundary."""
-
-_PIECE = re.compile(r"\s*[^\s。、]{0,20}[。、]?")
 _COUNTED_AT_ONCE = 2048
 """A tokenizer holds some kilobytes for each text until it has done them all."""
+_DEEPEST_INDENT = 64
 _VISIBLE = re.compile(r"\S")
 _CJK = "\u3001-\u30ff\u3400-\u9fff\uf900-\ufaff\uff66-\uff9f\U00020000-\U0003ffff"
 _WORD = re.compile(f"[{_CJK}]|[^\\s{_CJK}]+")
 
 
 class Passage(NamedTuple):
-    """A chunk's text, with the title of its document."""
-
-    title: str
+    preamble: str
+    """The document's title, and then any context of the chunk."""
     text: str
 
     @property
     def joined(self) -> str:
         """What a model reads."""
-        return f"{self.title} {self.text}".strip()
+        return f"{self.preamble} {self.text}".strip()
+
+
+def preamble_of(title: str, context: str) -> str:
+    return f"{title}\n{context}" if context else title
+
+
+class Chunk(NamedTuple):
+    """One that is all title has the span (0, 0)."""
+
+    start: int
+    end: int
+    context: str = ""
+    """The headings and the table's header that the models read with it, one on each line."""
+    location: dict[str, Any] | None = None
+
+    def passage(self, title: str, text: str) -> Passage:
+        return Passage(preamble_of(title, self.context), text[self.start : self.end])
 
 
 class Counter(Protocol):
@@ -80,7 +83,7 @@ def title_start(title: str) -> str:
     """A title, or as many of a long one's words as go with each chunk."""
     if len(title) <= LONG_TITLE:
         return title
-    ends = _boundaries(title, LONG_TITLE - LONGEST_TOKEN, LONG_TITLE, BOUNDARIES[3:])
+    ends, _ = best_boundaries(title, LONG_TITLE - LONGEST_TOKEN, LONG_TITLE, (WORD, MARK))
     return title[: max(ends, default=LONG_TITLE)]
 
 
@@ -102,47 +105,98 @@ def shorten_title(title: str, limit: int, length_with: Callable[[str], int]) -> 
 class Chunker:
     """Makes chunks whose model input is at most `limit` tokens by every counter."""
 
-    def __init__(self, counters: Sequence[Counter], limit: int, overlap: int) -> None:
+    def __init__(self, counters: Sequence[Counter], limit: int, overlap: Overlap) -> None:
         self._counters = counters
         self._limit = limit
         self._overlap = overlap
         self._has_warned = False
         self._known_costs: dict[str, int] = {}
 
-    def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
+    def chunk_many(
+        self, titles: Sequence[str], texts: Sequence[str], outlines: Sequence[Outline] | None = None
+    ) -> list[list[Chunk]]:
+        outlines = outlines or [NO_OUTLINE] * len(texts)
         passages = [Passage(title, text) for title, text in zip(titles, texts, strict=True)]
-        short = {row: passage.joined for row, passage in enumerate(passages) if self._may_fit(passage)}
+        short = {row: passage.joined for row, passage in enumerate(passages) if self._may_fit(*passage)}
         joined = list(short.values())
         runs = (joined[start : start + _COUNTED_AT_ONCE] for start in range(0, len(joined), _COUNTED_AT_ONCE))
         lengths = [length for run in runs for length in self._input_lengths(run)]
         whole = {row for row, length in zip(short, lengths, strict=True) if length <= self._limit}
-        return [self._chunk(passage, row in whole) for row, passage in enumerate(passages)]
+        return [self._chunk(*passage, outlines[row], row in whole) for row, passage in enumerate(passages)]
 
-    def _may_fit(self, passage: Passage) -> bool:
-        characters = len(passage.title) + len(passage.text)
-        return characters <= self._limit * LONGEST_TOKEN and len(passage.text.split()) <= self._limit
+    def _may_fit(self, title: str, text: str) -> bool:
+        return len(title) + len(text) <= self._limit * LONGEST_TOKEN and len(text.split()) <= self._limit
 
     def _input_lengths(self, texts: Sequence[str]) -> list[int]:
         return np.max([counter.count_inputs(texts) for counter in self._counters], axis=0).tolist()
 
-    def _length(self, title: str, text: str = "") -> int:
-        joined = [Passage(title, text).joined]
+    def _length(self, preamble: str, text: str = "") -> int:
+        joined = [Passage(preamble, text).joined]
         return max(counter.count_inputs(joined)[0] for counter in self._counters)
 
-    def _chunk(self, passage: Passage, fits: bool) -> list[Span]:
-        title, text = passage
+    def _chunk(self, title: str, text: str, outline: Outline, fits: bool) -> list[Chunk]:
         if not fits:
             self._warn_if_partly_unread(title)
         if not _VISIBLE.search(text):
-            return [(0, 0)] if _VISIBLE.search(title) else []
-        if fits:
-            return [(0, len(text))]
-        # A title may take half of the room that the markers leave.
+            return [Chunk(0, 0)] if _VISIBLE.search(title) else []
+        if fits and outline is NO_OUTLINE:
+            return [Chunk(0, len(text))]
+        sections = Sections(text, outline)
+        parts = sections.parts()
+        if fits and len(parts) == 1 and not sections.context(parts[0][0]):
+            return [Chunk(0, len(text), "", sections.location(0, len(text)))]
+
+        # A title and a context may take half of the room that the markers leave.
         share = (self._limit + self._length("")) // 2
-        prefix = shorten_title(title, share, self._length)
-        spans = self._split(prefix, text)
+        shortened = shorten_title(title, share, self._length)
+        fitted = cache(partial(self._fitted_context, title, share))
+
+        def context_at(start: int) -> str:
+            return fitted(*sections.context(start)) if shortened == title else ""
+
+        def preamble_at(start: int) -> str:
+            return preamble_of(shortened, context_at(start))
+
         # A title that cannot go whole before each chunk also gets a chunk to itself.
-        return spans if prefix == title else [(0, 0), *spans]
+        chunks = [] if shortened == title else [Chunk(0, 0, "", sections.location(0, 0))]
+        for part in parts:
+            for start, end in self._split(sections, part, shortened, preamble_at):
+                first = self._indented(text, start, end, preamble_at)
+                chunks.append(Chunk(first, end, context_at(start), sections.location(first, end)))
+        return chunks
+
+    def _fitted_context(self, title: str, share: int, *lines: str) -> str:
+        """The outermost headings go first, and then the end of what is left."""
+        kept = [line for line in lines if line != title]
+
+        def length_with(context: str) -> int:
+            preamble = preamble_of(title, context)
+            return self._length(preamble) if len(preamble) <= LONG_TITLE else share + 1
+
+        while len(kept) > 1 and length_with("\n".join(kept)) > share:
+            del kept[0]
+        return shorten_title("\n".join(kept), share, length_with) if kept else ""
+
+    def _split(
+        self, sections: Sections, part: Span, title: str, preamble_at: Callable[[int], str]
+    ) -> Iterator[Span]:
+        (start, end), limit = part, self._limit
+        text = sections.text[start : min(end, start + limit * LONGEST_TOKEN + 1)]
+        if self._may_fit("", text) and self._length(preamble_at(start), text) <= limit:
+            return iter([part])
+        ruler = Ruler(sections.text, start, end, self._costs)
+        return Cutter(sections, ruler, limit, self._overlap, title, preamble_at, self._length).spans(
+            start, end
+        )
+
+    def _indented(self, text: str, start: int, end: int, preamble_at: Callable[[int], str]) -> int:
+        """A chunk that starts a line keeps its indent, so that code lines up."""
+        before = text[max(0, start - _DEEPEST_INDENT) : start]
+        indent = len(before) - len(before.rstrip(" \t"))
+        if not indent or not before[:-indent].endswith("\n"):
+            return start
+        fits = self._length(preamble_at(start), text[start - indent : end]) <= self._limit
+        return start - indent if fits else start
 
     def _warn_if_partly_unread(self, title: str) -> None:
         if self._has_warned or self._length(title[: self._limit * LONGEST_TOKEN]) <= self._limit:
@@ -166,100 +220,3 @@ class Chunker:
             if max(map(len, new)) > LONGEST_TOKEN:  # A run of white space, which must not pile up here.
                 self._known_costs = {}
         return map(known.__getitem__, pieces)
-
-    def _split(self, title: str, text: str) -> list[Span]:
-        ruler = _Ruler(text, self._costs)
-        room = max(1, self._limit - self._length(title))
-        overlap = min(self._overlap, room // 2)
-        last = len(text.rstrip())
-        spans: list[Span] = []
-        start = _next_visible(text, 0)
-        while True:
-            covered = spans[-1][1] if spans else 0
-            end = self._end(title, text, ruler, start, room, last)
-            if end > covered:
-                spans.append((start, end))
-                if end == last:
-                    return spans
-                start = _start_after(text, ruler, spans[-1], overlap)
-            else:  # The overlap alone filled the chunk.
-                start = _next_visible(text, covered)
-
-    def _end(self, title: str, text: str, ruler: "_Ruler", start: int, room: int, last: int) -> int:
-        """Where the chunk from `start` ends. The ruler only estimates, so the models have the last word."""
-        reach = max(start + 1, ruler.move(start, room))
-        while True:
-            earliest = ruler.between(start, reach, LEAST_FILL)
-            end = last if reach >= last else _best_cut(text, earliest, reach)
-            end = start + len(text[start:end].rstrip())
-            length = self._length(title, text[start:end])
-            if length <= self._limit or end == start + 1:
-                return end
-            reach = max(start + 1, min(end - 1, ruler.between(start, end, self._limit / length)))
-
-
-class _Ruler:
-    """Converts between characters and tokens in one text, from the token counts of its words."""
-
-    def __init__(self, text: str, costs_of: Callable[[list[str]], Iterator[int]]) -> None:
-        widths, costs = [np.zeros(1)], [np.zeros(1)]
-        position = 0
-        while position < len(text):
-            pieces = _PIECE.findall(text, position, position + BLOCK)[:-1]  # The last match is empty.
-            if position + BLOCK < len(text) and len(pieces) > 1:
-                pieces.pop()  # The end of the block may have cut it short.
-            widths.append(np.fromiter(map(len, pieces), float, len(pieces)))
-            costs.append(np.fromiter(costs_of(pieces), float, len(pieces)))
-            position += int(widths[-1].sum())
-        self._characters = np.concatenate(widths).cumsum()
-        self._tokens = np.concatenate(costs).cumsum()
-
-    def move(self, position: int, tokens: float) -> int:
-        """The position so many tokens further on, or back."""
-        return self._position(self._tokens_before(position) + tokens)
-
-    def between(self, start: int, end: int, share: float) -> int:
-        """The position that has this share of a span's tokens before it."""
-        tokens = self._tokens_before(end) - self._tokens_before(start)
-        return max(start, self.move(start, share * tokens))
-
-    def _tokens_before(self, position: int) -> float:
-        return float(np.interp(position, self._characters, self._tokens))
-
-    def _position(self, tokens: float) -> int:
-        # The small addition keeps rounding, which depends on the distance from the start, out of the result.
-        return int(np.interp(tokens, self._tokens, self._characters) + 1e-4)
-
-
-def _boundaries(text: str, low: int, high: int, kinds: Sequence[re.Pattern[str]]) -> list[int]:
-    """The boundaries in (low, high] of the best kind that has any."""
-    for kind in kinds:
-        # The patterns look a little way ahead.
-        found = [match.end() for match in kind.finditer(text, low, high + 8) if match.end() <= high]
-        if found:
-            return found
-    return []
-
-
-def _best_cut(text: str, low: int, high: int) -> int:
-    def rank(cut: int) -> tuple[int, int]:
-        return crc32(text[max(0, cut - 24) : cut].encode("utf-8", "surrogatepass")), cut
-
-    return max(_boundaries(text, low, high, BOUNDARIES), key=rank, default=high)
-
-
-def _start_after(text: str, ruler: _Ruler, previous: Span, overlap: int) -> int:
-    """Where the next chunk starts: it repeats from half to all of `overlap` tokens."""
-    start, end = previous
-    if overlap == 0:
-        return _next_visible(text, end)
-    low = max(start, ruler.move(end, -overlap) - 1)
-    high = min(end, max(low + 1, ruler.move(end, -overlap / 2)))
-    # When a single word is longer than the overlap, repeat less rather than a part of that word.
-    found = _boundaries(text, low, high, BOUNDARIES[1:]) or _boundaries(text, low, end, BOUNDARIES[3:4])
-    return _next_visible(text, found[0] if found else low + 1)
-
-
-def _next_visible(text: str, position: int) -> int:
-    match = _VISIBLE.search(text, position)
-    return match.start() if match else len(text)

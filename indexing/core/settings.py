@@ -4,9 +4,10 @@ A field's description is also the help of its flag.
 """
 
 import os
+from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import Field, field_validator
+from pydantic import Field, NonNegativeInt, field_validator
 
 from lateshard.indexing.core.values import Value
 
@@ -14,6 +15,10 @@ DEFAULT_MODEL = "colbert-ir/colbertv2.0"
 DEFAULT_SPLADE_MODEL = "opensearch-project/opensearch-neural-sparse-encoding-doc-v3-distill"
 
 Bits = Literal[1, 2, 4]
+Overlap = Literal["auto"] | NonNegativeInt
+OPTIONAL_FORMATS = ("html", "pdf", "docx", "pptx", "xlsx", "code")
+"""An index notes which of these it reads, so that no release publishes files which an earlier one left out."""
+FIELD_TYPES = ("text", "number", "date", "boolean")
 TrustRemoteCode = Annotated[bool, Field(description="Let a model run the code that it ships.")]
 """Applies to one run alone: it is never stored, so an index cannot turn it on."""
 
@@ -45,6 +50,62 @@ class SourceOptions(Value):
         default=None, description="The sources' encoding, if not UTF-8, such as shift_jis."
     )
     skip_bad_rows: bool = Field(default=False, description="List broken rows and go on. Removes nothing.")
+    row_ids: bool | None = Field(
+        default=None, description="Give rows with no id their file's name and their number."
+    )
+    field: tuple[str, ...] | None = Field(
+        default=None, description="NAME=TYPE gives a metadata field a type: text, number, date or boolean."
+    )
+    formats: tuple[str, ...] | None = Field(
+        default=None,
+        description=f"What to read in folders besides text and data: {', '.join(OPTIONAL_FORMATS)}, all or none. "
+        "A new index reads all.",
+    )
+
+    @field_validator("field", mode="before")
+    @classmethod
+    def _declarations(cls, given: Any) -> tuple[str, ...] | None:
+        listed = (
+            [f"{name}={kind}" for name, kind in given.items()]
+            if isinstance(given, Mapping)
+            else _listed(given)
+        )
+        types: dict[str, str] = {}
+        for each in listed:
+            name, _, kind = (part.strip() for part in each.rpartition("="))
+            if not name or kind.lower() not in FIELD_TYPES:
+                raise ValueError(
+                    f"write {each!r} as NAME=TYPE, where the type is one of {', '.join(FIELD_TYPES)}"
+                )
+            if types.setdefault(name, kind.lower()) != kind.lower():
+                raise ValueError(f"{name!r} is given two types")
+        return tuple(f"{name}={kind}" for name, kind in types.items()) or None
+
+    @field_validator("formats", mode="before")
+    @classmethod
+    def _known_formats(cls, given: Any) -> tuple[str, ...] | None:
+        names = {name.strip(". ").lower() for each in _listed(given) for name in each.split(",")}
+        if unknown := names - {*OPTIONAL_FORMATS, "all", "none"}:
+            raise ValueError(f"{min(unknown)!r} is not one of {', '.join(OPTIONAL_FORMATS)}, all or none")
+        chosen = tuple(name for name in OPTIONAL_FORMATS if names & {name, "all"})
+        return (chosen or ("none",)) if names else None
+
+    @property
+    def field_types(self) -> dict[str, str]:
+        return {name: kind for name, _, kind in (each.rpartition("=") for each in self.field or ())}
+
+    def changed_by(self, asked: "SourceOptions", *only: str) -> "SourceOptions":
+        """With the options that are set in `asked`, or `only` some. Declared fields add to those there are."""
+        named = asked.model_dump(include=set(only or SourceOptions.model_fields), exclude_none=True)
+        if "field" in named:
+            named["field"] = self._declarations(self.field_types | asked.field_types)
+        return self.but(**named)
+
+
+def _listed(given: Any) -> list[str]:
+    return (
+        [*map(str, given)] if isinstance(given, list | tuple | set) else [] if given is None else [str(given)]
+    )
 
 
 class IndexSettings(Value):
@@ -57,11 +118,12 @@ class IndexSettings(Value):
     """A chunk keeps about one in this many of its token vectors."""
     chunk_tokens: int
     """The most tokens in a chunk's model input, markers and title included."""
-    overlap: int = 0
+    overlap: Overlap = "auto"
     language: str = "english"
     sparse_step: float | None = None
     """The weight of one SPLADE quantisation level; None until the index has sparse vectors."""
-    source: SourceOptions = SourceOptions()
+    source: SourceOptions = SourceOptions(formats=OPTIONAL_FORMATS)
+    """Format 1 states it in full, with no `formats`."""
 
     def encodes_like(self, other: "IndexSettings") -> bool:
         """Whether shards written under one of the two may join an index that has the other."""
@@ -90,7 +152,9 @@ class BuildOptions(SourceOptions):
     chunk_tokens: int | None = Field(
         default=None, ge=8, description="Tokens a chunk. By default, the model's own length."
     )
-    overlap: int | None = _change("overlap", "Tokens that neighbouring chunks share.", ge=0)
+    overlap: Overlap | None = _change(
+        "overlap", "Tokens that neighbouring chunks share. auto repeats a sentence where a paragraph is cut."
+    )
     language: str | None = _change("language", "For BM25's stemming.")
     trust_remote_code: TrustRemoteCode = False
 

@@ -9,9 +9,9 @@ from typing import Any
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.columns import filled
-from lateshard.indexing.sources.delimited import Cells
 from lateshard.indexing.sources.fields import Field, as_id, as_text
 from lateshard.indexing.sources.files import Row, SourceFile, open_text, utf8
+from lateshard.indexing.sources.header import Cells
 from lateshard.indexing.sources.rows import is_utf8, read_rows
 
 Location = str | os.PathLike[str]
@@ -45,7 +45,7 @@ def table_file(location: Location, encoding: str | None) -> SourceFile:
     file = SourceFile(url, url.rpartition("/")[2])
     if file.is_http:
         file = SourceFile(url, url.partition("?")[0].rpartition("/")[2])
-    if file.format not in (None, "text"):
+    if file.format and not file.is_document:
         return file
     return SourceFile(url, f"table.tsv.{file.compression}" if file.compression else "table.tsv")
 

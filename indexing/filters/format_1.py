@@ -6,7 +6,10 @@ import pyarrow.compute as pc
 from lateshard.indexing.core.ragged import Arrays
 from lateshard.indexing.filters.keys import ORDERED_BYTES, Kind, date_bytes, meanings
 
-_DATE_LIKE = r"(?i)\pN[^\pN\p{Latin}]+\pN\pN?[^\pN]|\d{8}t|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+_DATE_LIKE = (
+    r"(?i)\pN[^\pN\p{Latin}]+\pN\pN?[^\pN]|\d{8}t|\pL{3}[-/., a-z]{1,5}\d{4}"
+    "|jan|feb|mar|apr|may|jun|jul|aug|sep|oct|nov|dec"
+)
 """Every date has this in it, and few other values do."""
 _ISO = r"^\d{4}-\d\d-\d\d(T[\d:.]{8,}(Z|[-+]\d\d:\d\d)?)?$"
 

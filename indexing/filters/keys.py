@@ -7,7 +7,7 @@ import re
 import struct
 import sys
 from collections import Counter, defaultdict
-from collections.abc import Collection, Sequence
+from collections.abc import Collection, Mapping, Sequence
 from datetime import UTC, date, datetime, timedelta
 from decimal import Decimal
 from enum import IntEnum
@@ -19,7 +19,7 @@ from xxhash import xxh3_64_intdigest, xxh3_128_digest
 
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.sources.fields import fold
-from lateshard.indexing.sources.spellings import instants_in_any_zone, readings
+from lateshard.indexing.sources.typed_values import meanings
 
 ORDERED_BYTES = 256  # A longer string is kept as this many bytes and a hash.
 NAMES_KEPT = 256  # For error messages.
@@ -27,7 +27,6 @@ UNORDERED = b"\xff"  # No UTF-8 has this, so a string kept after it lies beyond 
 EDITION = 2
 """Of the rules by which strings are read as numbers and dates. Format 1 did not state its own."""
 _ISO = re.compile(r"\d{4}-\d\d-\d\d(?:[T ]\d\d:\d\d.{0,32})?", re.ASCII)
-_VERSION = re.compile(r"\d\d?([-.])\d\d?\1\d\d")
 _EPOCH = datetime(1970, 1, 1, tzinfo=UTC)
 
 
@@ -76,6 +75,12 @@ def _top_tags(names: tuple[str, ...]) -> list[int]:
     ]
 
 
+def declared_tags(types: Mapping[str, str]) -> list[int]:
+    """Those by which filters know the fields that a user has declared, though no document has them."""
+    kinds = {"text": Kind.STRING, "number": Kind.NUMBER, "date": Kind.DATE, "boolean": Kind.BOOLEAN}
+    return [loose_tag(name) | kinds[kind] for name, kind in types.items()]
+
+
 def reading_tags(field: int) -> tuple[int, int]:
     """Where the least and the greatest readings of a field's ambiguous strings are kept."""
     return field_tag("\0least", field), field_tag("\0greatest", field)
@@ -84,16 +89,6 @@ def reading_tags(field: int) -> tuple[int, int]:
 def untyped_tag(field: int) -> int:
     """Held where a shard gives a field only nulls and empty lists, which a filter may compare with anything."""
     return field_tag("\0untyped", field)
-
-
-def meanings(text: str) -> set[Decimal | str]:
-    """The numbers or ISO dates that a string may stand for. Outside a table, `1.234` has a decimal point."""
-    found = readings(text)
-    if not found:
-        return instants_in_any_zone(text)
-    if _VERSION.fullmatch(text):
-        return {text, *found.values()}  # `10.11.12` may be a date, or a version.
-    return {found["decimal point"]} if "." in text and "decimal point" in found else set(found.values())
 
 
 def is_unordered(text: str, meant: Collection[Decimal | str]) -> bool:

@@ -40,7 +40,7 @@ _ARROW_COMPARISONS = {"$gt": "greater", "$gte": "greater_equal", "$lt": "less", 
 class FilterIndex:
     """`find_ids` gives the numbers of the documents that have some ids; a negative number is ignored.
 
-    `former_fields` are the tags of shards that have gone.
+    `former_fields` are the tags of shards that have gone, and of declared fields.
     """
 
     def __init__(

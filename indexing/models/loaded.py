@@ -3,11 +3,12 @@
 from collections.abc import Sequence
 from typing import Any
 
-from lateshard.indexing.chunking.chunker import Chunker, Counter, Span, WordCounter
+from lateshard.indexing.chunking.chunker import Chunk, Chunker, Counter, WordCounter
 from lateshard.indexing.core.devices import best_device
 from lateshard.indexing.core.precision import Precision, chosen_precision
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.core.settings import IndexSettings, ModelPin
+from lateshard.indexing.formats.outline import Outline
 from lateshard.indexing.models.backends import Compute
 from lateshard.indexing.models.config import ModelKind
 from lateshard.indexing.models.maxsim import MaxSimEncoder
@@ -62,12 +63,13 @@ class Models:
         pin = self.settings.splade
         return self._shared(pin, "splade") if pin else None
 
-    def chunk(self, title: str, text: str) -> list[Span]:
-        """The spans of a document's chunks, in code points. A chunk that is all title is (0, 0)."""
+    def chunk(self, title: str, text: str) -> list[Chunk]:
         return self._chunker.chunk_many([title], [text])[0]
 
-    def chunk_many(self, titles: Sequence[str], texts: Sequence[str]) -> list[list[Span]]:
-        return self._chunker.chunk_many(titles, texts)
+    def chunk_many(
+        self, titles: Sequence[str], texts: Sequence[str], outlines: Sequence[Outline] | None = None
+    ) -> list[list[Chunk]]:
+        return self._chunker.chunk_many(titles, texts, outlines)
 
     def warm(self) -> None:
         """Do now all that a first query would wait for."""

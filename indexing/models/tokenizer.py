@@ -69,11 +69,11 @@ class Tokenizer:
         raise InputError(f"The query is longer than the model's limit of {most} tokens. Shorten it.")
 
     def document_inputs(self, passages: Sequence[Passage], limit: int) -> list[np.ndarray]:
-        """Only a title is ever shortened, to keep an input within `limit` tokens."""
+        """Only a preamble is ever shortened, to keep an input within `limit` tokens."""
         longest = min(limit * LONGEST_TOKEN, LONG_TITLE)  # A longer title is fitted for one chunk at a time.
-        inputs = self._inputs([each.joined if len(each.title) <= longest else "" for each in passages])
+        inputs = self._inputs([each.joined if len(each.preamble) <= longest else "" for each in passages])
         for row, ids in enumerate(inputs):
-            if len(ids) > limit or len(passages[row].title) > longest:
+            if len(ids) > limit or len(passages[row].preamble) > longest:
                 inputs[row] = self._inputs([self._fitted(passages[row], limit).joined])[0]
             if len(inputs[row]) > self.framing.max_tokens:
                 raise InputError(
@@ -103,14 +103,14 @@ class Tokenizer:
         return [locate(name, *span) for name, span in zip(names, offsets, strict=True)]
 
     def _fitted(self, passage: Passage, limit: int) -> Passage:
-        too_long = self._too_long(passage.title[: limit * LONGEST_TOKEN], limit)
+        too_long = self._too_long(passage.preamble[: limit * LONGEST_TOKEN], limit)
 
         def length_with(title: str) -> int:
             if len(title) >= too_long:
                 return limit + 1
             return self.count_inputs([Passage(title, passage.text).joined])[0]
 
-        return Passage(shorten_title(passage.title, limit, length_with), passage.text)
+        return Passage(shorten_title(passage.preamble, limit, length_with), passage.text)
 
     def _surely_too_long(self, title: str, limit: int) -> int:
         """A length from which no start of a title fits, so that each chunk need not tokenise it to find out."""

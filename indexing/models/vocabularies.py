@@ -11,7 +11,7 @@ from typing import Any, Protocol
 
 import tokenizers
 
-from lateshard.indexing.chunking.chunker import Span
+from lateshard.indexing.chunking.sections import Span
 from lateshard.indexing.core.forking import hold_across_forks
 
 _ANALYSER_LOCK = threading.Lock()

@@ -7,7 +7,7 @@ from lateshard.indexing.core.settings import (
     BuildOptions,
     IndexSettings,
     ModelPin,
-    SourceOptions,
+    Overlap,
 )
 from lateshard.indexing.models.checkpoint import Checkpoint
 from lateshard.indexing.models.config import ModelKind
@@ -35,7 +35,6 @@ def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> In
     overlap = base.overlap if options.overlap is None else options.overlap
     _check_lengths(chunk_tokens, overlap, pins)
 
-    named = options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
     return base.but(
         model=model,
         splade=splade,
@@ -45,7 +44,7 @@ def resolve_settings(options: BuildOptions, current: IndexSettings | None) -> In
         overlap=overlap,
         language=options.language or base.language,
         sparse_step=base.sparse_step if splade == base.splade else None,
-        source=base.source.but(**named),
+        source=base.source.changed_by(options),
     )
 
 
@@ -94,8 +93,8 @@ def _default_chunk_tokens(model: ModelPin | None, splade: ModelPin | None) -> in
     return min(tokens, splade.config.get("document_length", tokens)) if splade else tokens
 
 
-def _check_lengths(chunk_tokens: int, overlap: int, pins: list[ModelPin]) -> None:
-    if overlap > chunk_tokens // 2:
+def _check_lengths(chunk_tokens: int, overlap: Overlap, pins: list[ModelPin]) -> None:
+    if overlap != "auto" and overlap > chunk_tokens // 2:
         raise InputError(
             f"An overlap of {overlap} tokens is over half of a chunk of {chunk_tokens}. "
             f"Give an --overlap of at most {chunk_tokens // 2}, or raise --chunk-tokens."

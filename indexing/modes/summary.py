@@ -22,6 +22,8 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
         "model_revision": settings.model and settings.model.revision,
         "splade_model": settings.splade and settings.splade.name,
         **settings.model_dump(include={"bits", "pool", "chunk_tokens", "overlap", "language"}),
+        "formats": list(settings.source.formats or ["none"]),
+        "fields": settings.source.field_types or None,
         "codebooks": len(manifest.codebooks),
         "centroids": sum(codebook.centroids for codebook in manifest.codebooks.values())
         + sum(shard.added_centroids for shard in shards),

@@ -1,6 +1,6 @@
 """What a search gives back."""
 
-from dataclasses import asdict, dataclass
+from dataclasses import asdict, dataclass, field
 from typing import Any
 
 from lateshard.indexing.modes.explanation import Contribution, HeatMap
@@ -27,6 +27,8 @@ class Hit:
     score: float
     normalized_score: float
     """From 0 to 1, whatever the other hits are."""
+    location: dict[str, Any] = field(default_factory=dict)
+    """What the document's format knows of where the chunk starts: `section`, `page`, `line` and `anchor`."""
     explanation: list[Contribution] | None = None
     """These add up to `score`."""
     heat_map: HeatMap | None = None
@@ -37,12 +39,22 @@ class Hit:
         for part in parts:
             if share is not None and whole:
                 part.score *= share / whole
+            if part.field == "title" and (part.end or 0) > len(self.title):
+                part.field = part.start = part.end = None  # It is in a heading above the chunk.
             if part.field == "text" and part.start is not None and part.end is not None:
                 part.start, part.end = part.start + self.start, part.end + self.start
         self.explanation = [*(self.explanation or ()), *parts]
 
+    @property
+    def place(self) -> str:
+        """The location in words, such as `Backups › Restoring · page 3`."""
+        location = self.location
+        numbers = [f"{name} {location[name]}" for name in ("page", "line") if name in location]
+        anchor = f"#{location['anchor']}" if "anchor" in location else ""
+        return " · ".join(filter(None, [" › ".join(location.get("section", ())), *numbers, anchor]))
+
     def to_json(self) -> dict[str, Any]:
-        value = {name: getattr(self, name) for name in _ALWAYS}
+        value = {name: getattr(self, name) for name in (*_ALWAYS, "location")}
         if self.explanation is not None:
             value["explanation"] = [asdict(part) for part in self.explanation]
         if self.heat_map is not None:
@@ -54,6 +66,7 @@ class Hit:
         parts, heat_map = value.get("explanation"), value.get("heat_map")
         return Hit(
             **{name: value[name] for name in _ALWAYS},
+            location=value.get("location", {}),
             explanation=None if parts is None else [Contribution(**part) for part in parts],
             heat_map=heat_map and HeatMap(**heat_map),
         )

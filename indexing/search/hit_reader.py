@@ -16,10 +16,14 @@ from lateshard.indexing.core.native import address_table, kernel, pointer, prefe
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.shards.reader import Shard
 from lateshard.indexing.sources.document import decode_metadata, decode_text, encode_text
+from lateshard.indexing.sources.jsontext import parse_json
 
 _STRINGS = ("id", "title", "metadata")
 _ARRAYS = (*_STRINGS, *(f"{name}_offsets" for name in _STRINGS), "text", "byte_spans", "spans", "owners")
-STRINGS, OFFSETS, TEXT, BYTE_SPANS, SPANS, OWNERS, WIDTH = 0, 3, 6, 7, 8, 9, 10
+_LOCATIONS = ("location", "location_offsets")
+STRINGS, OFFSETS, TEXT, BYTE_SPANS, SPANS, OWNERS, LOCATIONS, LOCATION_OFFSETS, WIDTH = 0, 3, *range(6, 13)
+FIELDS = 5
+"""A hit's id, title, metadata, text and location."""
 SEPARATOR = "\0"
 NO_METADATA = len("{}")
 GATHERED_BYTES = 4096
@@ -42,7 +46,8 @@ class HitReader:
         table = self._table.copy()  # Another thread's kernel may be reading the old one.
         for number in numbers:
             arrays = self._shards[number].part("keys") | self._shards[number].part("text")
-            table[number] = address_table([[arrays[name] for name in _ARRAYS]], WIDTH)
+            row = [*(arrays[name] for name in _ARRAYS), *(arrays.get(name, 0) for name in _LOCATIONS)]
+            table[number] = address_table([row], WIDTH)
         self._table = table
         return table
 
@@ -55,18 +60,28 @@ class HitReader:
     ) -> list[Hit]:
         content, spans = _gather(self._table, self._chunk_base, chunks, decode is not None)
         strings = decode_text(content.data).split(SEPARATOR)
-        if len(strings) != 4 * len(chunks) + 1:
+        if len(strings) != FIELDS * len(chunks) + 1:
             return self._read_apart(chunks, scores, normalized, decode)
         metadata: list[Any] = [
-            decode(encode_text(own)) if len(own) > NO_METADATA and decode else {} for own in strings[2::4]
+            decode(encode_text(own)) if len(own) > NO_METADATA and decode else {}
+            for own in strings[2::FIELDS]
         ]
-        starts, ends = spans.tolist()
-        return [
-            *map(Hit, strings[::4], strings[3::4], starts, ends, strings[1::4], metadata, scores, normalized)
-        ]
+        locations: list[Any] = [parse_json(own.encode()) if own else {} for own in strings[4::FIELDS]]
+        ids, texts, titles, (starts, ends) = (
+            strings[::FIELDS],
+            strings[3::FIELDS],
+            strings[1::FIELDS],
+            spans.tolist(),
+        )
+        return [*map(Hit, ids, texts, starts, ends, titles, metadata, scores, normalized, locations)]
+
+    def context(self, chunk: int) -> str:
+        number = int(self._chunk_base.searchsorted(chunk, "right")) - 1
+        row = chunk - int(self._chunk_base[number])
+        return self._shards[number].contexts(range(row, row + 1))[0]
 
     def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
-        """The bytes of each chunk's id, title, text and metadata, none of which is read."""
+        """The bytes of each chunk's id, title, text, location and metadata, none of which is read."""
         return self._find(chunks, with_metadata)[2]
 
     def scan(self, chunks: np.ndarray) -> Iterator[Hit]:
@@ -100,9 +115,17 @@ class HitReader:
         rows = zip(sources.tolist(), spans.T.tolist(), scores, normalized)  # noqa: B905
         return [
             Hit(
-                text_at(*id), text_at(*text), start, end, text_at(*title), metadata_at(*fields), score, normal
+                text_at(*id),
+                text_at(*text),
+                start,
+                end,
+                text_at(*title),
+                metadata_at(*fields),
+                score,
+                normal,
+                parse_json(string_at(*location)) if location[1] else {},
             )
-            for (id, title, fields, text), (start, end), score, normal in rows
+            for (id, title, fields, text, location), (start, end), score, normal in rows
         ]
 
 
@@ -120,17 +143,17 @@ def _own_copy(value: Any) -> Any:
 def _gather(
     table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray, with_metadata: bool
 ) -> tuple[np.ndarray, np.ndarray]:
-    """Each chunk's id, title, metadata and text in turn, as UTF-8, with a separator after each. Then the chunks' starts
+    """Each chunk's fields in turn, as UTF-8, with a separator after each. Then the chunks' starts
     and their ends. There is no content if a shard is not open, or it is too much."""
     sources, spans, sizes = _find(table, chunk_base, chunks, with_metadata)
     size = sizes.sum()
     if size > GATHERED_BYTES * len(chunks):
         return np.empty(0, np.uint8), spans
 
-    content = np.zeros(size + 4 * len(sizes), np.uint8)
+    content = np.zeros(size + FIELDS * len(sizes), np.uint8)
     address = np.int64(content.ctypes.data)
     for at in range(len(sizes)):
-        for field in range(4):
+        for field in range(FIELDS):
             source, target = pointer(sources[at, field, 0], np.uint8), pointer(address, np.uint8)
             for byte in range(sources[at, field, 1]):
                 target[byte] = source[byte]
@@ -142,10 +165,10 @@ def _gather(
 def _find(
     table: np.ndarray, chunk_base: np.ndarray, chunks: np.ndarray, with_metadata: bool
 ) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
-    """For each chunk: the address and length of its id, title, metadata and text; a column with its start
+    """For each chunk: the address and length of each of its fields; a column with its start
     and end; and the sum of the lengths. The first and the last are empty if a chunk's shard is not open."""
     shards, spans = np.empty(len(chunks), np.int64), np.empty((2, len(chunks)), np.int64)
-    sources, sizes = np.zeros((len(chunks), 4, 2), np.int64), np.empty(len(chunks), np.int64)
+    sources, sizes = np.zeros((len(chunks), FIELDS, 2), np.int64), np.empty(len(chunks), np.int64)
     for at, chunk in enumerate(chunks):
         if not 0 <= chunk < chunk_base[-1]:
             raise IndexError("The snapshot has no such chunk")
@@ -161,6 +184,10 @@ def _find(
         spans[0, at], spans[1, at] = span[0], span[1]
         rows[at] = pointer(table[shard, OWNERS], np.uint32)[chunk]
         sizes[at] = _locate(sources, at, 3, table[shard, TEXT], table[shard, BYTE_SPANS] + 16 * chunk)
+        if table[shard, LOCATIONS]:
+            sizes[at] += _locate(
+                sources, at, 4, table[shard, LOCATIONS], table[shard, LOCATION_OFFSETS] + 8 * chunk
+            )
     for at, shard in enumerate(shards):
         for field in range(3 if with_metadata else 2):
             strings, offsets = table[shard, STRINGS + field], table[shard, OFFSETS + field] + 8 * rows[at]

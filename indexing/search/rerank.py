@@ -5,7 +5,7 @@ from typing import TYPE_CHECKING
 
 import numpy as np
 
-from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.chunking.chunker import Chunk
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.core.vectors import ceiling_of
@@ -37,10 +37,8 @@ def rerank_texts(
         raise InputError("Reranking texts needs a MaxSim model, and there is none. Name one.")
 
     query_vectors = models.maxsim.encode_query(query)
-    spans = [found or [(0, 0)] for found in models.chunk_many([""] * len(texts), texts)]
-    passages = [
-        Passage("", text[start:end]) for text, own in zip(texts, spans, strict=True) for start, end in own
-    ]
+    spans = [found or [Chunk(0, 0)] for found in models.chunk_many([""] * len(texts), texts)]
+    passages = [chunk.passage("", text) for text, own in zip(texts, spans, strict=True) for chunk in own]
     scores = np.empty(len(passages), np.float32)
     for batch in models.maxsim.encode_documents(passages):
         if is_abandoned():
@@ -54,7 +52,7 @@ def rerank_texts(
     hits, first = [], 0
     for place, (text, own) in enumerate(zip(texts, spans, strict=True)):
         best = int(scores[first : first + len(own)].argmax())
-        (start, end), score = own[best], float(scores[first + best])
+        (start, end, *_), score = own[best], float(scores[first + best])
         hits.append(Hit(str(place), text[start:end], start, end, "", {}, score, normalized(score, ceiling)))
         first += len(own)
     return sorted(hits, key=lambda hit: -hit.score)[:k]

@@ -9,7 +9,7 @@ from typing import TYPE_CHECKING, Any, NamedTuple
 
 import numpy as np
 
-from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.chunking.chunker import Passage, preamble_of
 from lateshard.indexing.modes.mode import Explaining, Query
 from lateshard.indexing.modes.registry import HYBRID, MODES
 from lateshard.indexing.modes.scorer import Scored, Scorer, Selection, common
@@ -122,7 +122,10 @@ class Search:
         self, hits: Hits, chunks: list[int], shares: dict[str, list[float]], models: "Models"
     ) -> None:
         """Fill in the hits. In hybrid search, `shares` is what each mode gave to each one's score."""
-        passages = [(chunk, Passage(hit.title, hit.text)) for chunk, hit in zip(chunks, hits, strict=True)]
+        passages = [
+            (chunk, Passage(preamble_of(hit.title, self.snapshot.hits.context(chunk)), hit.text))
+            for chunk, hit in zip(chunks, hits, strict=True)
+        ]
         for name, scorer in self.scorers.items() if hits else ():
             asked = Explaining(self.query, scorer, models, self.options.heat_map)
             explained = MODES[name].explain(self.snapshot.opened(name), asked, passages)

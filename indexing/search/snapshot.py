@@ -113,6 +113,7 @@ class Snapshot:
 
     @cached_property
     def filters(self) -> "FilterIndex":
+        from lateshard.indexing.filters.keys import declared_tags
         from lateshard.indexing.filters.masks import FilterIndex
 
         catalog = self.catalog
@@ -123,4 +124,5 @@ class Snapshot:
             return pa.chunked_array([shard.ids for shard in catalog.shards], pa.large_string())
 
         former = former_fields.read(catalog.store, self.manifest).tolist()
+        former += declared_tags(self.manifest.settings.source.field_types)
         return FilterIndex(parts, catalog.document_base, catalog.locate, all_ids, former)

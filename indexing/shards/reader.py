@@ -2,20 +2,22 @@
 
 from collections.abc import Callable
 from functools import cached_property
+from itertools import pairwise
 from typing import Any, TypeVar
 
 import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 
-from lateshard.indexing.core.ragged import Arrays, Ragged, spread
+from lateshard.indexing.chunking.chunker import Passage, preamble_of
+from lateshard.indexing.core.ragged import Arrays, Ragged, offsets_of, spread
 from lateshard.indexing.filters.format_1 import has_misread_values
 from lateshard.indexing.filters.keys import filter_arrays
 from lateshard.indexing.modes.maxsim import format_1
 from lateshard.indexing.modes.maxsim.codebook import Codebook
 from lateshard.indexing.modes.mode import ChunkRows, Mode
 from lateshard.indexing.modes.registry import MODES
-from lateshard.indexing.shards.rows import SCHEMA, Rows
+from lateshard.indexing.shards.rows import CHUNK_STRINGS, SCHEMA, Rows
 from lateshard.indexing.sources.document import Document, decode_metadata, decode_text, from_table
 from lateshard.indexing.storage.arrays import unbundle, unpack
 from lateshard.indexing.storage.cache import Cache
@@ -78,10 +80,16 @@ class Shard:
         return positions[same], rows[same]
 
     def table(self, rows: np.ndarray) -> pa.Table:
-        keys, text = self.part("keys"), self.part("text")
+        keys = self.part("keys")
         columns = {name: keys[name][rows] for name in ("key", "digest", "origin", "stamp")}
-        columns |= {name: _strings(text, name, pa.large_binary()).take(rows) for name in _TEXT_FIELDS}
+        columns |= {name: self.strings(name, rows) for name in _TEXT_FIELDS}
         return pa.table({**columns, "id": self.ids.take(rows)}, schema=SCHEMA)
+
+    def strings(self, name: str, rows: np.ndarray) -> pa.Array:
+        """Those of some documents, or of some chunks, in the text part."""
+        if name not in (text := self.part("text")):
+            return pa.array([b""] * len(rows), pa.large_binary())
+        return _strings(text, name, pa.large_binary()).take(rows)
 
     def document(self, row: int) -> Document:
         return from_table(self.table(np.array([row])))[0]
@@ -103,19 +111,31 @@ class Shard:
     def rows(self, rows: np.ndarray) -> Rows:
         """Some documents, exactly as they were written."""
         spans, chunks = self.part("text")["spans"], self.chunks_of(rows)
-        all_spans = Ragged(self.part("keys")["chunk_offsets"], {"starts": spans[::2], "ends": spans[1::2]})
+        columns = {name: self.strings(name, chunks).to_numpy(zero_copy_only=False) for name in CHUNK_STRINGS}
+        columns |= {"starts": spans[::2][chunks], "ends": spans[1::2][chunks]}
+        offsets = offsets_of(np.diff(self.part("keys")["chunk_offsets"])[rows])
         encoded = {name: own for name, mode in MODES.items() if (own := self.encoded(mode, chunks))}
-        return Rows(self.table(rows), all_spans.take(rows), encoded)
+        return Rows(self.table(rows), Ragged(offsets, columns), encoded)
 
-    def passages(self, row: int) -> tuple[str, list[str]]:
-        """A document's title, and the text of each of its chunks."""
+    def contexts(self, chunks: range) -> list[str]:
+        text = self.part("text")
+        if "context" not in text:
+            return [""] * len(chunks)
+        offsets = text["context_offsets"][chunks.start : chunks.stop + 1].tolist()
+        return [decode_text(text["context"].data[start:stop]) for start, stop in pairwise(offsets)]
+
+    def passages(self, row: int) -> list[Passage]:
+        """What the models read for each of a document's chunks."""
         text, (first, end) = self.part("text"), self.part("keys")["chunk_offsets"][row : row + 2].tolist()
-        title = text["title"].data[slice(*text["title_offsets"][row : row + 2].tolist())]
+        title = decode_text(text["title"].data[slice(*text["title_offsets"][row : row + 2].tolist())])
         spans = text["byte_spans"][2 * first : 2 * end].reshape(-1, 2).tolist()
-        return decode_text(title), [decode_text(text["text"].data[start:stop]) for start, stop in spans]
+        return [
+            Passage(preamble_of(title, context), decode_text(text["text"].data[start:stop]))
+            for context, (start, stop) in zip(self.contexts(range(first, end)), spans, strict=True)
+        ]
 
 
-_TEXT_FIELDS = ("title", "text", "metadata")
+_TEXT_FIELDS = ("title", "text", "metadata", "outline")
 
 
 def _strings(arrays: Arrays, name: str, kind: pa.DataType) -> pa.Array:

@@ -16,6 +16,9 @@ SCHEMA = document.SCHEMA.append(pa.field("origin", pa.uint8())).append(pa.field(
 """A stamp stands for one writing of one document. Compaction and retraining keep it, and so can be told from
 a new write. Zero means that the row is not written yet."""
 
+CHUNK_STRINGS = ("context", "location")
+"""A shard in which every one of a kind is empty stores none of it, and likewise the documents' outlines."""
+
 
 class Origin(IntEnum):
     SOURCE = 0
@@ -53,7 +56,7 @@ def stamps(documents: pa.Table, write_id: str) -> np.ndarray:
 class Rows:
     documents: pa.Table
     spans: Ragged
-    """For each document, its chunks' `starts` and `ends`, in code points."""
+    """For each document, its chunks' `starts` and `ends`, in code points, and the bytes of their `CHUNK_STRINGS`."""
     encoded: dict[str, ChunkRows]
     """By mode. One that has nothing for these chunks is left out."""
 

@@ -10,7 +10,7 @@ import pyarrow.compute as pc
 from lateshard.indexing.core.ragged import Arrays, offsets_of
 from lateshard.indexing.filters.keys import filter_arrays
 from lateshard.indexing.modes.registry import MODES
-from lateshard.indexing.shards.rows import Rows, stamps
+from lateshard.indexing.shards.rows import CHUNK_STRINGS, Rows, stamps
 from lateshard.indexing.sources.document import decode_metadata
 from lateshard.indexing.storage.arrays import bundle, pack
 from lateshard.indexing.storage.manifest import FORMAT, ShardRef
@@ -100,6 +100,14 @@ def _text(rows: Rows) -> Arrays:
     arrays: Arrays = {}
     for name in ("title", "text", "metadata"):
         arrays |= _strings(name, rows.documents[name])
+    sparse = {
+        name: pa.chunked_array([pa.array(rows.spans[name], pa.large_binary())])
+        for name in CHUNK_STRINGS
+        if any(rows.spans[name])
+    }
+    for name, column in (sparse | {"outline": rows.documents["outline"]}).items():
+        if len((strings := _strings(name, column))[name]):
+            arrays |= strings
     owners = np.repeat(np.arange(len(rows.spans), dtype=np.uint32), rows.spans.lengths)
     spans = np.stack([rows.spans["starts"], rows.spans["ends"]], axis=1).astype(np.uint32)
 
@@ -107,10 +115,10 @@ def _text(rows: Rows) -> Arrays:
     text, offsets = arrays["text"], arrays["text_offsets"]
     in_bytes = spans + offsets[owners, None]
     # A view skips Arrow's check of the UTF-8, which lone surrogates would fail.
-    strings = pa.Array.from_buffers(
+    characters = pa.Array.from_buffers(
         pa.large_string(), len(offsets) - 1, [None, *map(pa.py_buffer, (offsets, text))]
     )
-    for row in np.flatnonzero(pc.utf8_length(strings).to_numpy() != np.diff(offsets)):
+    for row in np.flatnonzero(pc.utf8_length(characters).to_numpy() != np.diff(offsets)):
         (first, last), chunks = offsets[row : row + 2], slice(*rows.spans.offsets[row : row + 2])
         starts = np.append(np.flatnonzero(text[first:last] >> 6 != 2), last - first)
         in_bytes[chunks] = first + starts[spans[chunks]]

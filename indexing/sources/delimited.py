@@ -1,7 +1,7 @@
 """Rows of CSV and TSV files. Every value is text here; `columns.py` says what it means."""
 
 import csv
-from collections import Counter, deque
+from collections import deque
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice
 from typing import IO
@@ -10,17 +10,10 @@ from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources import files
 from lateshard.indexing.sources.fields import Field, MissingField
 from lateshard.indexing.sources.files import Row, SourceFile, read_lines, utf8
+from lateshard.indexing.sources.header import HEADER_LINES, Header, find_header
 
 Headerless = Callable[[list[str]], Sequence[str] | None]
 """Given the first row of a TSV file with no header, its columns' names if it is in a known form."""
-
-HEADER_LINES = 50
-
-
-class Cells(dict[str, str]):
-    """A row, by its columns' names."""
-
-    delimiter: str
 
 
 def delimited_rows(
@@ -30,87 +23,37 @@ def delimited_rows(
     wanted: Sequence[Field],
     headerless: Headerless | None,
 ) -> Iterator[Row]:
-    """The header is the first line that names all the wanted fields. It also settles the delimiter."""
+    """The header also settles the delimiter."""
     csv.field_size_limit(max(csv.field_size_limit(), files.MAX_ROW_CHARACTERS))
     lines = read_lines(text, file)
     head = list(islice(lines, HEADER_LINES))
-    if not any(line.strip() for _, line in head):
+    if not (filled := [(number, line) for number, line in head if line.strip()]):
         return
-    start, delimiter, header = _find_header(head, file, encoding, wanted, headerless)
-    names = [name or f"column {number}" for number, name in enumerate(header, 1)]
-    if twice := [name for name, count in Counter(names).items() if count > 1]:
-        raise InputError(f"{file.at(start)}: the header has {twice[0]!r} twice; rename one of them")
-    width = max(number for number, name in enumerate(header, 1) if name)
-    for number, line in head[: max(start - 1, 0)]:
-        if sum(map(bool, _cells(line, delimiter))) >= width:
-            raise InputError(
-                f"{file.at(number)} looks like a row, but the header is on line {start}; "
-                "move the header to the top, or delete the lines above it"
-            )
-
-    records = _Records(chain(head[start:], lines), delimiter, head[start - 1][1] if start else None, encoding)
-    for number, cells in records:
-        if isinstance(cells, InputError):
-            yield number, cells
-        elif not any(map(str.strip, cells)) or (
-            start and cells[0].strip() == header[0] and _trim(cells) == header
-        ):
-            continue  # A blank row, or the header again, as in files that were joined.
-        elif len(cells) < width or any(map(str.strip, cells[len(names) :])):
-            remedy = f"put double quotes round a value that holds {delimiter!r} or a line break"
-            yield number, InputError(f"expected {width} values, found {len(cells)}; {remedy}")
-        else:
-            row = Cells(zip(names, cells, strict=False))
-            row.delimiter = delimiter
-            yield number, row
-
-
-def _find_header(
-    head: list[tuple[int, str]],
-    file: SourceFile,
-    encoding: str | None,
-    wanted: Sequence[Field],
-    headerless: Headerless | None,
-) -> tuple[int, str, list[str]]:
-    """How many lines precede the rows, the delimiter, and the columns' names."""
+    try:
+        utf8(filled[0][1], encoding)
+    except InputError as error:
+        raise InputError(f"{file.at(filled[0][0])}: {error}") from None
     delimiters = "\t,;|" if file.format == "tsv" else ",;\t|"
-    candidates: list[tuple[int, list[str]]] = []
-    for number, line in head:
-        try:
-            utf8(line, encoding)
-        except InputError as error:
-            if candidates:
-                break  # A line further down is reported with the rows.
-            raise InputError(f"{file.at(number)}: {error}") from None
-        if not line.strip():
-            continue
-        for delimiter in delimiters:
-            cells = _cells(line, delimiter)
-            if all(field.find(cells) for field in wanted):
-                return number, delimiter, cells
-            candidates.append((number, cells))
-
-    first = candidates[0][1]
-    if len(first) > 2 and not first[-1]:
-        first = first[:-1]  # A tab at the end of each line.
-    is_data = file.format == "tsv" and not wanted[0].find(first)
-    if is_data and headerless and (names := headerless(first)):
-        return 0, "\t", list(names)
-
-    def likeness(candidate: tuple[int, list[str]]) -> tuple[int, bool]:
-        return sum(bool(field.find(candidate[1])) for field in wanted), len(candidate[1]) > 1
-
-    number, cells = max(candidates, key=likeness)
-    absent = next(field for field in wanted if not field.find(cells))
-    raise MissingField(f"{file.at(number)}: {absent.missing(cells)}, or add a header line")
+    try:
+        candidates = (
+            Header(number, each, _cells(line, each)) for number, line in filled for each in delimiters
+        )
+        header = find_header(candidates, file, wanted)
+    except MissingField:
+        first = _cells(filled[0][1], "\t")
+        first = first[:-1] if len(first) > 2 and not first[-1] else first  # A tab at the end of each line.
+        if not (
+            file.format == "tsv" and not wanted[0].find(first) and headerless and (names := headerless(first))
+        ):
+            raise
+        header = Header(0, "\t", list(names))
+    start = int(header.place)
+    below, line = chain(head[start:], lines), head[start - 1][1] if start else None
+    yield from header.rows(_Records(below, header.delimiter, line, encoding))
 
 
 def _cells(line: str, delimiter: str) -> list[str]:
-    return _trim(next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), []))
-
-
-def _trim(cells: list[str]) -> list[str]:
-    return [cell.strip() for cell in cells]
+    return [cell.strip() for cell in next(csv.reader([line], delimiter=delimiter, skipinitialspace=True), [])]
 
 
 class _Records:

@@ -26,12 +26,14 @@ SCHEMA = pa.schema(
         ("title", pa.large_binary()),
         ("text", pa.large_binary()),
         ("metadata", pa.large_binary()),
+        # Empty, unless the text was extracted from a file.
+        ("outline", pa.large_binary()),
     ]
 )
 
 _SURROGATE = re.compile("[\ud800-\udfff]")
 
-EncodedRow = tuple[int, bytes, int, bytes, bytes, bytes, Own | None]
+EncodedRow = tuple[int, bytes, int, bytes, bytes, bytes, bytes, Own | None]
 """One document, in the order of `SCHEMA`, and the vectors that it brings."""
 
 
@@ -74,7 +76,7 @@ def is_blank(text: str, title: str) -> bool:
 
 
 def encode_row(
-    id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None = None
+    id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None = None, outline: bytes = b""
 ) -> EncodedRow:
     """Hash a document, and hold it to the limits."""
     try:
@@ -90,8 +92,29 @@ def encode_row(
         raise InputError(f"document {id!r} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB; split it")
     # UTF-8 never holds the byte FF, so text cannot move between the parts unnoticed.
     digest = xxh3_64_intdigest(b"\xff".join((title_bytes, text_bytes, metadata_bytes)))
+    digest = xxh3_64_intdigest(outline, digest) if outline else digest
     digest = own.digest(digest) if own else digest
-    return xxh3_64_intdigest(id_bytes), id_bytes, digest, title_bytes, text_bytes, metadata_bytes, own
+    return (
+        xxh3_64_intdigest(id_bytes),
+        id_bytes,
+        digest,
+        title_bytes,
+        text_bytes,
+        metadata_bytes,
+        outline,
+        own,
+    )
+
+
+def held_row(id: str, digest: int) -> EncodedRow:
+    """Stands for a document that the index has. Any other row's metadata is at least `{}`."""
+    return id_key(id), id.encode(), digest, b"", b"", b"", b"", None
+
+
+def are_held(table: pa.Table) -> np.ndarray:
+    import pyarrow.compute as pc
+
+    return pc.binary_length(table["metadata"]).to_numpy() == 0
 
 
 def table_of_rows(rows: Sequence[EncodedRow], pack: Callable[[Own], bytes] = pack_own) -> pa.Table:

@@ -8,8 +8,8 @@ import os
 import re
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
-from dataclasses import dataclass
-from functools import partial
+from dataclasses import dataclass, field
+from functools import cached_property, partial
 from typing import IO, Any
 
 import fsspec
@@ -17,23 +17,28 @@ import pyarrow as pa
 from fsspec.utils import read_block
 
 from lateshard.indexing.core.errors import InputError, LateshardError
+from lateshard.indexing.core.settings import OPTIONAL_FORMATS
+from lateshard.indexing.formats.syntaxes import SYNTAXES
 
-FORMATS = {
-    "jsonl": "jsonl",
-    "ndjson": "jsonl",
-    "jsonlines": "jsonl",
-    "json": "json",
-    "parquet": "parquet",
-    "pq": "parquet",
-    "csv": "csv",
-    "tsv": "tsv",
-    "txt": "text",
-    "text": "text",
-    "md": "text",
-    "markdown": "text",
-    "mdx": "text",
-    "rst": "text",
+DATA_FORMATS = {
+    **dict.fromkeys(("jsonl", "ndjson", "jsonlines"), "jsonl"),
+    **dict.fromkeys(("parquet", "pq"), "parquet"),
+    **dict.fromkeys(("xlsx", "xlsm"), "xlsx"),
+    **{suffix: suffix for suffix in ("json", "csv", "tsv")},
 }
+"""By suffix, those whose files hold rows."""
+EXTRACTED_FORMATS = {
+    **dict.fromkeys(("html", "htm", "xhtml"), "html"),
+    **{suffix: suffix for suffix in ("pdf", "docx", "pptx")},
+}
+FORMATS = {
+    **DATA_FORMATS,
+    **EXTRACTED_FORMATS,
+    **{suffix: "code" if syntax == "code" else "text" for suffix, syntax in SYNTAXES.items()},
+}
+MAX_FILE_BYTES = {"html": 64 << 20, "code": 32 << 20} | dict.fromkeys(
+    ("pdf", "docx", "pptx", "xlsx"), 256 << 20
+)
 DECOMPRESSORS: dict[str, Callable[[Any], Any]] = {
     "gz": gzip.open,
     "gzip": gzip.open,
@@ -49,6 +54,10 @@ Row = tuple[int | str, dict[str, Any] | InputError]
 """Where a row is (a line number, or words such as "row 7"), and its fields or what is wrong with it."""
 
 
+class UnreachableFile(InputError):
+    """A file cannot be listed, fetched or unpacked."""
+
+
 @dataclass(frozen=True)
 class SourceFile:
     url: str
@@ -56,6 +65,10 @@ class SourceFile:
     name: str
     """Its path within the source's folder, or else its own name."""
     size: int = 0
+    stamp: str = field(default="", compare=False)
+    """What its listing says of it that changes with its bytes, such as an ETag. Empty if there is no such thing."""
+    is_found: bool = field(default=False, compare=False)
+    """Whether a folder or a glob gave it."""
 
     @property
     def compression(self) -> str | None:
@@ -71,14 +84,27 @@ class SourceFile:
             suffixes.pop()
         return suffixes[-1] if suffixes else ""
 
-    @property
+    @cached_property
     def format(self) -> str | None:
         return FORMATS.get(self.suffix)
 
     @property
     def is_table(self) -> bool:
-        """Whether every value in it is text."""
-        return self.format in ("csv", "tsv")
+        """Whether its cells get their types from their columns."""
+        return self.format in ("csv", "tsv", "xlsx")
+
+    @property
+    def is_extracted(self) -> bool:
+        return self.format in EXTRACTED_FORMATS.values()
+
+    @property
+    def is_document(self) -> bool:
+        """Whether it is one, whose id is its name."""
+        return self.format in ("text", "code") or self.is_extracted
+
+    @property
+    def is_optional(self) -> bool:
+        return self.format in OPTIONAL_FORMATS
 
     @property
     def is_http(self) -> bool:
@@ -112,13 +138,15 @@ def reading(url: str) -> Iterator[None]:
     except (LateshardError, MemoryError):
         raise
     except FileNotFoundError as error:
-        raise InputError(f"{without_secrets(error.filename or url)} does not exist; check the path") from None
+        raise UnreachableFile(
+            f"{without_secrets(error.filename or url)} does not exist; check the path"
+        ) from None
     except UnicodeError as error:
         raise InputError(without_secrets(f"{url}: {error}; name its encoding with --encoding")) from None
     except Exception as error:  # Each driver and decompressor has an exception tree of its own.
         cause = str(error).rstrip(".") or type(error).__name__
         remedy = "Check that it is whole, readable, and in the format that its name says"
-        raise InputError(without_secrets(f"Cannot read {url} ({cause}). {remedy}")) from None
+        raise UnreachableFile(without_secrets(f"Cannot read {url} ({cause}). {remedy}")) from None
 
 
 @contextmanager
@@ -132,6 +160,23 @@ def open_raw(file: SourceFile, *, in_spans: bool = False) -> Iterator[IO[bytes]]
             if in_spans and raw.seek(0, os.SEEK_END) != file.size:
                 raise InputError(f"{file.at('')} changed while it was being read; run again")
             yield raw
+
+
+def require_small(file: SourceFile, size: int) -> None:
+    if size > (limit := MAX_FILE_BYTES[file.format or ""]):
+        raise InputError(f"it is over the limit of {limit >> 20} MiB; split it")
+
+
+def read_bytes(file: SourceFile) -> bytes:
+    """For a format whose library takes a file whole."""
+    require_small(file, file.size)
+    blocks, size = [], 0
+    with open_raw(file) as raw:
+        stream = DECOMPRESSORS[file.compression](raw) if file.compression else raw
+        while block := stream.read(16 << 20):
+            blocks.append(block)
+            require_small(file, size := size + len(block))
+    return b"".join(blocks)
 
 
 @contextmanager

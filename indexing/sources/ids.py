@@ -1,4 +1,4 @@
-"""Ids in CSV and TSV, which a spreadsheet may have taken for numbers."""
+"""Ids in a table, which a spreadsheet may have taken for numbers."""
 
 import re
 import unicodedata
@@ -9,7 +9,7 @@ from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.fields import Field, as_id
 from lateshard.indexing.sources.files import Row
 
-_WHOLE = re.compile(r"(-?(?:[0-9]+|[1-9][0-9]{0,2}(?:[, ][0-9]{3})+))([.,]00?)?")
+_WHOLE = re.compile(r"(-?(?:0|0[0-9]+$|[1-9][0-9]*|[1-9][0-9]{0,2}(?:[, ][0-9]{3})+))([.,]00?)?")
 _ROUNDED = re.compile(r"[0-9]([.,][0-9]+)?[eE]\+[0-9]{2}")
 
 
@@ -18,29 +18,31 @@ def with_plain_ids(read: Callable[[], Iterator[Row]], fields: Sequence[Field]) -
 
     @cache
     def is_numeric(name: str) -> bool:
-        return _in_one_format(row[name] for _, row in read() if isinstance(row, dict))
+        """And written alike: where `1` is beside `1.0`, they may be different ids."""
+        ids = (str(row.get(name, "")) for _, row in read() if isinstance(row, dict))
+        forms = {
+            whole and (bool(whole[2]), _grouping(whole[1])) for whole in map(_whole, filter(str.strip, ids))
+        }
+        points, groupings = zip(*filter(None, forms), strict=True)
+        return None not in forms and len({*points}) < 2 and len({*groupings} - {None}) < 2
 
     def plain(name: str, id: str) -> str:
         if _ROUNDED.fullmatch(id):
             raise InputError(
-                f"a spreadsheet has rounded the id {id!r}; format its column as text, and export it again"
+                f"a spreadsheet has rounded the id {id!r}; format its column as text, and save it"
             )
-        whole = None if id.isascii() and id.isdigit() else _whole(id)
-        if not whole or not is_numeric(name):
+        if (id.isascii() and id.isdigit()) or not (whole := _whole(id)) or not is_numeric(name):
             return id
         digits = re.sub("[, ]", "", whole[1])
-        # It has been a float, which from 2^53 on no longer says which number was meant.
-        return as_id(float(digits)) if whole[2] else digits
+        return as_id(float(digits)) if whole[2] else digits  # From 2^53 on, a float has lost digits.
 
-    names = None
+    find_names = cache(lambda *names: [*filter(None, (field.find(names) for field in fields))])
     for place, row in read():
-        if isinstance(row, dict):
-            names = names or [each.require(row) for each in fields]
-            try:
-                for name in names:
-                    row[name] = plain(name, row[name].strip())
-            except InputError as error:
-                row = error
+        try:
+            if isinstance(row, dict):
+                row.update({name: plain(name, str(row[name]).strip()) for name in find_names(*row)})
+        except InputError as error:
+            row = error
         yield place, row
 
 
@@ -48,14 +50,5 @@ def _whole(cell: str) -> re.Match[str] | None:
     return _WHOLE.fullmatch(unicodedata.normalize("NFKC", cell).strip())
 
 
-def _in_one_format(cells: Iterator[str]) -> bool:
-    """Whether all are whole numbers, written alike. Where `1` is beside `1.0`, they may be different ids."""
-    pointed, grouped = set(), set()
-    for cell in filter(str.strip, cells):
-        whole = _whole(cell)
-        if not whole or (whole[2] and len(whole[1]) > 1 and whole[1].startswith("0")):
-            return False
-        pointed.add(bool(whole[2]))
-        if len(digits := whole[1].lstrip("-")) > 3:
-            grouped.add(not digits.isdigit())
-    return len(pointed) < 2 and len(grouped) < 2
+def _grouping(number: str) -> bool | None:
+    return not digits.isdigit() if len(digits := number.lstrip("-")) > 3 else None

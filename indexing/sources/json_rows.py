@@ -13,7 +13,9 @@ from lateshard.indexing.sources.files import Row, SourceFile, read_lines, too_lo
 from lateshard.indexing.sources.jsontext import parse_json
 
 _BLOCK = 1 << 20
-_SPACE = re.compile(r"[\s\ufeff]*")
+_VISIBLE = re.compile(r"[^\s\ufeff]")
+_STEPS = {("outside", "["): "inside", ("after an item", ","): "inside"}
+_STEPS |= {("inside", "]"): "outside", ("after an item", "]"): "outside"}
 _DECODER = json.JSONDecoder(strict=False)
 
 
@@ -38,17 +40,8 @@ def json_values(
     text: IO[str], file: SourceFile, encoding: str | None, wanted: Sequence[Field]
 ) -> Iterator[Row]:
     """The items of an array, streamed; or objects, which may wrap the rows."""
-    scanner = _Scanner(text, file, encoding)
-    while scanner.peek():
-        if not scanner.skip("["):
-            yield from _unwrap(scanner.line, scanner.value(), wanted)
-            continue
-        item = 0
-        while not scanner.skip("]"):
-            item += 1
-            yield f"line {scanner.line}, item {item}", _as_row(scanner.value())
-            if not scanner.skip(",") and scanner.peek() != "]":
-                raise scanner.broken("expected , or ] after an item", scanner.line)
+    for line, item, value in _values(text, file, encoding):
+        yield from [(f"line {line}, item {item}", _as_row(value))] if item else _unwrap(line, value, wanted)
 
 
 def _unwrap(line: int, value: Any, wanted: Sequence[Field]) -> Iterator[Row]:
@@ -85,66 +78,45 @@ def _cause(error: Exception) -> str:
     return "nested too deeply" if isinstance(error, RecursionError) else "a number is too long"
 
 
-class _Scanner:
-    """Takes JSON values from a stream, holding little more than one in memory."""
-
-    def __init__(self, text: IO[str], file: SourceFile, encoding: str | None) -> None:
-        self.line = 1
-        self._text, self._file, self._encoding = text, file, encoding
-        self._buffer = ""
-        self._at = 0
-
-    def peek(self) -> str:
-        """The next character that is not white space; empty at the end."""
-        while True:
-            if space := _SPACE.match(self._buffer, self._at):
-                self._advance(space.end())
-            if self._at < len(self._buffer) or not self._fill():
-                return self._buffer[self._at : self._at + 1]
-
-    def skip(self, mark: str) -> bool:
-        found = self.peek() == mark
-        self._at += found
-        return found
-
-    def value(self) -> Any:
-        while True:
-            try:
-                value, end = _DECODER.raw_decode(self._buffer, self._at)
-            except json.JSONDecodeError as error:
-                # The longest token that the buffer's end can cut, other than a string, is a surrogate pair.
-                maybe_cut = error.msg.startswith("Unterminated") or error.pos > len(self._buffer) - 16
-                if maybe_cut and self._fill():
-                    continue
-                raise self.broken(_cause(error), self._line_at(error.pos)) from None
-            except (ValueError, RecursionError) as error:
-                raise self.broken(_cause(error), self.line) from None
-            self._advance(end)
-            return value
-
-    def broken(self, cause: str, line: int) -> InputError:
-        return InputError(
-            f"{self._file.at(line)}: not valid JSON ({cause}); correct it. "
-            "--skip-bad-rows can pass a broken row only in a .jsonl file"
-        )
-
-    def _advance(self, end: int) -> None:
-        self.line, self._at = self._line_at(end), end
-
-    def _line_at(self, position: int) -> int:
-        return self.line + self._buffer.count("\n", self._at, position)
-
-    def _fill(self) -> bool:
-        held = len(self._buffer) - self._at
-        if held >= files.MAX_ROW_CHARACTERS:
-            raise too_long(self._file)
-        block = self._text.read(max(_BLOCK, held))  # Doubling keeps the work on a long value linear.
-        if not block:
-            return False
-        self._buffer, self._at = self._buffer[self._at :] + block, 0
+def _values(text: IO[str], file: SourceFile, encoding: str | None) -> Iterator[tuple[int, int, Any]]:
+    """Each value's line, its number in the array or else 0, and the value. Little more than one is in memory."""
+    buffer, at, line, item, state = "", 0, 1, 0, "outside"
+    while True:
+        start = match.start() if (match := _VISIBLE.search(buffer, at)) else len(buffer)
+        line, at = line + buffer.count("\n", at, start), start
+        if step := _STEPS.get((state, buffer[at : at + 1])):
+            at, item, state = at + 1, 0 if step == "outside" else item, step
+            continue
         try:
-            utf8(block, self._encoding)
-        except InputError as error:
-            position = next(at for at, mark in enumerate(self._buffer) if "\ud800" <= mark <= "\udfff")
-            raise InputError(f"{self._file.at(self._line_at(position))}: {error}") from None
-        return True
+            if state == "after an item":
+                raise json.JSONDecodeError("expected , or ] after an item", "", at)
+            value, end = _DECODER.raw_decode(buffer, at)
+        except (ValueError, RecursionError) as error:
+            position = getattr(error, "pos", at)
+            # The longest token that the buffer's end can cut, other than a string, is a surrogate pair.
+            may_be_cut = _cause(error).startswith("Unterminated") or position > len(buffer) - 16
+            if may_be_cut and (more := _extended(buffer[at:], line, text, file, encoding)):
+                buffer, at = more, 0
+                continue
+            if state == "outside" and at == len(buffer):
+                return
+            raise InputError(
+                f"{file.at(line + buffer.count(chr(10), at, position))}: not valid JSON ({_cause(error)}); "
+                "correct it. --skip-bad-rows can pass a broken row only in a .jsonl file"
+            ) from None
+        item, state = (0, state) if state == "outside" else (item + 1, "after an item")
+        yield line, item, value
+        line, at = line + buffer.count("\n", at, end), end
+
+
+def _extended(held: str, line: int, text: IO[str], file: SourceFile, encoding: str | None) -> str:
+    """With more of the file, or empty at its end. Doubling keeps the work on a long value linear."""
+    if len(held) >= files.MAX_ROW_CHARACTERS:
+        raise too_long(file)
+    block = text.read(max(_BLOCK, len(held)))
+    try:
+        utf8(block, encoding)
+    except InputError as error:
+        before = re.split("[\ud800-\udfff]", held + block, maxsplit=1)[0]
+        raise InputError(f"{file.at(line + before.count(chr(10)))}: {error}") from None
+    return block and held + block

@@ -33,13 +33,13 @@ def parse_json(data: bytes) -> Any:
 def canonical_json(value: Any) -> bytes:
     """The same bytes for the same value, whatever the order of its keys."""
     try:
-        return orjson.dumps(value, default=_plain, option=_CANONICAL)
+        return orjson.dumps(value, default=plain, option=_CANONICAL)
     except orjson.JSONEncodeError:
-        plain = _plain(value)
+        value = plain(value)
     try:
-        return orjson.dumps(plain, option=_CANONICAL)
+        return orjson.dumps(value, option=_CANONICAL)
     except orjson.JSONEncodeError:
-        return json.dumps(plain, sort_keys=True, separators=(",", ":")).encode()
+        return json.dumps(value, sort_keys=True, separators=(",", ":")).encode()
 
 
 def python_date(value: np.datetime64) -> Any:
@@ -48,29 +48,27 @@ def python_date(value: np.datetime64) -> Any:
     return (value if is_day else value.astype("datetime64[us]")).item()
 
 
-def _plain(value: Any, depth: int = 0) -> Any:
+def plain(value: Any, depth: int = 0) -> Any:
     """The value in JSON's own types."""
     if depth > 254:  # Where orjson gives up too.
         raise InputError("the metadata is nested too deeply; flatten it")
     match value:
         case np.datetime64():
-            return _plain(python_date(value))
+            return plain(python_date(value))
         case np.generic() | np.ndarray():
-            return _plain(value.tolist(), depth + 1)
+            return plain(value.tolist(), depth + 1)
         case None | str() | int():
             return value
         case float():
             return float(value) if math.isfinite(value) else None
         case Decimal():
-            return (
-                int(value) if value.is_finite() and value.as_tuple().exponent == 0 else _plain(float(value))
-            )
+            return int(value) if value.is_finite() and value.as_tuple().exponent == 0 else plain(float(value))
         case Mapping():
-            return {str(_plain(key)): _plain(item, depth + 1) for key, item in value.items()}
+            return {str(plain(key)): plain(item, depth + 1) for key, item in value.items()}
         case list() | tuple():
-            return [_plain(item, depth + 1) for item in value]
+            return [plain(item, depth + 1) for item in value]
         case set() | frozenset():
-            return sorted((_plain(item, depth + 1) for item in value), key=canonical_json)
+            return sorted((plain(item, depth + 1) for item in value), key=canonical_json)
         case datetime.date() | datetime.time():
             return value.isoformat() if value == value else None  # pandas' NaT differs from itself.
         case datetime.timedelta():

@@ -3,7 +3,6 @@
 from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 from typing import Any
-from urllib.parse import unquote
 
 import numpy as np
 import pyarrow as pa
@@ -12,7 +11,7 @@ import pyarrow.parquet as pq
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.fields import Field, MissingField, fold
 from lateshard.indexing.sources.files import Row, SourceFile, open_raw
-from lateshard.indexing.sources.spellings import typed
+from lateshard.indexing.sources.partitions import partition_of
 
 _BATCH_BYTES = 4 << 20
 
@@ -29,7 +28,7 @@ def parquet_rows(file: SourceFile, wanted: Sequence[Field], groups: range | None
         # Without a buffer size, Arrow holds a whole row group's column in memory.
         parquet = pq.ParquetFile(raw, buffer_size=1 << 20, pre_buffer=False)
         names = _names(parquet.schema_arrow)
-        partition = {name: value for name, value in _partition(file).items() if name not in names}
+        partition = {name: value for name, value in partition_of(file).items() if name not in names}
         for field in wanted:
             if not field.is_met([*names, *partition]):
                 raise MissingField(f"{file.at('')}: {field.missing(names)}")
@@ -71,16 +70,6 @@ def without_nulls(cells: dict[str, Any]) -> dict[str, Any]:
         name: without_nulls(cell) if isinstance(cell, dict) else cell
         for name, cell in cells.items()
         if cell is not None
-    }
-
-
-def _partition(file: SourceFile) -> dict[str, Any]:
-    """The columns that Spark and Arrow keep in folder names, such as `year=2024/`."""
-    folders = (folder.partition("=") for folder in file.name.split("/")[:-1])
-    return {
-        unquote(name): None if value == "__HIVE_DEFAULT_PARTITION__" else typed(unquote(value))
-        for name, equals, value in folders
-        if equals
     }
 
 

@@ -17,7 +17,7 @@ def check_fields(splits: Sequence[Split], source: SourceOptions, asked: BuildOpt
     """Raises for a wrong field name, where a few of the files are enough to show it."""
     files = [
         *dict.fromkeys(
-            extent.file for split in splits for extent in split.extents if extent.file.format != "text"
+            extent.file for split in splits for extent in split.extents if not extent.file.is_document
         )
     ]
     step = -(-len(files) // _FILES) or 1

@@ -3,6 +3,7 @@
 from collections.abc import Callable, Iterable, Iterator
 from contextlib import suppress
 from dataclasses import dataclass, field
+from functools import cache
 from itertools import chain, islice
 from typing import Any
 
@@ -10,13 +11,16 @@ from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources.columns import Columns
-from lateshard.indexing.sources.delimited import Cells
 from lateshard.indexing.sources.document import EncodedRow, encode_row, is_blank
 from lateshard.indexing.sources.fields import DocumentFields, MissingField
 from lateshard.indexing.sources.files import Row, SourceFile
+from lateshard.indexing.sources.header import Cells
 from lateshard.indexing.sources.own import Own
 from lateshard.indexing.sources.parquet_rows import without_nulls
+from lateshard.indexing.sources.partitions import with_partition
 from lateshard.indexing.sources.rows import count_lines, read_rows
+
+MAX_NOTES = 1000
 
 
 @dataclass(frozen=True)
@@ -64,6 +68,15 @@ class LeftOut:
     blank_ids: list[str] = field(default_factory=list)
     bad: int = 0
     bad_rows: list[BadRow] = field(default_factory=list)
+    unread: int = 0
+    """Files."""
+    notes: dict[str, None] = field(default_factory=dict)
+    """Sentences about those, and about parts of files."""
+
+    def note(self, sentence: str) -> None:
+        self.notes[
+            sentence if len(self.notes) < MAX_NOTES else "More files were left out than are named here."
+        ] = None
 
     def unless_blank(
         self, id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None
@@ -88,19 +101,27 @@ class LeftOut:
 def read_extent(
     extent: Extent, options: SourceOptions, fields: DocumentFields, left_out: LeftOut, *, typed: bool = True
 ) -> Iterator[EncodedRow]:
-    """Unless `typed`, a table's cells stay text, which spares a pass over all of it."""
-    if extent.file.format == "text":  # It has no fields for the options to name.
-        fields = DocumentFields(SourceOptions())
-    convert = _converter(extent, fields, options) if typed else None
+    """Of a file of rows. Unless `typed`, a table's cells stay text, which spares a pass over all of it."""
+    file, convert = extent.file, _converter(extent, fields, options) if typed else None
     found_fields = False
     first_missing = None
-    for place, row in _rows(extent, fields, options.encoding):
+    number = 0
+
+    def row_id() -> str:
+        return f"{file.name}#{number}"
+
+    for place, row in _rows(extent, fields, options.encoding, left_out.note):
+        number += 1
         try:
             if isinstance(row, InputError):
                 raise row
-            picked = fields.pick(row, convert)
+            id, text, title, metadata, own = fields.pick(row, convert, row_id)
             found_fields = True
-            if encoded := left_out.unless_blank(*picked):
+            if "=" in file.name:
+                metadata = fields.declared(with_partition(metadata, file))
+            if file.is_table:
+                fields.note_types(metadata)
+            if encoded := left_out.unless_blank(id, text, title, metadata, own):
                 yield encoded
         except InputError as error:
             bad_row = BadRow(extent, place, str(error))
@@ -120,33 +141,42 @@ def _converter(
         return without_nulls if extent.file.format == "parquet" else None
     rows = (row for _, row in _rows(extent, fields, options.encoding) if isinstance(row, Cells))
     first = next(rows, None)
-    if first is None:
+    if first is None or (extent.file.format != "xlsx" and first.keys() <= fields.taken(first)):
         return None
-    taken = fields.taken(first)
-    others = [name for name in first if name not in taken]
-    if not others:
-        return None
-    cells = ({name: row.get(name, "") for name in others} for row in chain([first], rows))
-    return Columns(cells, first.delimiter, options.skip_bad_rows).convert
+    taken = cache(lambda *names: fields.taken(names))
+    cells = (
+        {name: row[name] for name in row if name not in own}
+        for row in chain([first], rows)
+        for own in [taken(*row)]
+    )
+    return Columns(cells, first.delimiter, options.skip_bad_rows, fields.type_of).convert
 
 
 def holds_documents(file: SourceFile, options: SourceOptions) -> bool:
     """False for a file that reads well but is about something else, such as `package.json`."""
     fields = DocumentFields(options)
-    with suppress(MissingField):
+    # Among other files, a workbook that cannot be opened is left out as a damaged document is.
+    with suppress(InputError if file.is_optional else MissingField):
         for _, row in islice(_rows(Extent(file, 0), fields, options.encoding), 100):
-            if isinstance(row, dict) and fields.id.find(row) and fields.text.is_met(row):
+            if isinstance(row, dict) and fields.id.is_met(row) and fields.text.is_met(row):
                 return True
             if not isinstance(row, dict | MissingField):
                 return True  # A broken row, under a header that names the fields.
     return False
 
 
-def _rows(extent: Extent, fields: DocumentFields, encoding: str | None) -> Iterator[Row]:
+def _rows(
+    extent: Extent, fields: DocumentFields, encoding: str | None, note: Callable[[str], None] | None = None
+) -> Iterator[Row]:
     named = fields.id.names[0] != "id" or fields.text.names[0] != "text"
     headerless = None if named else _ms_marco
     return read_rows(
-        extent.file, (fields.id, fields.text), encoding=encoding, headerless=headerless, span=extent.span
+        extent.file,
+        (fields.id, fields.text),
+        encoding=encoding,
+        headerless=headerless,
+        span=extent.span,
+        note=note,
     )
 
 

@@ -115,6 +115,7 @@ def fitted(stored: SourceOptions, record: Any) -> SourceOptions:
     present = [name in names for name in text_names(stored)]
     is_named = all(present) or (any(present) and "text" not in names)
     return stored.but(
+        row_ids=None,
         id_field=stored.id_field if stored.id_field in names else None,
         text_field=stored.text_field if is_named else None,
         title_field=stored.title_field if stored.title_field in names else None,
@@ -126,6 +127,10 @@ def read_records(
 ) -> Iterator[EncodedRow]:
     """By the same rules as the rows of a file."""
     position, lacking = -1, 0
+
+    def row_id() -> str:
+        return str(position + 1)
+
     for position, record in enumerate(records):
         try:
             if not isinstance(record, Mapping):
@@ -133,7 +138,7 @@ def read_records(
                     f"it is a {type(record).__name__}; pass a list of objects with an id and a text"
                 )
             convert = without_nulls if isinstance(record, TableRow) else None
-            if encoded := left_out.unless_blank(*fields.pick(dict(record), convert)):
+            if encoded := left_out.unless_blank(*fields.pick(dict(record), convert, row_id)):
                 yield encoded
         except InputError as error:
             id_name = fields.id.find(record) if isinstance(record, Mapping) else None

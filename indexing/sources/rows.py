@@ -1,7 +1,7 @@
 """Rows with named fields from a file in any format: what corpora, queries and judgments are read from."""
 
 import codecs
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.delimited import Headerless, delimited_rows
@@ -10,7 +10,7 @@ from lateshard.indexing.sources.files import Row, SourceFile, open_text
 from lateshard.indexing.sources.ids import with_plain_ids
 from lateshard.indexing.sources.json_rows import json_lines, json_values
 from lateshard.indexing.sources.parquet_rows import parquet_rows
-from lateshard.indexing.sources.text_files import text_rows
+from lateshard.indexing.sources.workbooks import workbook_rows
 
 
 def read_rows(
@@ -21,12 +21,13 @@ def read_rows(
     headerless: Headerless | None = None,
     span: range | None = None,
     ids: int = 1,
+    note: Callable[[str], None] | None = None,
 ) -> Iterator[Row]:
     """Stream a file's rows. A broken row comes as its error; a file that cannot be read on raises.
 
     `wanted` are the fields that a header must name, of which the first `ids` hold ids. `Field.find` gives
     their names in a row. `span` limits the reading to some row groups of Parquet, or bytes of JSON Lines,
-    whose lines then count from the span's start.
+    whose lines then count from the span's start. `note` is told of a part of the file that is passed over.
     """
 
     def table() -> Iterator[Row]:
@@ -35,8 +36,8 @@ def read_rows(
 
     if file.format == "parquet":
         yield from parquet_rows(file, wanted, span)
-    elif file.format == "text":
-        yield from text_rows(file, encoding)
+    elif file.format == "xlsx":
+        yield from with_plain_ids(lambda: workbook_rows(file, wanted, note), wanted[:ids])
     elif file.is_table:
         yield from with_plain_ids(table, wanted[:ids])
     else:

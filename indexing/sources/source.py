@@ -2,14 +2,18 @@
 
 from collections.abc import Callable, Iterator, Sequence
 from functools import partial
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import pyarrow as pa
 
+from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.runner import Runner, Worker
 from lateshard.indexing.core.settings import BuildOptions, SourceOptions
+from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.document import SCHEMA, concat
+from lateshard.indexing.sources.extraction import Indexed
 from lateshard.indexing.sources.fields import DocumentFields, require_named
 from lateshard.indexing.sources.own import IsOwn, Own, pack_own
 from lateshard.indexing.sources.preview import check_fields
@@ -50,8 +54,16 @@ class Source(Protocol):
 class Files:
     """Workers read them."""
 
-    def __init__(self, splits: Sequence[Split], reading: Reading, store: Store, scratch: str) -> None:
+    def __init__(
+        self,
+        splits: Sequence[Split],
+        reading: Reading,
+        store: Store,
+        scratch: str,
+        indexed: Indexed | None = None,
+    ) -> None:
         check_fields(splits, *reading)
+        self._indexed = indexed
         self.size = sum(split.size for split in splits)
         self.paths: Sequence[str] = [
             split.paths[0] for split in splits[:: len(splits) // 8 + 1] if split.paths
@@ -61,11 +73,16 @@ class Files:
 
     def stage(self, runner: Runner, buckets: int) -> Staged:
         (options, required, is_own), where = self._reading, (self._store, self._scratch, buckets)
-        items = [(split, order, options, *where, is_own) for order, split in enumerate(self._splits)]
+        items = [
+            (split, order, options, *where, is_own, self._indexed) for order, split in enumerate(self._splits)
+        ]
         staged = runner.map(_stage_split, items, stage="Reading", unit="splits")
         tally = Tally.join([split.tally for split in staged])
         require_named(required, tally.names)
-        return Staged(_sorted([spill for split in staged for spill in split.spills], runner, *where), tally)
+        spills = [spill for split in staged for spill in split.spills]
+        if tally.left_out.unread and not spills:
+            raise InputError(f"No file could be read. {' '.join(islice(tally.left_out.notes, MAX_EXAMPLES))}")
+        return Staged(_sorted(spills, runner, *where, self._indexed), tally)
 
 
 class SpilledRecords:
@@ -113,18 +130,23 @@ class HeldRecords:
 
 
 def _stage_split(
-    _worker: Worker, item: tuple[Split, int, SourceOptions, Store, str, int, IsOwn]
+    _worker: Worker, item: tuple[Split, int, SourceOptions, Store, str, int, IsOwn, Indexed | None]
 ) -> StagedSplit:
     return staging.stage_split(*item)
 
 
 def _sorted(
-    spills: Sequence[Spill], runner: Runner, store: Store, scratch: str, buckets: int
+    spills: Sequence[Spill],
+    runner: Runner,
+    store: Store,
+    scratch: str,
+    buckets: int,
+    indexed: Indexed | None = None,
 ) -> list[Callable[[], Bucket]]:
     # A size can be guessed far too low, as where Parquet has packed vectors well.
     buckets = max(buckets, staging.bucket_count(sum(spill.size for spill in spills) // 2))
     holders = spills_by_bucket(store, runner, spills, scratch, buckets)
-    return [partial(staging.load_bucket, store, own, bucket) for bucket, own in enumerate(holders)]
+    return [partial(staging.load_bucket, store, own, bucket, indexed) for bucket, own in enumerate(holders)]
 
 
 def _tables(

@@ -20,6 +20,8 @@ SPLIT_BYTES = 48 << 20
 SPLIT_FILES = 2000
 """Small files cost a request each, whatever their size."""
 _USUAL_RATIO = 4.0
+_EXTRACTION_COST = 8
+"""How many bytes of rows can be read in the time that extracting one byte of a file takes."""
 
 
 @dataclass(frozen=True)
@@ -48,7 +50,7 @@ def find_splits(
     `exclude` is the index's own folder, which may lie inside a source. A side file that the index `was_read`
     from is read again, so that no other file's coming or going removes its documents.
     """
-    lines_are_bytes = is_utf8(options.encoding)
+    lines_are_bytes = is_utf8(options.encoding) and not options.row_ids  # A span cannot number its rows.
     listings = [list_source(source, options, exclude) for source in sources]
     # Where one source has such a file among its documents, that is the one which was read.
     taken = {None, *(side_name(file) for each in listings for file in each.documents)}
@@ -56,15 +58,17 @@ def find_splits(
     def is_spared(file: SourceFile) -> bool:
         return side_name(file) not in taken and was_read(file)
 
-    files = _distinct([file for each in listings for file in each.files(is_spared)])
+    files = _distinct([file for each in listings for file in each.files(is_spared)], bool(options.row_ids))
     ratio = _compression_ratio(files)
     large = [file for file in files if file.format == "parquet" and file.size * _USUAL_RATIO > SPLIT_BYTES]
+    large = [] if options.row_ids else large
     with ThreadPoolExecutor(PARALLEL_REQUESTS) as pool:
         row_groups = dict(zip(large, pool.map(row_group_sizes, large), strict=True))
     extents = [
         extent for file in files for extent in _extents(file, row_groups.get(file), ratio, lines_are_bytes)
     ]
-    groups = _group([extent.size for extent in extents], SPLIT_FILES)
+    costs = [each.file.size * _EXTRACTION_COST if each.file.is_extracted else each.size for each in extents]
+    groups = _group(costs, SPLIT_FILES)
     return [Split(tuple(extents[group.start : group.stop])) for group in groups]
 
 
@@ -74,12 +78,12 @@ def side_files_in(splits: Sequence[Split]) -> tuple[str, ...]:
     )
 
 
-def _distinct(files: list[SourceFile]) -> list[SourceFile]:
-    """Each file once, where it was last named. Two text files may not have one id."""
+def _distinct(files: list[SourceFile], has_row_ids: bool) -> list[SourceFile]:
+    """Each file once, where it was last named. Two files whose names give ids may not have one name."""
     last = {file.url: file for file in reversed(files)}
     named: dict[str, SourceFile] = {}
     for file in last.values():
-        if file.format == "text" and named.setdefault(file.name, file) is not file:
+        if (file.is_document or has_row_ids) and named.setdefault(file.name, file) is not file:
             raise InputError(
                 f"{file.at('')} and {named[file.name].at('')} would both get the id {file.name!r}. "
                 "Give a folder that holds both, or one glob in quotes that matches both"
@@ -109,8 +113,10 @@ def _extents(
     elif sizes is not None:
         for groups in _group(sizes, len(sizes)):
             yield Extent(file, sum(sizes[groups.start : groups.stop]), groups)
-    elif file.format == "parquet":
+    elif file.format in ("parquet", "xlsx"):
         yield Extent(file, int(file.size * _USUAL_RATIO))
+    elif file.is_extracted:
+        yield Extent(file, int(file.size / _USUAL_RATIO))
     elif file.format == "jsonl" and file.size > SPLIT_BYTES and lines_are_bytes and not file.is_http:
         count = math.ceil(file.size / SPLIT_BYTES)
         for start, stop in pairwise(file.size * number // count for number in range(count + 1)):

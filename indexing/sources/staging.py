@@ -2,8 +2,8 @@
 
 import math
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass, field
-from itertools import chain, pairwise
+from dataclasses import dataclass, field, replace
+from itertools import pairwise
 from typing import NamedTuple
 
 import numpy as np
@@ -13,11 +13,13 @@ import pyarrow.compute as pc
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources.document import EncodedRow, concat, table_of_rows
+from lateshard.indexing.sources.extraction import Extraction, Indexed
 from lateshard.indexing.sources.fields import DocumentFields
 from lateshard.indexing.sources.own import IsOwn, Own, pack_own, vector_counts, without_model
-from lateshard.indexing.sources.reader import LeftOut, read_extent
+from lateshard.indexing.sources.reader import Extent, LeftOut, read_extent
 from lateshard.indexing.sources.spill import Spill, read_spills, write_spill
 from lateshard.indexing.sources.splits import Split
+from lateshard.indexing.sources.whole_files import WholeFiles
 from lateshard.indexing.storage.store import Store
 
 BUCKET_BYTES = 64 << 20
@@ -26,7 +28,7 @@ SPILL_BYTES = 64 << 20
 FAN_OUT = 128
 """The most buckets in a spill. A power of two, as their number is."""
 _BATCH_BYTES = 2 << 20
-_ROW_BYTES = 44
+_ROW_BYTES = 52
 """A row's key, digest and offsets."""
 
 
@@ -41,9 +43,12 @@ class Tally:
     """For each width of own vectors, the first document that has it. Sparse ones alone have a width of 0."""
     weights: list[float] = field(default_factory=list)
     """The medians of samples of own sparse weights."""
+    types: dict[str, set[str]] = field(default_factory=dict)
+    """Of the columns of tables."""
+    extractions: list[Extraction] = field(default_factory=list)
 
     def note_own(self, rows: Sequence[EncodedRow]) -> None:
-        brought = [(row[1], row[6]) for row in rows if row[6]]
+        brought = [(row[1], row[7]) for row in rows if row[7]]
         for id, own in brought:
             self.dimensions.setdefault(own.vectors.shape[1], id.decode())
         if sparse := [own.weights for _, own in brought if len(own.weights)]:
@@ -60,6 +65,11 @@ class Tally:
             left_out.blank_ids += each.left_out.blank_ids[: MAX_EXAMPLES - len(left_out.blank_ids)]
             left_out.bad += each.left_out.bad
             left_out.bad_rows += each.left_out.bad_rows[: MAX_EXAMPLES - len(left_out.bad_rows)]
+            left_out.unread += each.left_out.unread
+            for sentence in each.left_out.notes:
+                left_out.note(sentence)
+            whole.types |= {name: kinds | whole.types.get(name, set()) for name, kinds in each.types.items()}
+            whole.extractions += each.extractions
             whole.names |= each.names
             whole.dimensions |= {**each.dimensions, **whole.dimensions}
             whole.weights += each.weights
@@ -94,13 +104,24 @@ def stage_split(
     prefix: str,
     buckets: int,
     is_own: IsOwn = without_model,
+    indexed: Indexed | None = None,
 ) -> StagedSplit:
     """Read one split into spills under `prefix`. Running it again writes the same files."""
     fields = DocumentFields(options, is_own)
-    tally = Tally(names=fields.seen)
-    rows = chain.from_iterable(
-        read_extent(extent, options, fields, tally.left_out) for extent in split.extents
+    tally = Tally(names=fields.seen, types=fields.types)
+    names = [
+        extent.file.name for extent in split.extents if extent.file.is_document and extent.file.is_optional
+    ]
+    whole = WholeFiles(
+        options, fields, tally.left_out, indexed.find(names) if indexed and names else {}, tally.extractions
     )
+
+    def rows_of(extent: Extent) -> Iterable[EncodedRow]:
+        if extent.file.is_document:
+            return filter(None, [whole.read(extent.file)])
+        return read_extent(extent, options, fields, tally.left_out)
+
+    rows = (row for extent in split.extents for row in rows_of(extent))
     spills = spill_tables(tables_of(rows, tally), store, f"{prefix}/{order:06}", min(buckets, FAN_OUT))
     return StagedSplit(spills, tally)
 
@@ -118,7 +139,8 @@ def tables_of(
             + len(row[3])
             + len(row[4])
             + len(row[5])
-            + (row[6].size if row[6] else 0)
+            + len(row[6])
+            + (row[7].size if row[7] else 0)
         )
         if size >= _BATCH_BYTES:
             tally.note_own(held)
@@ -147,9 +169,10 @@ def spill_tables(tables: Iterable[pa.Table], store: Store, prefix: str, buckets:
     return spills
 
 
-def load_bucket(store: Store, spills: Sequence[Spill], bucket: int) -> Bucket:
+def load_bucket(store: Store, spills: Sequence[Spill], bucket: int, indexed: Indexed | None = None) -> Bucket:
     """`spills` are the bucket's own, from `spills_by_bucket`."""
-    return as_bucket(read_spills(store, spills, bucket))
+    loaded = as_bucket(read_spills(store, spills, bucket))
+    return replace(loaded, table=indexed.complete(loaded.table)) if indexed else loaded
 
 
 def as_bucket(table: pa.Table) -> Bucket:

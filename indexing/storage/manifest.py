@@ -104,6 +104,8 @@ class Manifest(Value):
     side_files: tuple[str, ...] | None = None
     """The files of that reading whose names could make them seem no documents, such as a README or `queries`.
     None if they were not noted, as in format 1."""
+    extractions: FileRef | None = None
+    """The files of that reading whose text was extracted, with their hashes."""
     former_fields: FileRef | None = None
     """The metadata fields of shards that have gone, which filters may still name."""
     rolled_back: FileRef | None = None
@@ -120,7 +122,7 @@ class Manifest(Value):
             ),
             *(shard.deleted for shard in self.shards if shard.deleted),
             *self.list_files(),
-            *filter(None, (self.former_fields, self.rolled_back)),
+            *filter(None, (self.extractions, self.former_fields, self.rolled_back)),
         ]
 
     def list_files(self, *modes: str) -> list[FileRef]:

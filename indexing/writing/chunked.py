@@ -7,8 +7,10 @@ from typing import TYPE_CHECKING, Any
 import numpy as np
 import pyarrow as pa
 
-from lateshard.indexing.chunking.chunker import Passage
+from lateshard.indexing.chunking.chunker import Chunk, Passage
 from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.formats.outline import unpack_outline
+from lateshard.indexing.formats.syntaxes import outline_of_text
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.encoding import Chunks, Encoding
 from lateshard.indexing.modes.mode import ChunkRows, Mode
@@ -16,7 +18,8 @@ from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import WITH_VECTORS, Rows, are_among
 from lateshard.indexing.sources import staging
-from lateshard.indexing.sources.document import decode_text
+from lateshard.indexing.sources.document import decode_text, encode_text
+from lateshard.indexing.sources.jsontext import canonical_json
 from lateshard.indexing.sources.own import Own, without_own
 
 if TYPE_CHECKING:
@@ -50,10 +53,14 @@ def chunk(models: Models, documents: pa.Table, own: Sequence[Own | None], base: 
     """A document that keeps some of its chunks stays with their codebook. One that brings vectors is one chunk."""
     titles, texts = ([*map(decode_text, documents[name].to_pylist())] for name in ("title", "text"))
     plain = [row for row, each in enumerate(own) if each is None]
-    cuts = iter(models.chunk_many([titles[row] for row in plain], [texts[row] for row in plain]))
-    spans = [[(0, len(text))] if each else next(cuts) for each, text in zip(own, texts, strict=True)]
+    ids, stored = documents["id"].to_pylist(), documents["outline"].to_pylist()
+    outlines = [
+        unpack_outline(stored[row]) if stored[row] else outline_of_text(ids[row], texts[row]) for row in plain
+    ]
+    cuts = iter(models.chunk_many([titles[row] for row in plain], [texts[row] for row in plain], outlines))
+    spans = [[Chunk(0, len(text))] if each else next(cuts) for each, text in zip(own, texts, strict=True)]
     passages = [
-        [Passage(title, text[start:end]) for start, end in each]
+        [chunk.passage(title, text) for chunk in each]
         for title, text, each in zip(titles, texts, spans, strict=True)
     ]
     old_chunks = [[FRESH] * len(each) for each in spans]
@@ -65,10 +72,9 @@ def chunk(models: Models, documents: pa.Table, own: Sequence[Own | None], base: 
 
     def sharing(codebook: str | None) -> Chunked:
         rows = [row for row, each in enumerate(codebooks) if each == codebook]
-        starts, ends = np.array([span for row in rows for span in spans[row]], np.uint32).T
         return Chunked(
             without_own(documents if len(rows) == len(documents) else documents.take(rows)),
-            Ragged(offsets_of([len(spans[row]) for row in rows]), {"starts": starts, "ends": ends}),
+            stored_spans([spans[row] for row in rows]),
             [passage for row in rows for passage in passages[row]],
             [own[row] for row in rows for _ in spans[row]],
             np.array([number for row in rows for number in old_chunks[row]]),
@@ -76,6 +82,18 @@ def chunk(models: Models, documents: pa.Table, own: Sequence[Own | None], base: 
         )
 
     return [sharing(codebook) for codebook in dict.fromkeys(codebooks)]
+
+
+def stored_spans(documents: Sequence[Sequence[Chunk]]) -> Ragged:
+    """As `Rows` has them."""
+    starts, ends, contexts, locations = zip(*(chunk for chunks in documents for chunk in chunks), strict=True)
+    columns = {
+        "starts": np.array(starts, np.uint32),
+        "ends": np.array(ends, np.uint32),
+        "context": np.array([*map(encode_text, contexts)], object),
+        "location": np.array([canonical_json(each) if each else b"" for each in locations], object),
+    }
+    return Ragged(offsets_of([len(chunks) for chunks in documents]), columns)
 
 
 def _old_passages(base: Catalog, documents: pa.Table) -> Iterator[tuple[int, str | None, dict[Passage, int]]]:
@@ -87,8 +105,7 @@ def _old_passages(base: Catalog, documents: pa.Table) -> Iterator[tuple[int, str
         offsets = shard.part("keys")["chunk_offsets"]
         codebook = base.manifest.shards[number].codebook if base.manifest.settings.model else None
         for position, row in zip(positions.tolist(), rows.tolist(), strict=True):
-            title, texts = shard.passages(row)
-            known = {Passage(title, text): at for at, text in enumerate(texts, first + int(offsets[row]))}
+            known = {passage: at for at, passage in enumerate(shard.passages(row), first + int(offsets[row]))}
             yield position, codebook, known
 
 

@@ -5,7 +5,7 @@ This side runs on the driver. It takes any source and any runner.
 
 from collections.abc import Callable, Sequence
 from dataclasses import replace
-from functools import partial
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -24,9 +24,9 @@ from lateshard.indexing.sources.reader import describe
 from lateshard.indexing.storage.commit import attempts, too_busy
 from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.log import Log
-from lateshard.indexing.storage.manifest import Manifest
+from lateshard.indexing.storage.manifest import FileRef, Manifest
 from lateshard.indexing.storage.writes import begin, running
-from lateshard.indexing.writing import checks, codebooks, planning, rebase, undone
+from lateshard.indexing.writing import checks, codebooks, extractions, planning, rebase, undone
 from lateshard.indexing.writing.committing import commit_shards, manifest_for
 from lateshard.indexing.writing.context import Context
 from lateshard.indexing.writing.history import History
@@ -137,6 +137,10 @@ class Job:
         if self.request.operation == "build":
             item = self.request.options, head.settings if head.version else None
             [settings] = self._runner.map(_resolve, [item], stage="Models")
+        elif self.request.operation == "sync":
+            # Or the next sync would remove or retype what this one writes.
+            lasting = settings.source.changed_by(self.request.options, "formats", "field", "row_ids")
+            settings = settings.but(source=lasting)
         self._context = Context(
             self._workspace, settings, head.version, None if self.write.resumable else self._base
         )
@@ -149,14 +153,21 @@ class Job:
             for at, load in enumerate(buckets)
         ]
         plan = Plan.join(self._runner.map(planning.plan_bucket, items, stage="Comparing", unit="buckets"))
-        self.report = plan.report.but(
-            version=base.version,
-            dry_run=request.gate.dry_run,
-            chunks_encoded=self.report.chunks_encoded,
-            skipped=plan.report.skipped + left_out.blank + left_out.bad,
-            skipped_ids=tuple(left_out.blank_ids),
-            bad_rows=tuple(describe(left_out.bad_rows)),
-        ).explained()
+        self.report = (
+            plan.report.but(
+                version=base.version,
+                dry_run=request.gate.dry_run,
+                chunks_encoded=self.report.chunks_encoded,
+                skipped=plan.report.skipped + left_out.blank + left_out.bad + left_out.unread,
+                skipped_ids=tuple(left_out.blank_ids),
+                bad_rows=tuple(describe(left_out.bad_rows)),
+                field_types={
+                    name: " or ".join(sorted(kinds)) for name, kinds in tally.types.items() if kinds
+                },
+            )
+            .explained()
+            .warning(*left_out.notes)
+        )
         self._fit_own_vectors(len(plan.touched.irreplaceable))
         try:
             checks.check_deletions(request.gate, plan.report, live_documents(base))
@@ -271,8 +282,15 @@ class Job:
             not self._staged.tally.left_out.bad and head.rolled_back == self._base.manifest.rolled_back
         )
         return new.but(
-            rolled_back=None if is_settled else head.rolled_back, side_files=self._source.side_files
+            settings=new.settings.but(source=self._context.settings.source),
+            rolled_back=None if is_settled else head.rolled_back,
+            side_files=self._source.side_files,
+            extractions=self._extractions,
         )
+
+    @cached_property
+    def _extractions(self) -> FileRef | None:
+        return extractions.save(self.write, self._staged.tally.extractions)
 
     def _judge(self, head: Manifest | None, new: Manifest) -> None:
         """Once for each plan: searching again after every lost race could lose the next one too."""

@@ -12,6 +12,8 @@ from lateshard.indexing.sources.source import Files, HeldRecords, Reading, Sourc
 from lateshard.indexing.sources.splits import find_splits
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.writes import running
+from lateshard.indexing.writing.context import Context
+from lateshard.indexing.writing.extractions import IndexedFiles
 from lateshard.indexing.writing.request import Request
 from lateshard.indexing.writing.side_files import was_read
 from lateshard.indexing.writing.workspace import SCRATCH, Workspace
@@ -19,10 +21,9 @@ from lateshard.indexing.writing.workspace import SCRATCH, Workspace
 
 def open_source(log: Log, request: Request, records: Any, base: Catalog, workspace: Workspace) -> Source:
     write, settings = workspace.write, base.manifest.settings
-    named = request.options.model_dump(include=set(SourceOptions.model_fields), exclude_none=True)
 
     def reading(stored: SourceOptions, is_own: own.IsOwn) -> Reading:
-        options = stored.but(**named)
+        options = stored.changed_by(request.options)
         # A whole source that lacks one of the index's text fields would drop that text from every document.
         required = (
             request.options.but(text_field=options.text_field) if request.reads_source else request.options
@@ -35,7 +36,9 @@ def open_source(log: Log, request: Request, records: Any, base: Catalog, workspa
         splits = find_splits(
             request.sources, how.options, log.store.url, partial(was_read, base, how.options)
         )
-        return Files(splits, how, log.store, write.key(SCRATCH))
+        context = Context(workspace, settings, base.manifest.version)
+        indexed = IndexedFiles(context, spares_files=not request.replaces_all)
+        return Files(splits, how, log.store, write.key(SCRATCH), indexed)
     first, records = peek(each_record(records))
     how = reading(fitted(settings.source, first), own.in_records)
     if not write.resumable:

@@ -121,7 +121,7 @@ def sync(change: Change, head: Catalog, since: Since) -> Answer:
     if isinstance(answer, Publish):
         return answer._replace(fields={"source_read_at": change.began})
     # Finding nothing to do is news to an older run, which may hold text that the source has since undone.
-    if since.has_older_reading:
+    if since.has_older_reading or change.new.manifest.settings.source != change.base.manifest.settings.source:
         return Publish(
             head, _NONE, changes.everything(change.new), answer.counts, {"source_read_at": change.began}
         )

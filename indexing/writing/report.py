@@ -33,7 +33,7 @@ class Report(Value):
     deleted: int = 0
     unchanged: int = 0
     skipped: int = 0
-    """Rows left out: blank ones, broken ones under `skip_bad_rows`, and those that a later row replaced."""
+    """Rows left out: blank, replaced by a later one, or broken under `skip_bad_rows`. And unreadable files."""
     chunks_encoded: int = 0
     shards_reused: int = 0
     """Finished by an interrupted run, and taken over."""
@@ -51,6 +51,8 @@ class Report(Value):
     deleted_ids: tuple[str, ...] = ()
     tokens_to_encode: int = 0
     """A dry run's estimate. It counts the whole of an edited document."""
+    field_types: dict[str, str] = Field(default_factory=dict)
+    """What the metadata columns of CSV, TSV and Excel files were read as."""
     warnings: tuple[str, ...] = ()
     """All that the writer should know, in sentences. Every interface shows these."""
     checks: dict[str, float] = Field(default_factory=dict)

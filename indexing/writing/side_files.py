@@ -22,8 +22,11 @@ def was_read(catalog: Catalog, source: SourceOptions, file: SourceFile) -> bool:
     """Format 1 did not note it. There a text file is known by its id, and rows by their content."""
     if catalog.manifest.side_files is not None:
         return side_name(file) in catalog.manifest.side_files
+    if file.is_document:
+        held = catalog.locate([file.name])
+        return bool(held[0] != ABSENT and catalog.column("origin", held)[0] == Origin.SOURCE)
     rows: list[EncodedRow] = []
-    if catalog.shards:
+    if catalog.shards and file.format:
         with suppress(InputError):
             rows += islice(
                 read_extent(Extent(file, 0), source, DocumentFields(source, with_model), LeftOut()), _ROWS
@@ -34,4 +37,4 @@ def was_read(catalog: Catalog, source: SourceOptions, file: SourceFile) -> bool:
     held, same, _ = compare(catalog, table, catalog.locate(table["id"]))
     is_held = (held != ABSENT) & (catalog.column("origin", held) == Origin.SOURCE)
     # Queries often share ids with documents, and a few may equal them.
-    return bool(is_held.all() and (file.format == "text" or same.mean() > 0.5))
+    return bool(is_held.all() and same.mean() > 0.5)

@@ -51,10 +51,12 @@ class LateshardRetriever(BaseRetriever):
 
 def _node(hit: Hit) -> TextNode:
     # Nothing here depends on the query: fusion recognises a node by the hash of its text and metadata.
+    # The location is under our name, since a document may have a "location" of its own.
+    location = {"lateshard": {"location": hit.location}} if hit.location else {}
     return TextNode(
         id_=chunk_id(hit),
         text=hit.text,
-        metadata=metadata_with_title(hit),
+        metadata=metadata_with_title(hit) | location,
         start_char_idx=hit.start,
         end_char_idx=hit.end,
         relationships={NodeRelationship.SOURCE: RelatedNodeInfo(node_id=hit.id)},

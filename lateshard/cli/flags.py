@@ -13,7 +13,7 @@ Index = Annotated[str, Argument(metavar="INDEX", help="A folder, or a URL such a
 Sources = Annotated[
     list[str],
     Argument(
-        metavar="SOURCE...", help="JSON Lines, JSON, Parquet, CSV or TSV files, folders of text, or globs."
+        metavar="SOURCE...", help="Folders, globs or files: documents, source code, JSON, Parquet or tables."
     ),
 ]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]

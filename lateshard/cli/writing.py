@@ -56,6 +56,8 @@ def print_report(report: "Report", as_json: bool) -> None:
         warn(line)
     if as_json:
         return print_json(report.model_dump())
+    if types := ", ".join(f"{name} ({kind})" for name, kind in report.field_types.items()):
+        say(f"Columns: {types}. --field NAME=TYPE sets a type.")
     names = ("added", "updated", "deleted", "unchanged", "skipped")
     counts = ", ".join(f"{getattr(report, name):,} {name}" for name in names)
     if report.dry_run:

@@ -58,6 +58,7 @@ def _dspy_answer(query: str, hits: Hits) -> bytes:
             "text": hit.text,
             "long_text": hit.text,
             "pid": hit.id,
+            "location": hit.location,
             "rank": rank,
             "score": hit.score,
             "prob": prob,

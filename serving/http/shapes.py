@@ -157,6 +157,7 @@ class DspyPassage(BaseModel):
     text: str
     long_text: str
     pid: str
+    location: dict[str, Any]
     rank: int
     score: float
     prob: float

@@ -42,7 +42,7 @@ def test_chunks_fit_and_cover_the_text(models):
     text = (
         "".join(f"東京の{number}人は、電車で会社へ行きます。" for number in range(60)) + " " * 70_000 + "猫"
     )
-    spans = models.chunk("雨", text)
+    spans = [chunk[:2] for chunk in models.chunk("雨", text)]
     assert len(spans) > 10 and all(text[end - 1] in "。猫" for _, end in spans)
     covered = {position for span in spans for position in range(*span)}
     assert all(position in covered or char == " " for position, char in enumerate(text))

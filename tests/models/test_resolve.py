@@ -16,9 +16,9 @@ from tests.models.conftest import resolve
 
 def test_defaults_follow_the_model(folder_of):
     settings = resolve(model=folder_of("stanford"))
-    assert (settings.chunk_tokens, settings.overlap, settings.bits, settings.splade) == (64, 0, 2, None)
+    assert (settings.chunk_tokens, settings.overlap, settings.bits, settings.splade) == (64, "auto", 2, None)
     bare = resolve(settings, model="none")
-    assert (bare.model, bare.chunk_tokens, bare.overlap) == (None, 256, 0)
+    assert (bare.model, bare.chunk_tokens, bare.overlap) == (None, 256, "auto")
     assert resolve(bare, chunk_tokens=10**6).chunk_tokens == 10**6
     assert resolve(bare, splade_model=folder_of("splade")).chunk_tokens == checkpoints.POSITIONS
 

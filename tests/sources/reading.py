@@ -29,7 +29,7 @@ class Read(NamedTuple):
 
 
 def stage(*sources, buckets=1, exclude=None, store=None, **options):
-    options = SourceOptions(**options)
+    options = SourceOptions(**{"formats": "all"} | options)
     store = store or Store(f"memory://{uuid.uuid4().hex}")
     splits = find_splits(sources, options, exclude)
     files = Files(splits, Reading(options, BuildOptions(), without_model), store, "staging")

@@ -56,9 +56,13 @@ def bpe(tmp_path_factory):
     return Model(reference, tmp_path_factory.mktemp("bpe"))
 
 
+def spans_of(chunker, text, title=""):
+    return [chunk[:2] for chunk in chunker.chunk_many([title], [text])[0]]
+
+
 def chunk(models, text, title="", limit=64, overlap=10):
     """The spans, once they have been checked against every promise."""
-    [spans] = Chunker([model.tokenizer for model in models], limit, overlap).chunk_many([title], [text])
+    spans = spans_of(Chunker([model.tokenizer for model in models], limit, overlap), text, title)
     assert all(before[0] <= after[0] and before[1] < after[1] for before, after in pairwise(spans))
     edges = [(0, 0), *spans, (len(text), len(text))]
     assert not any(text[before[1] : after[0]].strip() for before, after in pairwise(edges))
@@ -94,9 +98,15 @@ TEXTS = st.lists(st.sampled_from(FRAGMENTS), max_size=120).map("".join)
 
 
 @settings(max_examples=150, derandomize=True, deadline=None, database=None)
-@given(TEXTS, st.just("") | TEXTS, st.integers(12, 80), st.floats(0, 0.5), st.integers(0, 2))
+@given(TEXTS, st.just("") | TEXTS, st.integers(12, 80), st.none() | st.floats(0, 0.5), st.integers(0, 2))
 def test_any_text_is_covered_by_chunks_that_fit(bert, bpe, text, title, limit, share, which):
-    chunk([[bert], [bpe], [bert, bpe]][which], text, title, limit, int(limit * share))
+    chunk(
+        [[bert], [bpe], [bert, bpe]][which],
+        text,
+        title,
+        limit,
+        "auto" if share is None else int(limit * share),
+    )
 
 
 @pytest.mark.parametrize("excess", range(-3, 3))
@@ -161,7 +171,7 @@ def test_an_edit_moves_few_boundaries(bert, between):
     chunker = Chunker([bert.tokenizer], 180, 30)
 
     def texts(text):
-        return {text[start:end] for start, end in chunker.chunk_many([""], [text])[0]}
+        return {text[start:end] for start, end in spans_of(chunker, text)}
 
     after_insertion = []
     for seed in range(12):
@@ -193,7 +203,7 @@ def test_work_and_memory_follow_the_length_of_the_document(bert):
 
     counter, text = Metered(), prose(4, 200) * 20 + " needle"
     tracemalloc.start()
-    [spans] = Chunker([counter], 256, 42).chunk_many([""], [text])
+    spans = spans_of(Chunker([counter], 256, 42), text)
     peak = tracemalloc.get_traced_memory()[1]
     tracemalloc.stop()
     assert text[slice(*spans[-1])].endswith("needle")
@@ -204,6 +214,6 @@ def test_work_and_memory_follow_the_length_of_the_document(bert):
 def test_without_a_model_words_and_japanese_characters_count():
     assert WordCounter().count(["two words", "東京へ go", "naïve\u3000café"]) == [2, 4, 2]
     text = prose(5, 100)
-    assert Chunker([WordCounter()], 10**9, 0).chunk_many([""], [text]) == [[(0, len(text))]]
-    [spans] = Chunker([WordCounter()], 50, 8).chunk_many(["a title"], [text])
+    assert spans_of(Chunker([WordCounter()], 10**9, 0), text) == [(0, len(text))]
+    spans = spans_of(Chunker([WordCounter()], 50, 8), text, "a title")
     assert max(len(text[start:end].split()) for start, end in spans) == 48

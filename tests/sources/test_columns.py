@@ -7,7 +7,8 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.sources.spellings import readings, typed
+from lateshard.indexing.sources.spellings import readings
+from lateshard.indexing.sources.typed_values import typed
 from tests.sources.reading import stage, texts, write
 
 

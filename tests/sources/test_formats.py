@@ -203,11 +203,11 @@ def test_a_bad_row_stops_the_run_or_is_listed(tmp_path, name, content, message):
         ("a.csv", "Report\nsku;blurb\n1;x\n", "line 2: no id field.*'sku', 'blurb'.*--id-field"),
         ("a.tsv", "sku\tblurb\n1\tx\n", "no id field.*'sku', 'blurb'"),
         ("a.tsv", "1\tTitle or text\tText or title\n", "add a header line"),
-        ("a.csv", "id,text,text\n1,x,y\n", "'text' twice"),
+        ("a.csv", "id,text,id\n1,x,y\n", "'id' twice"),
         ("a.csv", "1,x\nid,text\n2,y\n", "line 1 looks like a row"),
         ("a.json", '[{"id": 1,\n"text": x}]', "line 2: not valid JSON"),
         ("a.parquet", "id,text\n", "Cannot read"),
-        ("a.xlsx", "", "does not say its format"),
+        ("a.xls", "", "does not say its format"),
     ],
     ids=range(10),
 )

@@ -33,6 +33,7 @@ def test_spans_point_into_the_text_as_given():
     assert found("😀ﬁles\ud800 Cafe\u0301 ｶﾞｽ") == [
         ("file", "ﬁles"),
         ("café", "Cafe\u0301"),
+        ("cafe", "Cafe\u0301"),
         ("ガ", "ｶﾞ"),
         ("ガス", "ｶﾞｽ"),
         ("ス", "ｽ"),
@@ -94,7 +95,7 @@ def test_counts_spans_and_required_terms_agree_on_random_text():
         term = text[rng.randrange(6) :][: rng.randint(1, 9)]
         if ENGLISH.required(term) and ENGLISH.holds(text, term):
             held += 1
-            assert set(ENGLISH.required(term)) <= set(counted), ascii((text, term))
+            assert set(ENGLISH.required(term)[0]) <= set(counted), ascii((text, term))
     assert held > 300
 
 

@@ -1,7 +1,6 @@
 """Text to BM25 terms. A term is stored as the 64-bit hash of its name, so shards share no vocabulary."""
 
 import threading
-import unicodedata
 from array import array
 from collections import defaultdict
 from collections.abc import Callable, Iterator, Sequence
@@ -17,6 +16,7 @@ from xxhash import xxh3_64_intdigest
 from lateshard.indexing.chunking.chunker import LONG_TITLE
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.ragged import Ragged, offsets_of
+from lateshard.indexing.modes.sparse.folding import GRAPHEME, caseless, fold, normalized, unmarked
 from lateshard.indexing.modes.sparse.stop_words import ENGLISH
 from lateshard.indexing.modes.sparse.weights import merge_repeats
 
@@ -25,6 +25,8 @@ LONGEST_WORD = 64  # Anything longer is neither stemmed nor remembered.
 REMEMBERED = 1 << 17
 ABRIDGED = " "
 """The term of a chunk that has only the start of its title. No text gives it, and it adds to no length."""
+WHOLE, PARTLY = 10, 3
+"""A term's weight in a query, in tenths: as it is spelled there, and as a looser spelling or a part."""
 T = TypeVar("T")
 
 # Scripts that do not put spaces round each word, with the marks that lengthen or repeat a character.
@@ -32,23 +34,14 @@ _SCRIPTS = r"\p{Han}\p{Hiragana}\p{Katakana}\p{Hangul}\p{Thai}\p{Lao}\p{Khmer}\p
 _UNSPACED = rf"[[{_SCRIPTS}]&&[\p{{L}}\p{{N}}\p{{M}}]]"
 _LETTER = rf"[[\p{{L}}\p{{N}}\p{{M}}]--[{_SCRIPTS}]]"
 _JOINER = r"(?:_++|[-.])"
-_SUFFIX = rf"(?:\+\+|#)(?!{_LETTER})"  # C++, F#
+_SUFFIX = rf"(?:\+\+|#)[0-9]*+(?!{_LETTER})"  # C++, F#, C++17
 _WORD = regex.compile(rf"{_LETTER}++", regex.V1)
 _TOKEN = regex.compile(rf"({_UNSPACED}++)|{_LETTER}++(?:{_JOINER}{_LETTER}++)*+(?:{_SUFFIX})?", regex.V1)
 _IDENTIFIER_SIGN = regex.compile(r"[\d_.+#]")
-_INVISIBLE = regex.compile(r"[\p{Default_Ignorable_Code_Point}--\u200b]", regex.V1)
-_MARK = r"[\p{M}\p{Grapheme_Extend}]"
-_PILED_MARKS = regex.compile(rf"({_MARK}{{30}}){_MARK}+")  # Normalising a pile takes quadratic time.
-_GRAPHEME = regex.compile(rf"(?s).(?:{_MARK}|[\p{{Default_Ignorable_Code_Point}}\u1160-\u11ff])*+")
-
-
-def fold(text: str) -> str:
-    """One spelling for all widths and cases: `ＥＲＲ‐4012` becomes `err-4012`."""
-    if text.isascii():
-        return text.lower()
-    visible = _PILED_MARKS.sub(r"\1", _INVISIBLE.sub("", text))
-    folded = unicodedata.normalize("NFKC", visible).casefold()
-    return unicodedata.normalize("NFKC", folded).replace("\u2010", "-")
+_VERSIONED = regex.compile(r"(.*[+#])[0-9]+")
+_HUMP = regex.compile(r"(?<=[\p{Ll}--ß])(?=\p{Lu})|(?<=[\p{Lu}\d])(?=\p{Lu}\p{Ll}{2})", regex.V1)
+_SHOUTED_WORDS = 3
+"""In a query of so many words with no small letters, capitals mark no acronym."""
 
 
 def term_hash(name: str) -> int:
@@ -60,12 +53,21 @@ def _is_identifier(token: str) -> bool:
     return not _WORD.fullmatch(token) and bool(_IDENTIFIER_SIGN.search(token))
 
 
+class _Term(NamedTuple):
+    name: str
+    start: int
+    end: int
+    weight: int
+    """In a query."""
+    is_counted: bool
+    """Whether it adds to a chunk's length. So of two chunks, the one that has a query's own spelling comes first."""
+
+
 class _Piece(NamedTuple):
     """The terms of some text between spaces."""
 
     terms: tuple[int, ...]
-    telling: tuple[int, ...]
-    """Those that count in a query and towards a chunk's length."""
+    length: int
 
 
 class _Memory(dict[str, T]):
@@ -95,7 +97,7 @@ class Analyzer:
         self._stemmers = threading.local()
         self._pieces = _Memory(self._analyse)
         # A query's pieces are kept as bytes, which join into an array with no loop in Python.
-        self._packed = _Memory(lambda piece: array("Q", self._pieces[piece].telling).tobytes())
+        self._packed = _Memory(lambda piece: self._weighted(piece, 0))
 
     def count(self, texts: Sequence[str], abridged: Sequence[int] = ()) -> Ragged:
         """A row for each text: `terms`, their frequencies as `weights`, and its length as `lengths`.
@@ -116,64 +118,104 @@ class Analyzer:
         ones = np.ones(len(found["terms"]), np.uint32)
         rows = merge_repeats(found.offsets[text_offsets], found["terms"], ones)
 
-        piece_lengths = np.array([len(piece.telling) for piece in pieces], np.int64)
+        piece_lengths = np.array([piece.length for piece in pieces], np.int64)
         lengths = np.diff(offsets_of(piece_lengths[occurrences])[text_offsets])
         repeated = np.repeat(np.maximum(lengths, 1).astype(np.uint32), rows.lengths)
         return Ragged(rows.offsets, {**rows.columns, "lengths": repeated})
 
-    def query_terms(self, query: str) -> np.ndarray:
-        """A query's terms, repeats included. Stop words count only when it has nothing else."""
+    def weighted_terms(self, query: str) -> np.ndarray:
+        """Each of a query's terms, repeats included, and after it its weight.
+
+        Stop words count only when it has nothing else.
+        """
         pieces = query.split()
-        telling = b"".join(map(self._packed.__getitem__, pieces))
-        packed = (
-            telling or array("Q", [term for piece in pieces for term in self._pieces[piece].terms]).tobytes()
-        )
-        return np.frombuffer(packed, np.uint64)
+        if len(pieces) >= _SHOUTED_WORDS and query.isupper():
+            pieces = query.lower().split()
+        packed = b"".join(map(self._packed.__getitem__, pieces))
+        return np.frombuffer(packed or b"".join(self._weighted(piece, WHOLE) for piece in pieces), np.uint64)
+
+    def query_terms(self, query: str) -> np.ndarray:
+        return self.weighted_terms(query)[::2]
 
     def spans(self, text: str) -> list[tuple[int, str, int, int]]:
         """Each term's hash and name, and its start and end in the text as given."""
         if text.isascii():
-            return [(term_hash(name), name, start, end) for name, start, end, _ in self._terms(fold(text))]
-        # Folding changes lengths, so each folded character remembers the grapheme that it came from.
-        graphemes = [(fold(match[0]), match.span()) for match in _GRAPHEME.finditer(text)]
-        origins = [span for folded, span in graphemes for _ in folded]
-        terms = self._terms("".join(folded for folded, _ in graphemes))
+            return [(term_hash(name), name, start, end) for name, start, end, *_ in self._terms(text)]
+        # Normalising changes lengths, so each character remembers the grapheme that it came from.
+        graphemes = [(normalized(match[0]), match.span()) for match in GRAPHEME.finditer(text)]
+        origins = [span for normal, span in graphemes for _ in normal]
+        terms = self._terms("".join(normal for normal, _ in graphemes))
         return [
-            (term_hash(name), name, origins[start][0], origins[end - 1][1]) for name, start, end, _ in terms
+            (term_hash(name), name, origins[start][0], origins[end - 1][1]) for name, start, end, *_ in terms
         ]
 
     def holds(self, text: str, term: str) -> bool:
-        """Whether the text has this very word, identifier or phrase, apart from case and width."""
+        """Whether the text has this very word, identifier or phrase, apart from case, width and marks."""
         return (_holds if len(text) <= LONG_TITLE else _holds_again)(text, term)
 
-    def required(self, term: str) -> list[int]:
-        """Terms that every text which `holds` this one has."""
-        return sorted({term_hash(name) for name, *_ in self._terms(fold(term), identifiers=False)})
+    def required(self, term: str) -> list[list[int]]:
+        """Every text that `holds` this term has all the terms of the first list, unless it was indexed in format 1.
+        Then it has those of the last, if it spells the term alike."""
+        spellings = dict.fromkeys([fold(term), caseless(normalized(term))])
+        found = (
+            sorted({term_hash(each.name) for each in self._terms(one, is_bare=True)}) for one in spellings
+        )
+        return [*filter(None, found)]
 
     def _analyse(self, piece: str) -> _Piece:
         if piece == ABRIDGED:
-            return _Piece((term_hash(ABRIDGED),), ())
-        terms = [(term_hash(name), telling) for name, _, _, telling in self._terms(fold(piece))]
-        return _Piece(tuple([term for term, _ in terms]), tuple([term for term, telling in terms if telling]))
+            return _Piece((term_hash(ABRIDGED),), 0)
+        terms = list(self._terms(normalized(piece)))
+        return _Piece(tuple([term_hash(term[0]) for term in terms]), sum([term[4] for term in terms]))
 
-    def _terms(self, folded: str, identifiers: bool = True) -> Iterator[tuple[str, int, int, bool]]:
-        """Each term's name, start and end, and whether it is telling."""
-        if folded.isascii() and folded.isalnum():  # Most pieces are one plain word.
-            yield self._stem(folded), 0, len(folded), folded not in self._stop_words
+    def _weighted(self, piece: str, least: int) -> bytes:
+        weights = ((term.name, max(term.weight, least)) for term in self._terms(normalized(piece)))
+        return array(
+            "Q", [each for name, weight in weights if weight for each in (term_hash(name), weight)]
+        ).tobytes()
+
+    def _terms(self, text: str, is_bare: bool = False) -> Iterator[_Term]:
+        """Those of `normalized` text. If it `is_bare`, only its words as they are spelled."""
+        if text.isascii() and text.isalnum():  # Most pieces are one plain word.
+            yield from self._word(text, 0, is_bare)
             return
-        for token in _TOKEN.finditer(folded):
+        for token in _TOKEN.finditer(text):
             start, end = token.span()
             if token[1]:
                 for at in range(start, end):
-                    is_kana = "\u3040" <= folded[at] <= "\u30ff"
-                    yield folded[at], at, at + 1, not is_kana or end - start == 1
+                    is_telling = not "\u3040" <= text[at] <= "\u30ff" or end - start == 1
+                    yield _Term(text[at], at, at + 1, WHOLE * is_telling, is_telling)
                     if at + 1 < end:
-                        yield folded[at : at + 2], at, at + 2, True
+                        yield _Term(text[at : at + 2], at, at + 2, WHOLE, True)
                 continue
-            if identifiers and _is_identifier(token[0]):
-                yield token[0], start, end, True
-            for word in _WORD.finditer(folded, start, end):
-                yield self._stem(word[0]), word.start(), word.end(), word[0] not in self._stop_words
+            if not is_bare and _is_identifier(token[0]):
+                yield _Term(caseless(token[0]), start, end, WHOLE, True)
+                if stem := _VERSIONED.fullmatch(token[0]):
+                    yield _Term(caseless(stem[1]), start, start + stem.end(1), PARTLY, True)
+            for word in _WORD.finditer(text, start, end):
+                yield from self._word(word[0], word.start(), is_bare)
+
+    def _word(self, word: str, start: int, is_bare: bool) -> Iterator[_Term]:
+        small, end = caseless(word), start + len(word)
+        stem, is_telling = self._stem(small), small not in self._stop_words
+        is_acronym = not is_telling and len(word) > 1 and word.isupper()
+        yield _Term(stem, start, end, PARTLY if is_acronym else WHOLE * is_telling, is_telling)
+        if is_acronym:
+            yield _Term(word, start, end, WHOLE, False)
+        if is_bare:
+            return
+        if (plain := unmarked(small)) != small:
+            loose = self._stem(plain)
+            if loose != stem:
+                yield _Term(loose, start, end, PARTLY * (plain not in self._stop_words), True)
+            # A stemmer may know an ending only by its marks.
+            if unmarked(stem) not in (stem, loose):
+                yield _Term(unmarked(stem), start, end, 0, False)
+        if not word[1:].islower() and len(parts := _HUMP.split(word)) > 1:
+            for part in parts:
+                if len(part) > 1 and (name := fold(part)) not in self._stop_words:
+                    yield _Term(self._stem(name), start, start + len(part), PARTLY, True)
+                start += len(part)
 
     def _stem(self, word: str) -> str:
         if self._algorithm == "none" or len(word) > LONGEST_WORD:

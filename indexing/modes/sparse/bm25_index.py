@@ -1,7 +1,7 @@
 """BM25 over the live chunks of a snapshot, however they are spread over shards."""
 
 from collections.abc import Hashable, Sequence, Set
-from functools import partial
+from functools import partial, reduce
 from typing import NamedTuple
 
 import numpy as np
@@ -9,7 +9,7 @@ import numpy as np
 from lateshard.indexing.core.native import address_table, kernel, pointer
 from lateshard.indexing.core.registers import lowest_bit
 from lateshard.indexing.modes.sparse import table as t
-from lateshard.indexing.modes.sparse.analysis import ABRIDGED, Analyzer, term_hash
+from lateshard.indexing.modes.sparse.analysis import ABRIDGED, WHOLE, Analyzer, term_hash
 from lateshard.indexing.modes.sparse.census import Census, Statistics
 from lateshard.indexing.modes.sparse.lanes import in_column
 from lateshard.indexing.modes.sparse.opening import PostingFiles
@@ -76,7 +76,7 @@ class Bm25Index:
         return Census(filled - deleted.chunks, length - deleted.total_length, terms, frequencies)
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
-        windows, asked = self._windows, self.analyzer.query_terms(query)
+        windows, asked = self._windows, self.analyzer.weighted_terms(query)
         if statistics is None:
             chunks, total_length = self._chunks, self._total_length
             terms, weights, ceiling, slots = _weigh_here(asked, chunks, windows.table, self._gone_addresses)
@@ -89,12 +89,12 @@ class Bm25Index:
 
     def holders(self, term: str) -> np.ndarray | None:
         """A bool for each chunk: whether it may hold the term. None if the postings cannot tell."""
-        required = self.analyzer.required(term)
-        if not required:
+        spellings = self.analyzer.required(term)
+        if not spellings:
             return None
         if self._abridged is None:
             self._abridged = self._find_abridged()
-        holders, (abridged, firsts) = self._having(required), self._abridged
+        holders, (abridged, firsts) = reduce(np.logical_or, map(self._having, spellings)), self._abridged
         holders[abridged] |= holders[firsts]
         return holders
 
@@ -112,14 +112,15 @@ class Bm25Index:
 
 
 @kernel
-def _distinct(terms: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
-    """A query's terms, and how often it has each."""
-    distinct, repeats, count = np.sort(terms), np.zeros(len(terms)), 0
+def _distinct(weighted: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    """From `Analyzer.weighted_terms`: a query's terms in order, and the sum of each one's weights."""
+    distinct, weights, count = np.sort(weighted[::2]), np.zeros(len(weighted) // 2), 0
     for term in distinct:
         count += count == 0 or term != distinct[count - 1]
         distinct[count - 1] = term
-        repeats[count - 1] += 1
-    return distinct[:count], repeats[:count]
+    for at in range(0, len(weighted), 2):
+        weights[np.searchsorted(distinct[:count], weighted[at])] += weighted[at + 1] / WHOLE
+    return distinct[:count], weights[:count]
 
 
 @kernel

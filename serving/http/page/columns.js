@@ -1,6 +1,6 @@
 // A column of hits for each mode.
 
-import { counted, decimal, element } from "./dom.js";
+import { counted, decimal, element, where } from "./dom.js";
 import { highlighted, snippet } from "./highlight.js";
 import { openInspector } from "./inspector.js";
 import { MODES } from "./modes.js";
@@ -56,6 +56,7 @@ function card(hit, rank, mode, onFilter) {
       element("b", {}, decimal(hit.score)),
     ),
     hit.title && element("div", { className: "place" }, hit.id),
+    where(hit) && element("div", { className: "place where", dir: "auto" }, where(hit)),
     element("p", { dir: "auto" }, snippet(hit)),
     termChips(hit, mode),
   );

@@ -21,3 +21,9 @@ export function decimal(value) {
 export function counted(number, noun) {
   return `${number.toLocaleString("en")} ${noun}${number === 1 ? "" : "s"}`;
 }
+
+/** A hit's location in words. */
+export function where({ location: { section = [], page, line, anchor } }) {
+  const parts = [section.join(" › "), page && `page ${page}`, line && `line ${line}`, anchor && `#${anchor}`];
+  return parts.filter(Boolean).join(" · ");
+}

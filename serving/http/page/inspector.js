@@ -1,6 +1,6 @@
 // The panel that explains one hit.
 
-import { decimal, element } from "./dom.js";
+import { decimal, element, where } from "./dom.js";
 import { heatMap } from "./heat-map.js";
 import { highlighted } from "./highlight.js";
 import { MODES } from "./modes.js";
@@ -24,6 +24,7 @@ export function openInspector(hit, mode, button, onFilter) {
   const passage = element(
     "div",
     { className: "passage", tabIndex: 0 },
+    where(hit) && element("div", { className: "place where", dir: "auto" }, where(hit)),
     element("p", { dir: "auto" }, highlighted(hit, "text")),
     element("div", { className: "metadata" }, Object.entries(hit.metadata).map((entry) => field(...entry, onFilter))),
   );

@@ -1,0 +1,1 @@
+"""What each format of document says: its text, its title and its outline."""
