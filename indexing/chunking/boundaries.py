@@ -26,6 +26,8 @@ CODE = (DEFINITION, STANZA, STATEMENT, LINE, SENTENCE, STOP, WORD, MARK)
 """Best first."""
 
 _LOOKS_AHEAD = 64
+_NEWLINE = re.compile(r"[\n\r\u2028]")
+_BLANK_LINE = re.compile(r"\n[^\S\n]*+\n")
 _CODE_LINE = re.compile(r"^\s*(?:#|//|>>>|\$ |def |return\b)|[{};:(\[\]]\s*$| = |\w\(|\S\t|\|.*\|")
 
 
@@ -38,8 +40,18 @@ def best_boundaries(
     text: str, low: int, high: int, kinds: Sequence[re.Pattern[str]]
 ) -> tuple[list[int], re.Pattern[str] | None]:
     """Those of the first kind that has any, and that kind."""
+    has_lines = _NEWLINE.search(text, low, high + _LOOKS_AHEAD)
+    has_blank_lines = has_lines and _BLANK_LINE.search(text, has_lines.start(), high + _LOOKS_AHEAD)
+    # These patterns are tried at every character, so it pays to rule them out.
+    absent = (
+        ()
+        if has_blank_lines
+        else (DEFINITION, STANZA)
+        if has_lines
+        else (DEFINITION, STANZA, STATEMENT, LINE)
+    )
     for kind in kinds:
-        if found := boundaries(text, low, high, kind):
+        if kind not in absent and (found := boundaries(text, low, high, kind)):
             return found, kind
     return [], None
 

@@ -3,7 +3,8 @@
 import logging
 import re
 from collections.abc import Callable, Iterator, Sequence
-from functools import cache, partial
+from functools import cache, lru_cache, partial
+from itertools import islice
 from typing import Any, NamedTuple, Protocol
 
 import numpy as np
@@ -116,16 +117,19 @@ class Chunker:
         self, titles: Sequence[str], texts: Sequence[str], outlines: Sequence[Outline] | None = None
     ) -> list[list[Chunk]]:
         outlines = outlines or [NO_OUTLINE] * len(texts)
-        passages = [Passage(title, text) for title, text in zip(titles, texts, strict=True)]
-        short = {row: passage.joined for row, passage in enumerate(passages) if self._may_fit(*passage)}
-        joined = list(short.values())
-        runs = (joined[start : start + _COUNTED_AT_ONCE] for start in range(0, len(joined), _COUNTED_AT_ONCE))
-        lengths = [length for run in runs for length in self._input_lengths(run)]
-        whole = {row for row, length in zip(short, lengths, strict=True) if length <= self._limit}
-        return [self._chunk(*passage, outlines[row], row in whole) for row, passage in enumerate(passages)]
+        documents = zip(titles, texts, outlines, self._fitting(map(Passage, titles, texts)), strict=True)
+        return [self._chunk(*document) for document in documents]
+
+    def _fitting(self, passages: Iterator[Passage]) -> Iterator[bool]:
+        """Whether each fits a chunk. A tokenizer is much quicker for being asked about many at once."""
+        while run := [*islice(passages, _COUNTED_AT_ONCE)]:
+            short = {row: passage.joined for row, passage in enumerate(run) if self._may_fit(*passage)}
+            lengths = dict(zip(short, self._input_lengths([*short.values()]), strict=True))
+            yield from (row in lengths and lengths[row] <= self._limit for row in range(len(run)))
 
     def _may_fit(self, title: str, text: str) -> bool:
-        return len(title) + len(text) <= self._limit * LONGEST_TOKEN and len(text.split()) <= self._limit
+        limit = self._limit
+        return len(title) + len(text) <= limit * LONGEST_TOKEN and len(text.split(None, limit)) <= limit
 
     def _input_lengths(self, texts: Sequence[str]) -> list[int]:
         return np.max([counter.count_inputs(texts) for counter in self._counters], axis=0).tolist()
@@ -151,6 +155,7 @@ class Chunker:
         shortened = shorten_title(title, share, self._length)
         fitted = cache(partial(self._fitted_context, title, share))
 
+        @lru_cache(_COUNTED_AT_ONCE)
         def context_at(start: int) -> str:
             return fitted(*sections.context(start)) if shortened == title else ""
 
@@ -159,8 +164,9 @@ class Chunker:
 
         # A title that cannot go whole before each chunk also gets a chunk to itself.
         chunks = [] if shortened == title else [Chunk(0, 0, "", sections.location(0, 0))]
-        for part in parts:
-            for start, end in self._split(sections, part, shortened, preamble_at):
+        whole = self._fitting(Passage(preamble_at(start), text[start:end]) for start, end in parts)
+        for part, is_whole in zip(parts, whole, strict=True):
+            for start, end in [part] if is_whole else self._split(sections, part, shortened, preamble_at):
                 first = self._indented(text, start, end, preamble_at)
                 chunks.append(Chunk(first, end, context_at(start), sections.location(first, end)))
         return chunks
@@ -180,13 +186,9 @@ class Chunker:
     def _split(
         self, sections: Sections, part: Span, title: str, preamble_at: Callable[[int], str]
     ) -> Iterator[Span]:
-        (start, end), limit = part, self._limit
-        text = sections.text[start : min(end, start + limit * LONGEST_TOKEN + 1)]
-        if self._may_fit("", text) and self._length(preamble_at(start), text) <= limit:
-            return iter([part])
-        ruler = Ruler(sections.text, start, end, self._costs)
-        return Cutter(sections, ruler, limit, self._overlap, title, preamble_at, self._length).spans(
-            start, end
+        ruler = Ruler(sections.text, *part, self._costs)
+        return Cutter(sections, ruler, self._limit, self._overlap, title, preamble_at, self._length).spans(
+            *part
         )
 
     def _indented(self, text: str, start: int, end: int, preamble_at: Callable[[int], str]) -> int:

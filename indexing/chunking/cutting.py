@@ -8,6 +8,7 @@ meet, and agree from there on.
 import re
 from collections.abc import Callable, Iterator
 from dataclasses import dataclass
+from functools import cache
 from typing import NamedTuple
 from zlib import crc32
 
@@ -49,9 +50,10 @@ class Cutter:
     def spans(self, start: int, last: int) -> Iterator[Span]:
         text, covered, due = self.sections.text, start, 0
         waiting: Span | None = None
+        room_after = cache(lambda preamble: max(1, self.limit - self.length(preamble, "")))
         while covered < last:
             preamble = self.preamble_at(start)
-            room = max(1, self.limit - self.length(preamble, ""))
+            room = room_after(preamble)
             cut = self._cut(preamble, start, covered, due, self.ruler.move(start, room), last)
             if cut.end <= covered:  # The overlap alone filled the chunk.
                 start, due = next_visible(text, covered), 0
@@ -78,7 +80,7 @@ class Cutter:
     def _best(self, start: int, covered: int, reach: int) -> _Cut:
         sections, text = self.sections, self.sections.text
         body = sections.body(start)
-        low = max(covered, body if body < reach else start)
+        low = max(covered, body if body < reach else sections.after_headings(start, reach))
         found, kind, in_code = sections.breaks(low, reach), None, False
         if not found:
             block = sections.block_at(low)

@@ -106,6 +106,13 @@ class Sections:
             return start
         return self._run_end[self._run_start.get(block.start, block.start)]
 
+    def after_headings(self, start: int, limit: int) -> int:
+        """For a run of openings that passes `limit`: where its headings end, or `start` if they pass it too."""
+        position = start
+        while position < limit and (block := self.block_at(position)) and block.role == Role.HEADING:
+            position = next_visible(self.text, block.end)
+        return position if position < limit else start
+
     def _state(self, position: int) -> tuple[tuple[Block, ...], str, Block | None]:
         at = bisect_right(self._starts, position)
         return self._states[at - 1] if at else ((), "", None)

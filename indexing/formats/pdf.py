@@ -49,7 +49,10 @@ def read_pdf(data: bytes) -> Extracted:
         if scanned and not any(sheet.lines for sheet in sheets):
             raise InputError("its pages are images with no text, as a scan's are; run OCR on it first")
         sheets = without_running_heads(sheets)
-        headlines = from_bookmarks(pdf, sheets) or from_sizes(sheets)
+        marked = from_bookmarks(pdf, sheets)
+        # A preface often comes before the first bookmark.
+        first = min(marked, default=(len(sheets), 0))[0]
+        headlines = {place: each for place, each in from_sizes(sheets).items() if place[0] < first} | marked
         title = given_title(pdf.get_metadata_value("Title")) or _largest_line(sheets)
     listed = ", ".join(map(str, scanned[:10])) + ", ..." * (len(scanned) > 10)
     caveat = f"these pages are images, whose text needs OCR: {listed}" if scanned else ""

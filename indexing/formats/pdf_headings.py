@@ -13,7 +13,8 @@ from lateshard.indexing.formats.pdf_lines import Line, Sheet
 _LARGE = 1.2
 _LONGEST = 120
 _NUMBERING = 24
-"""How many characters a page may show before a bookmark's name, as in `Chapter 12`."""
+_LABEL = re.compile(r"(?:[A-Z][a-z]+ )?(?:[\dA-Z]{1,4}(?:\.\d+)*)[.:)]?(?= |$)|第 ?\w{1,3} ?[章節]|付録 ?\w")
+"""What a page may show before a bookmark's name, such as `Chapter 12` or `A.3`, and how long that may be."""
 _TOP_IN_VIEW = {pdfium.PDFDEST_VIEW_XYZ: 1, pdfium.PDFDEST_VIEW_FITH: 0, pdfium.PDFDEST_VIEW_FITBH: 0}
 
 
@@ -55,15 +56,17 @@ def _letters(text: str) -> str:
 
 def _shown(name: str, lines: list[Line], starts: list[int]) -> tuple[int, int] | None:
     """The first of the lines that spell a name, and how many do."""
+    longest = 2 * len(name) + _NUMBERING
     for first in starts if name else ():
+        opening = lines[first].text[:longest]
+        numbering = len(_letters(match[0])) if (match := _LABEL.match(opening)) else 0
         joined = ""
         for count, line in enumerate(lines[first : first + 3], 1):
-            joined += _letters(line.text[: 2 * len(name) + _NUMBERING])
-            extra = len(joined) - len(name)
-            if extra > _NUMBERING:
-                break
-            if joined.endswith(name) and (not extra or joined[extra - 1].isdigit() or line.text[1:2] in ". "):
+            joined += _letters(line.text[:longest])
+            if name in (joined, joined[numbering:]):
                 return first, count
+            if not (name.startswith(joined) or name.startswith(joined[numbering:])):
+                break
     return None
 
 

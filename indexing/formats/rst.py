@@ -34,6 +34,13 @@ def rst_blocks(text: str) -> Iterator[Block]:
     return _Reader(text).blocks()
 
 
+def _shown(markup: re.Match[str]) -> str:
+    text = markup[markup.lastindex or 0]
+    if markup[0].startswith((":rfc:", ":pep:")) and text.isdigit():
+        return f"{markup[0][1:4].upper()} {text}"
+    return text.rpartition(".")[2] if "`~" in markup[0] else text
+
+
 class _Reader:
     def __init__(self, text: str) -> None:
         self._starts = [0, *(end.end() for end in LINE_END.finditer(text)), len(text)]
@@ -53,9 +60,7 @@ class _Reader:
             if title := self._title(at):
                 end = title + 1
                 level = self._styles.setdefault((lines[title][0], title > at + 1), len(self._styles) + 1)
-                name = _INLINE.sub(
-                    lambda markup: markup[markup.lastindex or 0], lines[title - 1][:_LONGEST_LEAD]
-                )
+                name = _INLINE.sub(_shown, lines[title - 1][:_LONGEST_LEAD])
                 yield heading(self._starts[at], self._starts[end], level, name)
             else:
                 end, found = self._paragraph(at)
@@ -97,7 +102,7 @@ class _Reader:
             body = (
                 self._table([*rows, stop], True) if is_table else [self._block(Role.LINES, following, stop)]
             )
-            return stop, [*self._lead(at, end), *body]
+            return stop, [*self._lead(at, end, _LONGEST_LEAD // 4), *body]
 
         is_unshown = name in _UNSHOWN if name else lines[at].startswith((".. ", ":orphan:", ":tocdepth:"))
         is_stacked = _SIGNATURE.fullmatch(name) and not (
@@ -126,9 +131,9 @@ class _Reader:
             for first, end in pairwise(edges)
         ]
 
-    def _lead(self, first: int, end: int) -> list[Block]:
+    def _lead(self, first: int, end: int, longest: int = _LONGEST_LEAD) -> list[Block]:
         block = self._block(Role.LEAD, first, end)
-        return [block] if block.end - block.start <= _LONGEST_LEAD else []
+        return [block] if block.end - block.start <= longest else []
 
     def _block(self, role: Role, first: int, end: int) -> Block:
         return Block(role, self._starts[first], self._starts[end])

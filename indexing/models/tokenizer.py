@@ -132,13 +132,21 @@ class Tokenizer:
         split = list(map(self._vocabulary.independent_parts, texts))
         with suppress(KeyError):  # Usually, chunking has met every word already.
             return [b"".join(map(known.__getitem__, parts)) for parts in split]
-        new = list(set(chain.from_iterable(split)).difference(known))
+        unseen = set(chain.from_iterable(split)).difference(known)
+        smallest = dict(zip(unseen, map(self._vocabulary.smallest_parts, unseen), strict=True))
+        new = list(set(chain.from_iterable(smallest.values())).difference(known))
         for start in range(0, len(new), 2048):
             parts = new[start : start + 2048]
-            packed = list(map(_pack, self._vocabulary.encode(list(map(encodable, parts)))))
-            known.update(zip(parts, packed, strict=True))
-            self._known_bytes += sum(map(len, parts)) + sum(map(len, packed)) + _ENTRY_BYTES * len(parts)
+            self._remember(known, parts, [*map(_pack, self._vocabulary.encode([*map(encodable, parts)]))])
+        compound = [*unseen.difference(new)]
+        self._remember(
+            known, compound, [b"".join(map(known.__getitem__, smallest[each])) for each in compound]
+        )
         return [b"".join(map(known.__getitem__, parts)) for parts in split]
+
+    def _remember(self, known: dict[str, bytes], parts: list[str], packed: list[bytes]) -> None:
+        known.update(zip(parts, packed, strict=True))
+        self._known_bytes += sum(map(len, parts)) + sum(map(len, packed)) + _ENTRY_BYTES * len(parts)
 
 
 def _pack(ids: list[int]) -> bytes:

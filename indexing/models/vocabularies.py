@@ -29,6 +29,9 @@ class Vocabulary(Protocol):
     def independent_parts(self, text: str) -> list[str]:
         """Parts that, tokenised one by one, give the tokens of the whole."""
 
+    def smallest_parts(self, part: str) -> list[str]:
+        """The same for one of those. They take longer to find, and are more likely to have been seen."""
+
     def encode(self, texts: list[str]) -> list[list[int]]: ...
 
     def spans(self, text: str) -> list[Span]: ...
@@ -49,12 +52,24 @@ class FastVocabulary:
         ) and isinstance(tokenizer.normalizer, tokenizers.normalizers.BertNormalizer)
         added = tokenizer.get_added_tokens_decoder().values()
         self._spaced = [token.content.strip().lower() for token in added if " " in token.content]
+        self._added = re.compile(
+            "|".join(re.escape(token.content) for token in added) or "(?!)", re.IGNORECASE
+        )
+        self._pieces = None
+        if self._by_word:  # Punctuation is always a token by itself, and so may each Chinese character be.
+            alone = r"!-/:-@\[-`{-~、。" + "一-鿿" * tokenizer.normalizer.handle_chinese_chars
+            self._pieces = re.compile(f"[{alone}]|[^{alone}]+")
         self._separator = tokenizer.token_to_id(_SEPARATOR) if self._by_word and not self._spaced else None
 
     def independent_parts(self, text: str) -> list[str]:
         if not self._by_word or (self._spaced and any(token in text.lower() for token in self._spaced)):
             return [text]
-        return text.split(" ")
+        return text.replace("\n", " ").split(" ")
+
+    def smallest_parts(self, part: str) -> list[str]:
+        if not self._pieces or self._added.search(part):
+            return [part]
+        return self._pieces.findall(part)
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         if self._separator is not None:
@@ -83,6 +98,9 @@ class PythonVocabulary:
 
     def independent_parts(self, text: str) -> list[str]:
         return [text]
+
+    def smallest_parts(self, part: str) -> list[str]:
+        return [part]
 
     def encode(self, texts: list[str]) -> list[list[int]]:
         return [self._tokenizer.convert_tokens_to_ids(self._tokens(text)) for text in texts]

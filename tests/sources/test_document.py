@@ -129,7 +129,7 @@ def test_blank_records_are_reported_unless_they_bring_vectors():
         ({"id": True, "text": "x"}, "exact integer"),
         ({"id": "\ud800", "text": "x"}, "lone surrogate"),
         ({"id": "i" * (MAX_ID_BYTES + 1), "text": "x"}, "limit of 2,048 bytes"),
-        ({"id": "b", "text": ["x"]}, "not text"),
+        ({"id": "b", "text": [{"x": 1}]}, "not text"),
         ({"id": "b", "text": "x", "odd": object()}, "JSON cannot"),
         ("text", "is a str"),
     ],

@@ -74,9 +74,9 @@ def test_a_folder_gives_its_documents(tmp_path, kind, remote):
 
 def test_files_left_out_are_named(tmp_path, caplog):
     write(tmp_path / "a.md", "x")
-    write(tmp_path / "b.pdf", "x")
+    write(tmp_path / "b.epub", "x")
     stage(tmp_path)
-    assert "b.pdf" in caplog.text
+    assert "b.epub" in caplog.text
 
 
 def test_globs_links_and_relative_paths(tmp_path, monkeypatch):
