@@ -65,7 +65,7 @@ def _shown(name: str, lines: list[Line], starts: list[int]) -> tuple[int, int] |
             joined += _letters(line.text[:longest])
             if name in (joined, joined[numbering:]):
                 return first, count
-            if not (name.startswith(joined) or name.startswith(joined[numbering:])):
+            if not name.startswith((joined, joined[numbering:])):
                 break
     return None
 

@@ -39,7 +39,7 @@ class _Column:
         self.has_codes |= bool(_NUMBERED.fullmatch(cell) and _NUMBERING.search(name))
         if (fraction := _FRACTION.fullmatch(cell)) and ("." in cell or len(found) == 1):
             self.places.add(len(fraction[1]))
-            self.is_padded |= len(fraction[1]) > 1 and cell.endswith("0")
+            self.is_padded |= fraction[1][0] != "0" and cell.endswith("0")
 
     @cached_property
     def is_text(self) -> bool:

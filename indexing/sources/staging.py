@@ -14,11 +14,12 @@ from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.sources.document import EncodedRow, concat, table_of_rows
 from lateshard.indexing.sources.extraction import Extraction, Indexed
-from lateshard.indexing.sources.fields import DocumentFields
+from lateshard.indexing.sources.fields import DocumentFields, fold
 from lateshard.indexing.sources.own import IsOwn, Own, pack_own, vector_counts, without_model
 from lateshard.indexing.sources.reader import Extent, LeftOut, read_extent
 from lateshard.indexing.sources.spill import Spill, read_spills, write_spill
 from lateshard.indexing.sources.splits import Split
+from lateshard.indexing.sources.typed_values import SERIAL
 from lateshard.indexing.sources.whole_files import WholeFiles
 from lateshard.indexing.storage.store import Store
 
@@ -54,6 +55,16 @@ class Tally:
         if sparse := [own.weights for _, own in brought if len(own.weights)]:
             weights = np.concatenate(sparse[:: len(sparse) // 16 + 1])
             self.weights.append(float(np.median(weights[weights > 0])) if weights.any() else 0.0)
+
+    def warnings(self, options: SourceOptions) -> list[str]:
+        declared = {fold(name) for name in options.field_types}
+        serials = [
+            name for name, types in self.types.items() if types == {SERIAL} and fold(name) not in declared
+        ]
+        doubt = (
+            "The numbers in the column {0!r} may be a spreadsheet's dates. Say which, as in --field {0}=date."
+        )
+        return [*self.left_out.notes, *map(doubt.format, serials)]
 
     @staticmethod
     def join(tallies: Sequence["Tally"]) -> "Tally":

@@ -7,7 +7,7 @@ from typing import Any
 import yaml
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.formats.markdown import front_matter, markdown_title
+from lateshard.indexing.formats.markdown import LINE_END, front_matter, markdown_title
 from lateshard.indexing.formats.rst import rst_title
 from lateshard.indexing.formats.syntaxes import syntax_of
 from lateshard.indexing.sources.document import MAX_DOCUMENT_BYTES
@@ -46,7 +46,7 @@ def _described(text: str) -> tuple[str, dict[str, Any]]:
     """Front matter that is no mapping gives nothing. It stays in the text either way, so nothing is lost."""
     fence, block = match.groups("") if (match := front_matter(text)) else ("", "")
     try:
-        fields = tomllib.loads(block) if fence == "+++" else _yaml(block)
+        fields = tomllib.loads(LINE_END.sub("\n", block)) if fence == "+++" else _yaml(block)
     except (ValueError, yaml.YAMLError, RecursionError):
         return "", {}
     name = next((name for name in fields if name.lower() == "title" and isinstance(fields[name], str)), None)

@@ -20,6 +20,10 @@ _ISO_DAY = re.compile(r"\d{4}-\d\d-\d\d(T\d|$)")
 _TYPES = {bool: "boolean", int: "number", float: "number", dict: "object"}
 _DAY_ZERO = datetime(1899, 12, 30)
 """Of a spreadsheet's date serials."""
+_RECENT_SERIALS = 36_526, 51_136
+"""Those of 2000 and 2040."""
+SERIAL = "date serial"
+"""The type of a number that may be one."""
 
 
 def exact(number: Decimal) -> int | float | None:
@@ -61,7 +65,13 @@ def types_in(value: Any) -> list[str]:
         return [f"list of {kind}" for each in value for kind in types_in(each)]
     if isinstance(value, str):
         return ["date" if _ISO_DAY.match(value) else "text"]
+    if type(value) in (int, float) and _RECENT_SERIALS[0] <= value < _RECENT_SERIALS[1]:
+        return [SERIAL]
     return [_TYPES.get(type(value), "text")] if value is not None else []
+
+
+def type_name(types: set[str]) -> str:
+    return " or ".join(sorted({each.replace(SERIAL, "number") for each in types}))
 
 
 def as_declared(value: Any, kind: str, name: str) -> Any:

@@ -21,6 +21,7 @@ from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.lists import plan_lists, with_lists, write_lists
 from lateshard.indexing.sources import staging
 from lateshard.indexing.sources.reader import describe
+from lateshard.indexing.sources.typed_values import type_name
 from lateshard.indexing.storage.commit import attempts, too_busy
 from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.log import Log
@@ -161,12 +162,10 @@ class Job:
                 skipped=plan.report.skipped + left_out.blank + left_out.bad + left_out.unread,
                 skipped_ids=tuple(left_out.blank_ids),
                 bad_rows=tuple(describe(left_out.bad_rows)),
-                field_types={
-                    name: " or ".join(sorted(kinds)) for name, kinds in tally.types.items() if kinds
-                },
+                field_types={name: type_name(types) for name, types in tally.types.items() if types},
             )
             .explained()
-            .warning(*left_out.notes)
+            .warning(*tally.warnings(base.settings.source.changed_by(request.options)))
         )
         self._fit_own_vectors(len(plan.touched.irreplaceable))
         try:

@@ -87,6 +87,7 @@ def test_declared_types_hold_in_files_records_and_filters(tmp_path):
     )
     report = indexes.run("build", tmp_path / "index", path, model="none")
     assert report.field_types == {"py": "number", "due": "number", "zip": "text", "ok": "number or text"}
+    assert ["--field due=date" in warning for warning in report.warnings] == [True]
     indexes.run("sync", tmp_path / "index", path, field=["py=text", "due=date", "zip=number", "ok=boolean"])
     indexes.run("sync", tmp_path / "index", path, field="owner.name=text")
     index = lateshard.open(tmp_path / "index")
