@@ -17,14 +17,12 @@ def show(hits: list[Hit]) -> None:
     for place, hit in enumerate(hits, 1):
         heading = Text.assemble(f"{place}. ", (f"{hit.score:.3f}", "cyan"), "  ", (printable(hit.id), "bold"))
         console.print(heading + "  " + _marked(hit, "title") if hit.title else heading)
-        if hit.location:
-            console.print(Text(f"   {printable(hit.place)}", "dim"))
         text = _marked(hit, "text")
         if hit.explanation is None:
             text = Text(" ".join(text.plain[: 4 * SNIPPET_CHARACTERS].split()))
             text.truncate(SNIPPET_CHARACTERS, overflow="ellipsis")
         console.print(Text("   ") + text)
-        for line in _lines(hit.explanation or []):
+        for line in [f"   {hit.place}"] * bool(hit.location) + _lines(hit.explanation or []):
             console.print(Text(printable(line), "dim"))
         console.print()
 
