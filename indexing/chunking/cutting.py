@@ -25,7 +25,7 @@ LEAST_FILL_AT_WORDS = 0.8
 """There are many more words to choose from, and each cut between them repeats a phrase."""
 PHRASE_SHARE, PHRASE_TOKENS = 0.1, 12
 """A cut inside a sentence repeats this share of a chunk, and at least so many tokens."""
-LINE_SHARE = 0.25
+LINE_SHARE = 0.5
 """A cut between lines repeats the last, unless it is over this share of a chunk."""
 
 
@@ -126,9 +126,12 @@ class Cutter:
             position = self._repeating(start, end, 0 if is_row else min(self.overlap, room // 2), cut.in_code)
         elif cut.kind in (None, kinds.DEFINITION, kinds.STANZA):
             position = end
-        elif cut.in_code and cut.kind in (kinds.STATEMENT, kinds.LINE):
-            line = max(start, text.rfind("\n", start, end))
-            position = line if line > max(start, self.ruler.move(end, -LINE_SHARE * room)) else end
+        elif (
+            cut.in_code
+            and cut.kind in (kinds.STATEMENT, kinds.LINE)
+            and (line := self._short_line(start, end, room))
+        ):
+            position = line
         elif pair := self._sentences_around(low, cut):
             return pair
         else:
@@ -136,11 +139,16 @@ class Cutter:
             position = self._repeating(max(low - 1, start), end, tokens, False, (kinds.WORD, kinds.MARK))
         return next_visible(text, position), 0
 
+    def _short_line(self, start: int, end: int, room: int) -> int:
+        """Where a chunk's last line starts, or 0 if it is too long to repeat."""
+        line = self.sections.text.rfind("\n", start, end)
+        return line if line > max(start, self.ruler.move(end, -LINE_SHARE * room)) else 0
+
     def _sentences_around(self, low: int, cut: _Cut) -> Span | None:
         """The sentence before a cut and the one after it, if they fit a chunk."""
         text, end = self.sections.text, cut.end
         limit = min(self.sections.next_break(end), self.ruler.move(end, 2 * self.limit))
-        for kind in (kinds.SENTENCE, kinds.STOP) if cut.kind in (kinds.SENTENCE, kinds.STOP) else ():
+        for kind in (kinds.SENTENCE, kinds.STOP) if cut.kind not in (kinds.WORD, kinds.MARK) else ():
             after = kind.search(text, end, limit)
             stop = after.end() if after else limit
             earlier = [low, *boundaries(text, low, end - 1, kind)]

@@ -13,7 +13,7 @@ PARAGRAPH = "\n\n"
 
 _PLACEHOLDER = re.compile(
     r"\(?(untitled|anonymous|unspecified|unknown|title|document|presentation|slide|無題|スライド)( document)? ?\d*\)?"
-    r"|(word document|powerpoint presentation|powerpoint プレゼンテーション)|microsoft \w+ - .*"
+    r"|(word document|powerpoint presentation|powerpoint プレゼンテーション)|microsoft (word|excel|powerpoint) - .*"
     r"|.*\.(docx?|pptx?|xlsx?|pdf|dvi|tex|rtf|indd)",
     re.IGNORECASE,
 )

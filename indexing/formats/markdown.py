@@ -29,7 +29,7 @@ def front_matter(text: str) -> re.Match[str] | None:
 def _parser() -> "MarkdownIt":
     from markdown_it import MarkdownIt
 
-    parser = MarkdownIt("commonmark").enable("table").disable(["inline", "text_join"])
+    parser = MarkdownIt("commonmark").enable("table").disable(["inline", "text_join", "html_block"])
     parser.parse("|a|\n|-|")  # It orders its rules at first use, which two threads must not do at once.
     return parser
 
@@ -45,7 +45,9 @@ def markdown_blocks(text: str) -> Iterator[Block]:
             continue
         start, end = lines[token.map[0]], lines[token.map[1]]
         if token.type == "heading_open" and token.level == 0:
-            name = tokens[at + 1].content
+            name = tokens[at + 1].content.rpartition("\n")[
+                2
+            ]  # Badges often lie just above an underlined one.
             id = _HEADING_ID.search(name[-LONGEST_NAME:])
             yield heading(
                 start, end, int(token.tag[1]), name.removesuffix(id[0]) if id else name, id[1] if id else ""

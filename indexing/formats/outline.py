@@ -53,9 +53,11 @@ def heading(start: int, end: int, level: int, name: str, anchor: str = "") -> Bl
 
 
 def pack_outline(outline: Outline) -> bytes:
-    return orjson.dumps({"blocks": [*map(tuple, outline.blocks)], "pages": outline.pages})
+    return orjson.dumps(
+        {"blocks": [*map(tuple, outline.blocks)], "pages": outline.pages, "lines": outline.has_lines}
+    )
 
 
 def unpack_outline(data: bytes) -> Outline:
     parts = orjson.loads(data)
-    return Outline([*map(Block._make, parts["blocks"])], parts["pages"])
+    return Outline([*map(Block._make, parts["blocks"])], parts["pages"], parts["lines"])

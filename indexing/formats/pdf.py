@@ -4,8 +4,6 @@ import re
 import threading
 import zlib
 from contextlib import closing, suppress
-from itertools import pairwise
-from statistics import median
 from typing import Any
 
 import pypdfium2
@@ -14,15 +12,14 @@ import pypdfium2.raw as pdfium
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.forking import hold_across_forks
 from lateshard.indexing.formats.composing import (
-    PARAGRAPH,
-    Composer,
     Extracted,
     given_title,
     require_few_pages,
 )
-from lateshard.indexing.formats.outline import LONGEST_NAME, Role
-from lateshard.indexing.formats.pdf_headings import Headlines, from_bookmarks, from_sizes
-from lateshard.indexing.formats.pdf_lines import Line, Sheet, read_sheet, without_running_heads
+from lateshard.indexing.formats.outline import LONGEST_NAME
+from lateshard.indexing.formats.pdf_headings import from_bookmarks, from_sizes
+from lateshard.indexing.formats.pdf_lines import Sheet, read_sheet, unhyphenated, without_running_heads
+from lateshard.indexing.formats.pdf_paragraphs import compose
 
 MAX_STREAM_BYTES = 128 << 20
 
@@ -30,10 +27,8 @@ _LIBRARY = threading.Lock()
 """PDFium may be used by one thread at a time."""
 hold_across_forks(_LIBRARY)
 _STREAM = re.compile(rb"stream\r?\n(?=[\x48\x68\x78])")
-_UNSPACED = re.compile("[\u3000-\u30ff\u3400-\u9fff\uff00-\uffef]")
-_STOPS = (".", "!", "?", ":", "。", "！", "？")
-_STAMP = 40
-"""A scanner may put this many characters on a page, such as its number."""
+_STAMP_LINES, _STAMP_CHARACTERS = 2, 160
+"""A scanner or a signing service may put so much text on a page."""
 
 
 def read_pdf(data: bytes) -> Extracted:
@@ -48,15 +43,17 @@ def read_pdf(data: bytes) -> Extracted:
             page.close()
         if scanned and not any(sheet.lines for sheet in sheets):
             raise InputError("its pages are images with no text, as a scan's are; run OCR on it first")
-        sheets = without_running_heads(sheets)
+        sheets = without_running_heads(unhyphenated(sheets))
         marked = from_bookmarks(pdf, sheets)
         # A preface often comes before the first bookmark.
         first = min(marked, default=(len(sheets), 0))[0]
         headlines = {place: each for place, each in from_sizes(sheets).items() if place[0] < first} | marked
         title = given_title(pdf.get_metadata_value("Title")) or _largest_line(sheets)
+        has_form = pdf.get_formtype() != pdfium.FORMTYPE_NONE and b"/FT" in data
     listed = ", ".join(map(str, scanned[:10])) + ", ..." * (len(scanned) > 10)
-    caveat = f"these pages are images, whose text needs OCR: {listed}" if scanned else ""
-    return _compose(sheets, headlines).finish(title, caveat)
+    caveats = [f"these pages are images, whose text needs OCR: {listed}"] * bool(scanned)
+    caveat = "; ".join(caveats + ["what was typed into its form is not read"] * has_form)
+    return compose(sheets, headlines).finish(title, caveat)
 
 
 def _open(data: bytes) -> Any:
@@ -87,7 +84,7 @@ def _require_small_streams(data: bytes) -> None:
 
 
 def _is_scan(page: Any, sheet: Sheet) -> bool:
-    if sum(len(line.text) for line in sheet.lines) > _STAMP:
+    if len(sheet.lines) > _STAMP_LINES or sum(len(line.text) for line in sheet.lines) > _STAMP_CHARACTERS:
         return False
     boxes = (image.get_bounds() for image in page.get_objects([pdfium.FPDF_PAGEOBJ_IMAGE]))
     area = sum((right - left) * (top - bottom) for left, bottom, right, top in boxes)
@@ -104,73 +101,3 @@ def _largest_line(sheets: list[Sheet]) -> str:
     )
     title = " ".join(lines[at].text for at in large[: count if count <= 3 else 1])
     return title[:LONGEST_NAME]
-
-
-def _compose(sheets: list[Sheet], headlines: Headlines) -> Composer:
-    composer = Composer()
-    previous: Line | None = None
-    is_wrapped, indent = False, 0.0
-    for page, sheet in enumerate(sheets):
-        composer.start_page()
-        lines, measure, at = sheet.lines, _Measure(sheet), 0
-        while True:
-            shown = 0
-            for level, name, count in headlines.get((page, at), ()):
-                composer.heading(level, name, shown=" ".join(each.text for each in lines[at : at + count]))
-                previous, shown = None, shown + count
-            if shown:
-                at += shown
-                continue
-            if at >= len(lines):
-                break
-            line = lines[at]
-            joint = measure.joint(previous, line, is_wrapped, indent, at == 0) if previous else PARAGRAPH
-            if joint == PARAGRAPH:
-                composer.block(Role.LINES, line.text)
-            else:
-                composer.extend(line.text, joint)
-            indent = line.left if "\n" in joint else indent
-            previous, is_wrapped, at = line, measure.is_full(line), at + 1
-    return composer
-
-
-def _spread(line: Line) -> float:
-    """Its width over that of its letters, taking a Latin one for half a square and a Japanese one for a whole."""
-    squares = (len(line.text) + len(line.text.encode(errors="replace"))) / 4
-    return (line.right - line.left) / (line.size or 1) / squares
-
-
-class _Measure:
-    """A page's columns and the usual step between its lines."""
-
-    def __init__(self, sheet: Sheet) -> None:
-        lines, self._middle = sheet.lines, sheet.width / 2
-        steps = [above.last_height - below.first_height for above, below in pairwise(lines)]
-        self._step = median([step for step in steps if step > 1] or [0])
-        self._left = min((line.left for line in lines), default=0)
-        self._right = max((line.right for line in lines), default=0)
-        self._has_columns = sum(line.left >= self._middle for line in lines) > len(lines) / 3
-        spreads = sorted(_spread(line) for line in lines if len(line.text) > 40)
-        self._widest_spread = min(1.2 * spreads[len(spreads) // 4], 1.35) if spreads else 1.35
-        self._is_filled = self._right - self._left > 0.85 * (sheet.width - 2 * self._left)
-
-    def is_full(self, line: Line) -> bool:
-        """Whether it ends for lack of room. A table's row may be as wide, but has gaps."""
-        edge = self._middle if self._has_columns and line.right <= self._middle else self._right
-        is_long = line.right > edge - 7 * line.size and line.right - line.left > 10 * line.size
-        return is_long and _spread(line) < self._widest_spread
-
-    def joint(self, above: Line, line: Line, is_wrapped: bool, indent: float, is_new_page: bool) -> str:
-        """What goes between two lines. `indent` is where the first of those joined so far began."""
-        space = "" if _UNSPACED.match(above.text[-1]) and _UNSPACED.match(line.text) else " "
-        step, has_stop = above.last_height - line.first_height, above.text.rstrip(")”」").endswith(_STOPS)
-        runs_on = is_wrapped and not has_stop and (line.text[0].islower() or not space)
-        if is_new_page or not -1 < step <= 1.3 * min(self._step, 2.5 * line.size):
-            return space if runs_on and (is_new_page or step < 2.5 * line.size) else PARAGRAPH
-        is_next_cell = step < 1 or line.left > indent + 6 * line.size
-        starts_paragraph = has_stop and line.left > above.left + line.size / 2
-        return (
-            space
-            if runs_on or is_next_cell or (is_wrapped and self._is_filled and not starts_paragraph)
-            else "\n"
-        )

@@ -12,6 +12,8 @@ from lateshard.indexing.formats.office import checked_archive
 from lateshard.indexing.formats.outline import Role
 
 _RUNNING = (PP_PLACEHOLDER.SLIDE_NUMBER, PP_PLACEHOLDER.FOOTER, PP_PLACEHOLDER.DATE)
+_WITH_EQUATIONS = ".//*[local-name() = 'Choice']//a:p"
+"""The library does not list the shapes that hold these paragraphs."""
 
 
 def read_pptx(data: bytes) -> Extracted:
@@ -22,6 +24,7 @@ def read_pptx(data: bytes) -> Extracted:
         title = slide.shapes.title
         name = _text(title.text_frame) if title is not None and title.has_text_frame else ""
         contents = [*filter(None, _contents(shape for shape in slide.shapes if shape != title))]
+        contents += filter(None, map(_letters, slide.element.xpath(_WITH_EQUATIONS)))
         if slide.has_notes_slide and (notes := slide.notes_slide.notes_text_frame) and notes.text.strip():
             contents.append(_text(notes))
         # A title with nothing under it must not join the next slide, as a heading would.
@@ -44,6 +47,10 @@ def _contents(shapes: Any) -> Iterator[str | list[list[str]]]:
             shape.is_placeholder and shape.placeholder_format.type in _RUNNING
         ):
             yield _text(shape.text_frame)
+
+
+def _letters(paragraph: Any) -> str:
+    return "".join(run.text or "" for run in paragraph.iter("{*}t"))
 
 
 def _text(frame: Any) -> str:

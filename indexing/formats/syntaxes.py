@@ -30,10 +30,13 @@ def syntax_of(name: str) -> str | None:
     return SYNTAXES.get(match[1] or match[2]) if match else None
 
 
+def outline_of_code(text: str) -> Outline:
+    return Outline([Block(Role.LINES, 0, len(text))], has_lines=True)
+
+
 def outline_of_text(id: str, text: str) -> Outline:
     syntax = syntax_of(id) if "." in id else None
-    if syntax == "code":
-        return Outline([Block(Role.LINES, 0, len(text))], has_lines=True)
+    syntax = None if syntax == "code" else syntax  # A record's id may be `Node.js`, or the address of a page.
     if syntax in ("markdown", "rst"):
         return Outline([*(rst_blocks if syntax == "rst" else markdown_blocks)(text)], has_lines=True)
     if text.startswith("#") or _MARKUP.search(text):

@@ -12,7 +12,8 @@ from lateshard.indexing.formats.composing import Composer, Extracted, given_titl
 from lateshard.indexing.formats.office import checked_archive
 from lateshard.indexing.formats.outline import DEEPEST
 
-_PARAGRAPH, _TABLE, _ROW, _CELL, _TEXT = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc", "w:t"))
+_PARAGRAPH, _TABLE, _ROW, _CELL = map(qn, ("w:p", "w:tbl", "w:tr", "w:tc"))
+_TEXTS = qn("w:t"), qn("m:t")
 _CHARACTERS = {qn("w:tab"): "\t", qn("w:br"): "\n", qn("w:cr"): "\n", qn("w:noBreakHyphen"): "-"}
 _UNSHOWN = (
     ".//w:del | .//w:moveFrom | .//w:rt | .//w:tabs | .//*[local-name() = 'Fallback']"
@@ -21,6 +22,7 @@ _UNSHOWN = (
 )
 _TITLE = 0
 """The level of a paragraph in the Title style."""
+_WIDEST_SPAN = 63
 _BODY_LEVEL = "9"
 
 
@@ -32,7 +34,7 @@ def read_docx(data: bytes) -> Extracted:
     levels = {style.style_id: _level(style) for style in document.styles}
     for element in _outermost(body, _PARAGRAPH, _TABLE):
         if element.tag == _TABLE:
-            composer.table([*map(_text, _outermost(row, _CELL))] for row in _outermost(element, _ROW))
+            composer.table([*_cells(row)] for row in _outermost(element, _ROW))
             continue
         text, level = _text(element), _outline_level(element) or levels.get(element.style)
         if level and text:
@@ -55,10 +57,16 @@ def _outermost(parent: Any, *tags: str) -> Iterator[Any]:
             yield from _outermost(child, *tags)
 
 
+def _cells(row: Any) -> Iterator[str]:
+    for cell in _outermost(row, _CELL):
+        yield _text(cell)
+        yield from [""] * (min(cell.grid_span, _WIDEST_SPAN) - 1)
+
+
 def _text(element: Any) -> str:
-    parts = element.iter(_TEXT, _PARAGRAPH, *_CHARACTERS)
+    parts = element.iter(*_TEXTS, _PARAGRAPH, *_CHARACTERS)
     return "".join(
-        part.text or "" if part.tag == _TEXT else _CHARACTERS.get(part.tag, "\n") for part in parts
+        part.text or "" if part.tag in _TEXTS else _CHARACTERS.get(part.tag, "\n") for part in parts
     ).strip()
 
 

@@ -39,7 +39,7 @@ class _Column:
         self.has_codes |= bool(_NUMBERED.fullmatch(cell) and _NUMBERING.search(name))
         if (fraction := _FRACTION.fullmatch(cell)) and ("." in cell or len(found) == 1):
             self.places.add(len(fraction[1]))
-            self.is_padded |= fraction[1][0] != "0" and cell.endswith("0")
+            self.is_padded |= int(fraction[1][:9]) > 0 and cell.endswith("0")
 
     @cached_property
     def is_text(self) -> bool:
@@ -72,9 +72,8 @@ class Columns:
         self._ruled_out = {"decimal comma"} if delimiter == "," else set()
         self._ruled_out.update(*(each.ruled_out for each in self._columns.values() if not each.is_text))
         if delimiter != ";" and "decimal point" in self._ruled_out:
-            self._ruled_out |= (
-                MARKS  # Another column's `1,2` may be a list: too little to make 1.234 a thousand.
-            )
+            # Another column's `1,2` may be a list: too little to make 1.234 a thousand.
+            self._ruled_out |= MARKS
 
     def convert(self, cells: dict[str, Any]) -> dict[str, Any]:
         """Cells as metadata: trimmed and typed, and absent where empty."""
@@ -92,7 +91,7 @@ class Columns:
             if len(meanings) == 1:
                 value = exact(only) if isinstance(only := meanings.pop(), Decimal) else only
                 return cell if value is None else value
-        if self._lenient or not found:
+        if self._lenient or not found or any(map(str.isalpha, CURRENCY.findall(cell))):
             return boolean(cell)
         raise InputError(
             f"{cell!r} in the column {name!r} may be {' or '.join(sorted(set(map(str, found.values()))))}, and the "

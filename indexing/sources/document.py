@@ -26,7 +26,7 @@ SCHEMA = pa.schema(
         ("title", pa.large_binary()),
         ("text", pa.large_binary()),
         ("metadata", pa.large_binary()),
-        # Empty, unless the text was extracted from a file.
+        # Empty where it follows from the id and the text.
         ("outline", pa.large_binary()),
     ]
 )

@@ -32,13 +32,19 @@ class Listing:
     is_folder: bool
     found: list[SourceFile]
     """Sorted by name."""
+    readable: set[SourceFile]
+    """Those in the formats that the index reads."""
     documents: set[SourceFile]
     unasked: list[str]
     """If some files are in optional formats that the index does not read: the `formats` that would take them in."""
 
     def files(self, is_spared: Callable[[SourceFile], bool]) -> list[SourceFile]:
         """The documents, and the side files that are spared. A warning names the rest."""
-        files = [file for file in self.found if file in self.documents or is_spared(file)]
+        files = [
+            file
+            for file in self.found
+            if file in self.documents or (file in self.readable and is_spared(file))
+        ]
         remedy = f"To read them, add --formats {','.join(self.unasked)}" if self.unasked else ""
         if not files:
             verb = "holds" if self.is_folder else "matches"
@@ -100,13 +106,21 @@ def list_source(
     wanted = {file.format or "" for file in known if file.is_optional}
     unasked = sorted(wanted | {*(options.formats or ())} - {"none"}) if wanted - asked else []
     return Listing(
-        shown, is_folder, found, set(_documents_of_folder(files, options) if is_folder else files), unasked
+        shown,
+        is_folder,
+        found,
+        set(files),
+        set(_documents_of_folder(files, options) if is_folder else files),
+        unasked,
     )
 
 
 def side_name(file: SourceFile) -> str | None:
-    """For a file that others beside it could make seem no document: the part of its name that says so."""
-    if file.format == "text" and _ABOUT.match(file.name):
+    """For a file that others beside it could make seem no document: the part of its name that says so.
+
+    A workbook is one, since it seems none once it cannot be opened.
+    """
+    if file.format == "xlsx" or (file.format == "text" and _ABOUT.match(file.name)):
         return file.name
     role = _role(file)
     return "".join(role) if role and role[1] != "corpus" else None

@@ -1,28 +1,31 @@
-"""What the reading of numbers and dates needs to know of countries. Babel and dateutil know most of it."""
+"""What the reading of numbers and dates needs to know of countries. Babel knows most of it."""
 
 import re
-from functools import cache, lru_cache
+from functools import cache
 
 _LANGUAGES = ("en", "de", "fr", "es", "it", "pt", "nl", "sv", "da", "nb", "pl", "ru", "tr", "id")
 _HOURS = {"WET": 0, "CET": 1, "CEST": 2, "EET": 2, "EEST": 3, "JST": 9, "KST": 9}
 _HOURS |= {"EST": -5, "EDT": -4, "CDT": -5, "MST": -7, "MDT": -6, "PST": -8, "PDT": -7}
 """From UTC. Names that several countries use, such as CST and IST, are left out."""
 _ZONE = re.compile(
-    rf"(Z|UTC|GMT|{'|'.join(_HOURS)})|(?:UTC|GMT)?([-+]\d\d?(?::?[0-5]\d)?)(?: [A-Z]{{3,5}}| ?\([A-Z ]+\)|\[[\w/]+\])?"
+    rf"(Z|UTC|GMT|{'|'.join(_HOURS)})|"
+    r"(?:UTC|GMT)?([-+])([01]?\d|2[0-3]):?([0-5]\d)?(?: [A-Z]{3,5}| ?\([A-Z ]+\)|\[[\w/]+\])?"
 )
+_GROUPED = re.compile(r"([0-9,]{1,28},[0-9]{3})(?:\.[0-9]+)?")
 _ERAS = {"令和": 2018, "平成": 1988, "昭和": 1925}
 _EAST_ASIAN = re.compile(
     rf"({'|'.join(_ERAS)})?(\d+|元) ?[年년/] ?(\d+) ?[月월/] ?(\d+) ?[日일]? ?(?:\(\w+\)|\w曜日?)? ?(午[前後])? ?(.*)"
 )
 
 
-def is_grouped(number: str) -> bool:
+def is_grouped(number: str, may_be_indian: bool) -> bool:
     """Whether its commas are where English has them, as in `1,234,567` or India's `12,34,567`."""
+    if not (match := _GROUPED.fullmatch(number)):
+        return False
     from babel.numbers import format_decimal
 
-    whole = number.partition(".")[0]
-    digits = int(whole.replace(",", ""))
-    return len(whole) < 30 and any(format_decimal(digits, locale=each) == whole for each in ("en", "en_IN"))
+    whole = int(match[1].replace(",", ""))
+    return any(format_decimal(whole, locale=each) == match[1] for each in ["en", *["en_IN"] * may_be_indian])
 
 
 @cache
@@ -48,26 +51,20 @@ def month(name: str, in_any_language: bool) -> int:
 
 
 def is_weekday(name: str) -> bool:
-    return any(name.casefold() in _names("days", some) for some in (_LANGUAGES[:1], _LANGUAGES))
+    return any(
+        name.casefold().replace("weds", "wed") in _names("days", some)
+        for some in (_LANGUAGES[:1], _LANGUAGES)
+    )
 
 
-@lru_cache(maxsize=256)
 def offset(zone: str) -> str | None:
     """A time zone as ISO writes it, if its name settles that."""
     if not (match := _ZONE.fullmatch(zone.upper())):
         return None if zone else ""
-    if match[1] and not _HOURS.get(match[1]):
-        return "Z"
-    from dateutil import parser
-
-    try:
-        moment = parser.parse(
-            f"12:00 {match[2] or match[1]}",
-            tzinfos={name: 3600 * h for name, h in _HOURS.items()} if match[1] else None,
-        )
-        return moment.isoformat()[-6:]
-    except ValueError:
-        return None
+    name, sign, hours, minutes = match.groups("")
+    if name:
+        return f"{_HOURS[name]:+03}:00" if _HOURS.get(name) else "Z"
+    return f"{sign}{hours:0>2}:{minutes or '00'}"
 
 
 def in_western_form(text: str) -> str:

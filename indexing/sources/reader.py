@@ -79,9 +79,9 @@ class LeftOut:
         ] = None
 
     def unless_blank(
-        self, id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None
+        self, id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None, outline: bytes = b""
     ) -> EncodedRow | None:
-        encoded = encode_row(id, text, title, metadata, own)
+        encoded = encode_row(id, text, title, metadata, own, outline)
         if own or not is_blank(text, title):
             return encoded
         self.blank += 1

@@ -18,14 +18,13 @@ _DIGIT = re.compile(r"\d")
 _NARROW = str.maketrans("０１２３４５６７８９．，－−▲△／：（）\xa0\u202f\u2009’", "0123456789.,----/:()   '")
 _NUMBER = re.compile(r"([-(]?)([0-9](?:[0-9.,' ]*[0-9])?)([eE][-+][0-9]{2})?([-)]?)")
 _SYMBOLS = {"decimal point": ".,", "decimal comma": ",."}
-_GROUPED = re.compile(r"[1-9][0-9]{0,2}(?:,[0-9]{2,3})+(?<=[0-9]{3})(?:\.[0-9]+)?")
 _PART = r"\d\d?|[^\W\d]{3,12}"
 _YEAR_LAST = re.compile(r"\b([A-Za-z]{3} \d\d?) (\d\d:.+?) (\d{4})\b")
 _COMPACT = re.compile(r"^(\d{4})(\d\d)(\d\d)T(\d\d)(\d\d)(\d\d)")
 _FILLER = re.compile(r"(?<=\d)(?:st|nd|rd|th|er)(?=[ ,])| (?:de|of|at|um|à)(?= )", re.IGNORECASE)
 _DATE = re.compile(
     rf"(?:([^\W\d][\w-]+)\.?,? )??(\d{{4}}|{_PART})(\.? |[-/.])({_PART})(?:\3|[.,]? )(\d{{4}}|\d\d?)"
-    r"(?:(?:T|:|,? )(\d\d?)(?:(:[0-5]\d)(:[0-5]\d(?:\.\d+)?)?|(?= ?[ap]m)) ?([ap]m\b)? ?(.*))?",
+    r"(?:(?:T|:|,? )(\d\d?)(?:(:[0-5]\d)(:[0-5]\d(?:\.\d+)?)?|(?= ?[ap]m)) ?([ap]m)? ?(.*))?",
     re.IGNORECASE,
 )
 
@@ -52,9 +51,7 @@ def _numbers(text: str) -> dict[str, Decimal]:
     found = {}
     for convention, (mark, group) in _SYMBOLS.items():
         english = digits.translate({ord(mark): ".", ord(group): ",", 32: ",", 39: ","})
-        if english.count(".") < 2 and (
-            "," not in english or (_GROUPED.fullmatch(english) and locales.is_grouped(english))
-        ):
+        if english.count(".") < 2 and ("," not in english or locales.is_grouped(english, english == digits)):
             found[convention] = Decimal(f"{'-' * bool(before or after)}{english.replace(',', '')}{exponent}")
     return found
 

@@ -47,6 +47,7 @@ class Tally:
     types: dict[str, set[str]] = field(default_factory=dict)
     """Of the columns of tables."""
     extractions: list[Extraction] = field(default_factory=list)
+    has_new_extractions: bool = False
 
     def note_own(self, rows: Sequence[EncodedRow]) -> None:
         brought = [(row[1], row[7]) for row in rows if row[7]]
@@ -81,6 +82,7 @@ class Tally:
                 left_out.note(sentence)
             whole.types |= {name: kinds | whole.types.get(name, set()) for name, kinds in each.types.items()}
             whole.extractions += each.extractions
+            whole.has_new_extractions |= each.has_new_extractions
             whole.names |= each.names
             whole.dimensions |= {**each.dimensions, **whole.dimensions}
             whole.weights += each.weights
@@ -134,6 +136,7 @@ def stage_split(
 
     rows = (row for extent in split.extents for row in rows_of(extent))
     spills = spill_tables(tables_of(rows, tally), store, f"{prefix}/{order:06}", min(buckets, FAN_OUT))
+    tally.has_new_extractions = whole.extracted > 0
     return StagedSplit(spills, tally)
 
 

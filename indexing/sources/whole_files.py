@@ -6,6 +6,7 @@ from dataclasses import dataclass, field
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.formats.outline import pack_outline
+from lateshard.indexing.formats.syntaxes import outline_of_code
 from lateshard.indexing.sources.document import EncodedRow, encode_row, held_row
 from lateshard.indexing.sources.extraction import Extraction, extract, fingerprint
 from lateshard.indexing.sources.fields import DocumentFields
@@ -22,6 +23,8 @@ class WholeFiles:
     left_out: LeftOut
     held: Mapping[str, Extraction] = field(default_factory=dict)
     extractions: list[Extraction] = field(default_factory=list)
+    extracted: int = 0
+    """How many of those were made now."""
 
     def read(self, file: SourceFile) -> EncodedRow | None:
         """A folder may hold anything, so one of its files in an optional format stops no job."""
@@ -35,7 +38,8 @@ class WholeFiles:
             if isinstance(row, InputError):
                 raise row
             metadata = self.fields.declared(with_partition(row["metadata"], file))
-            return self.left_out.unless_blank(file.name, row["text"], row["title"], metadata, None)
+            outline = pack_outline(outline_of_code(row["text"])) if file.format == "code" else b""
+            return self.left_out.unless_blank(file.name, row["text"], row["title"], metadata, None, outline)
         except UnreachableFile:
             raise
         except InputError as error:
@@ -65,5 +69,6 @@ class WholeFiles:
             self.left_out.note(f"{file.at('')}: {caveat}.")
         metadata = self.fields.declared(with_partition({}, file))
         row = encode_row(file.name, text, title, metadata, outline=pack_outline(outline))
+        self.extracted += 1
         self.extractions.append(Extraction(row[0], row[2], stamp, content))
         return row

@@ -124,7 +124,12 @@ class Job:
                 return
             new = self._base.at(self._encode(plan.pieces))
             read_at = self._first.manifest.source_read_at
-            if self._publish(Change(self._base, new, plan.touched, plan.report, self._began, read_at)):
+            has_options = self._context.settings.source != self._base.manifest.settings.source
+            has_notes = has_options or self._staged.tally.has_new_extractions
+            change = Change(
+                self._base, new, plan.touched, plan.report, self._began, read_at, has_notes=has_notes
+            )
+            if self._publish(change):
                 return
             self._base = self._base.at(self.log.head_or_none() or _NO_INDEX)
             self._history.start_again(self._base)

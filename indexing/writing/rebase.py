@@ -37,6 +37,8 @@ class Change(NamedTuple):
     source_read_at: float
     """That of the index when the job began."""
     catch_ups: int = 0
+    has_notes: bool = False
+    """Whether it has something to store about its source, even if no document changes."""
 
 
 class Since(NamedTuple):
@@ -121,7 +123,7 @@ def sync(change: Change, head: Catalog, since: Since) -> Answer:
     if isinstance(answer, Publish):
         return answer._replace(fields={"source_read_at": change.began})
     # Finding nothing to do is news to an older run, which may hold text that the source has since undone.
-    if since.has_older_reading or change.new.manifest.settings.source != change.base.manifest.settings.source:
+    if since.has_older_reading or change.has_notes:
         return Publish(
             head, _NONE, changes.everything(change.new), answer.counts, {"source_read_at": change.began}
         )

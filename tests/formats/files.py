@@ -9,7 +9,7 @@ from PIL import Image
 from reportlab.lib.styles import getSampleStyleSheet
 from reportlab.lib.utils import ImageReader
 from reportlab.pdfgen.canvas import Canvas
-from reportlab.platypus import Paragraph, SimpleDocTemplate
+from reportlab.platypus import BaseDocTemplate, Frame, PageTemplate, Paragraph
 
 import lateshard
 from tests import indexes
@@ -40,11 +40,12 @@ def pdf(*pages, title=None, bookmarks=(), **options):
     return out.getvalue()
 
 
-def typeset(*paragraphs, on_each_page=lambda canvas, _: None):
+def typeset(*paragraphs, columns=1, on_each_page=lambda canvas, _: None):
     """Each is a style's name and a text. They wrap, and run over the ends of pages."""
     styles, out = getSampleStyleSheet(), io.BytesIO()
     flow = [Paragraph(text, styles[style]) for style, text in paragraphs]
-    SimpleDocTemplate(out).build(flow, onFirstPage=on_each_page, onLaterPages=on_each_page)
+    frames = [Frame(72 + 450 * at / columns, 72, 450 / columns, 700) for at in range(columns)]
+    BaseDocTemplate(out, pageTemplates=[PageTemplate(frames=frames, onPage=on_each_page)]).build(flow)
     return out.getvalue()
 
 

@@ -2,9 +2,11 @@
 
 import gzip
 import io
+import random
 import socket
 import zipfile
 import zlib
+from itertools import pairwise
 
 import pytest
 from docx.oxml import parse_xml
@@ -18,6 +20,7 @@ from lateshard.indexing.sources import files
 from tests import indexes
 from tests.formats.files import pdf, saved, slides, typeset, word
 from tests.sources.reading import stage, write
+from tests.sources.test_chunking import sentence
 
 PAGE = """<!doctype html><title>Backups — Acme docs</title><style>p { color: red }</style>
 <header><a href="/">Acme</a></header><nav><h2>Menu</h2><a href="/x">Pricing</a></nav>
@@ -72,9 +75,22 @@ def test_a_page_keeps_its_content_alone(folder):
         ("<p>ad</p><main><header><h1>T</h1></header><aside>note</aside></main>", "T", "T\n\nnote"),
         ('<div class="sidebar"><h1>T</h1>all</div>', "T", "T\n\nall"),
         ("<table><tr><td><h1>T</h1>left<td>right</table>", "T", "T\n\nleft\n\nright"),
+        ("<title>Acme - Leave</title><header><h1>Acme</h1></header>x", "Acme - Leave", "Acme\n\nx"),
+        (
+            "<aside>Never unplug.</aside><aside><a href=x>Ads</a></aside><p><b class=menu>File",
+            "",
+            "Never unplug.\n\nFile",
+        ),
+        (
+            '<title/><script src="a.js"/><main>one</main>ad<div role=main>10<sup>6</sup></div>',
+            "",
+            "one\n\n10^6",
+        ),
+        ("<pre><div>a</div><div>b</div></pre>", "", "a\nb"),
+        ("<table><tr><td rowspan=2>a<td colspan=2>b<td>c<tr><td>d</table>", "", "| a | b |  | c |\n|  | d |"),
         ("<div>" * 3000 + "deep", "", "deep"),
     ],
-    ids=range(6),
+    ids=range(11),
 )
 def test_pages_of_other_shapes(tmp_path, page, title, text):
     document = read(tmp_path, "a.htm", page)
@@ -86,6 +102,9 @@ def test_a_page_is_read_in_the_encoding_that_it_declares(tmp_path):
     assert (
         read(tmp_path, "a.html.gz", gzip.compress("表示".encode("euc_jp")), encoding="euc_jp").text == "表示"
     )
+    assert read(tmp_path, "a.html", '<meta charset="Shift_JIS">①髙'.encode("cp932")).text == "①髙"
+    assert read(tmp_path, "a.html", '<meta charset="iso-8859-1">don’t'.encode("cp1252")).text == "don’t"
+    assert read(tmp_path, "a.html", '<meta charset="utf-8">表示', encoding="cp1252").text == "表示"
     with pytest.raises(InputError, match=r"a\.html: .*--encoding"):
         read(tmp_path, "a.html", "表示".encode("shift_jis"))
 
@@ -118,6 +137,17 @@ def test_a_typeset_pdf_gives_back_its_paragraphs_without_its_running_heads(folde
     assert [each for each in document.text.split("\n") if each][-24:] == paragraphs
     last = index.search(paragraphs[-1], must=paragraphs[-1][:60])[0].location
     assert last["section"] == ["Pumps", "Gaskets"] and last["page"] > 2
+
+
+@pytest.mark.parametrize("columns", [1, 2, 3])
+def test_no_pair_of_sentences_is_lost_at_the_end_of_a_column_or_a_page(folder, columns):
+    rng = random.Random(columns)
+    sentences = [f"{sentence(rng)[:-1]} Officer {number}." for number in range(200)]
+    index = folder.build(
+        {"a.pdf": typeset(("BodyText", " ".join(sentences)), columns=columns)}, chunk_tokens=80
+    )
+    chunks = [" ".join(hit.text.split()) for hit in index.search("officer", k=999, per="chunk")]
+    assert [pair for pair in pairwise(sentences) if not any(" ".join(pair) in each for each in chunks)] == []
 
 
 def test_a_word_document_reads_as_with_its_changes_accepted(folder):

@@ -13,7 +13,7 @@ from hypothesis import strategies as st
 import lateshard
 from lateshard.indexing.chunking.chunker import Chunker, WordCounter
 from lateshard.indexing.formats.rst import rst_blocks
-from lateshard.indexing.formats.syntaxes import outline_of_text
+from lateshard.indexing.formats.syntaxes import outline_of_code, outline_of_text
 from lateshard.indexing.search.hit import Hit
 from tests import checkpoints
 from tests.sources.test_chunking import paragraph, sentence
@@ -50,7 +50,7 @@ CODE = "\n".join(
 
 def chunks(id, text, limit=40, title="", overlap="auto"):
     [found] = Chunker([WordCounter()], limit, overlap).chunk_many(
-        [title], [text], [outline_of_text(id, text)]
+        [title], [text], [outline_of_code(text) if id == "a.py" else outline_of_text(id, text)]
     )
     return found
 

@@ -74,6 +74,19 @@ def test_a_file_that_becomes_unreadable_keeps_its_document_and_others_still_go(f
     assert folder.open().search("0")[0].location == {"page": 1}
 
 
+def test_new_bytes_with_the_same_text_are_extracted_once(folder, touched):
+    folder.build({"a.html": "Text"})
+    assert counts(folder.run("sync", {"a.html": "Text<!-- new -->"})) == (0, 0, 0, 1)
+    touched()
+    assert (counts(folder.run("sync")), touched()) == ((0, 0, 0, 1), ([], []))
+
+
+def test_a_workbook_that_can_no_longer_be_opened_loses_no_rows(folder):
+    folder.build({**FILES, "a.xlsx": workbook(s=[["id", "text"], [1, "x"]]), "never.xlsx": "half"})
+    with pytest.raises(InputError, match=r"Cannot read .*a\.xlsx"):
+        folder.run("sync", {"a.xlsx": "half"})
+
+
 def test_an_index_of_format_1_reads_new_formats_only_once_asked(folder, caplog):
     shutil.copytree(INDEXES[1], folder.url)
     held = len(folder.open())

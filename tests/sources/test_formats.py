@@ -262,6 +262,7 @@ def test_parquet_types(tmp_path):
         ),
         ("---\nid: x\n---\nText\n\n## Learn C# ##\n", "Learn C#", {"id": "x"}),
         ("```\n# comment\n```\nUnderlined\n===\n", "Underlined", {}),
+        ("<p>logo</p>\n# T\nx\n\n## Use", "T", {}),
         ("---\n: [\n---\n#hashtag\n", "", {}),
         ("---\na: &a [x]\nb: [*a, *a]\n---\n# T", "T", {}),
     ],

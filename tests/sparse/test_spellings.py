@@ -58,6 +58,8 @@ def test_typographic_variants_are_one(tmp_path, typed, typeset):
         ("invoice totals", ["invoice totals", "loadInvoiceTotals"]),
         ("loadInvoiceTotals", ["loadInvoiceTotals", "invoice totals"]),
         ("http server", ["HTTPServer"]),
+        ("url", ["getURLById"]),
+        ("IT サポート 連絡先", ["IT部のサポート連絡先はこちら", "HR部のサポート連絡先です"]),
         ("C++", ["C++ guide", "C++17 guide", "C guide"]),
         ("IT support", ["Contact IT support by phone today", "Contact HR support"]),
     ],

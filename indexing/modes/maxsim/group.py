@@ -88,11 +88,14 @@ class PlacedSet(NamedTuple):
 
 
 class ShardGroup:
-    def __init__(self, codebook: Codebook, placed: Sequence[PlacedSet], all_chunks: int) -> None:
-        """`all_chunks` counts the whole snapshot's."""
+    def __init__(
+        self, codebook: Codebook, placed: Sequence[PlacedSet], all_chunks: int, pool: int = 1
+    ) -> None:
+        """`all_chunks` counts the whole snapshot's, and `pool` is its setting."""
         keep_freed_memory()
         self.codebook = codebook
         self.all_chunks = all_chunks
+        self.pool = pool
         self._sets = sets = [each.shards for each in placed]
         shifts = offsets_of([each.lists["added_starts"][-1] for each in sets]).tolist()
         ranges = [each.range_chunks(firsts) for each, firsts in placed]

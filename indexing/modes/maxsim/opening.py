@@ -21,7 +21,8 @@ def open_groups(version: VersionFiles) -> list[ShardGroup]:
         shards = version.derived(run[0], f"{NAME} lists", made_from, make)
         placed.setdefault(name, []).append(PlacedSet(shards, version.chunk_base[own]))
     return [
-        ShardGroup(version.codebook(name), sets, int(version.chunk_base[-1])) for name, sets in placed.items()
+        ShardGroup(version.codebook(name), sets, int(version.chunk_base[-1]), version.manifest.settings.pool)
+        for name, sets in placed.items()
     ]
 
 

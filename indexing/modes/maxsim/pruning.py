@@ -16,7 +16,8 @@ from lateshard.indexing.modes.maxsim.rough_scores import rank_roughly
 from lateshard.indexing.modes.scorer import Scored, Selection, best_first
 
 MISSED = 0.01
-"""Rescoring stops when it expects to miss this share of the hits."""
+"""Rescoring stops when it expects to miss this share of the hits. A pooled vector may be far from its centroid, so a
+few scores lie further from their rough ones than it expects, and the share is divided by the square of the pooling."""
 MARGIN = 4
 """The lists were read far enough if they gave this many times the candidates that it took to reach every hit."""
 BARREN = 60
@@ -62,6 +63,7 @@ def likely_best(
     known, table = (holders, group.score(query, holders)), None
 
     effort, all_lists = (wanted / LEAST_COUNT) ** 0.75, len(router) + len(group.codebook.subcentroids)
+    missed = MISSED * wanted / group.pool**2
     lists = min(LISTS * vectors**0.2, MOST_LISTS * all_lists**0.5)
     while True:
         most = int(CANDIDATES * effort * population**0.25)
@@ -78,7 +80,7 @@ def likely_best(
             places, steps = rank_roughly(book, shards, table, candidates)
             places = places if len(table.scored) == len(router) else places[: int(RESCORED * wanted * effort)]
             ranked = candidates[places], steps[: len(places)] * query.step, np.arange(len(places))
-            known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
+            known, last = rescore(book, shards, query, *ranked, known, wanted, missed)
             if MARGIN * last < len(places) or len(places) == population:
                 break
         else:
@@ -88,7 +90,7 @@ def likely_best(
             if len(candidates) > MARGIN * wanted:
                 places, steps = rank_roughly(book, shards, finer, candidates)
                 ranked = candidates[places], steps * query.step, places
-                known, last = rescore(book, shards, query, *ranked, known, wanted, MISSED * wanted)
+                known, last = rescore(book, shards, query, *ranked, known, wanted, missed)
                 if min(MARGIN * last, last + BARREN * wanted) < len(candidates):
                     break
         effort *= WIDENING

@@ -39,9 +39,7 @@ _WORD = regex.compile(rf"{_LETTER}++", regex.V1)
 _TOKEN = regex.compile(rf"({_UNSPACED}++)|{_LETTER}++(?:{_JOINER}{_LETTER}++)*+(?:{_SUFFIX})?", regex.V1)
 _IDENTIFIER_SIGN = regex.compile(r"[\d_.+#]")
 _VERSIONED = regex.compile(r"(.*[+#])[0-9]+")
-_HUMP = regex.compile(r"(?<=[\p{Ll}--ß])(?=\p{Lu})|(?<=[\p{Lu}\d])(?=\p{Lu}\p{Ll}{2})", regex.V1)
-_SHOUTED_WORDS = 3
-"""In a query of so many words with no small letters, capitals mark no acronym."""
+_HUMP = regex.compile(r"(?<=[\p{Ll}--ß])(?=\p{Lu})|(?<=[\p{Lu}\d])(?=\p{Lu}[\p{Ll}--ß]\p{L})", regex.V1)
 
 
 def term_hash(name: str) -> int:
@@ -129,7 +127,8 @@ class Analyzer:
         Stop words count only when it has nothing else.
         """
         pieces = query.split()
-        if len(pieces) >= _SHOUTED_WORDS and query.isupper():
+        # A sentence in capitals throughout has no acronyms.
+        if query.isupper() and sum(piece.lower() in self._stop_words for piece in pieces) > 1:
             pieces = query.lower().split()
         packed = b"".join(map(self._packed.__getitem__, pieces))
         return np.frombuffer(packed or b"".join(self._weighted(piece, WHOLE) for piece in pieces), np.uint64)
