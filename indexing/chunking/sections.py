@@ -67,7 +67,7 @@ class Sections:
         starts = [block.start for block in self._blocks if block.role == Role.HEADING or block.anchor]
         for page in self._pages:
             if page > found:
-                found = next_visible(text, text.find("\n", page - 1) % (len(text) + 1))
+                found = gap.end() if (gap := _BLANK_LINE.search(text, visible_end(text, page))) else len(text)
                 starts.append(found)
         edges = sorted(
             {next_visible(text, 0), *(self._run_start.get(each, each) for each in starts), len(text)}

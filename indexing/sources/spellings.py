@@ -49,8 +49,8 @@ def _numbers(text: str) -> dict[str, Decimal]:
     if before + after not in ("", "-", "()") or (after and digits.isdigit()):
         return {}
     found = {}
-    for convention, (mark, group) in _SYMBOLS.items():
-        english = digits.translate({ord(mark): ".", ord(group): ",", 32: ",", 39: ","})
+    for convention, symbols in _SYMBOLS.items():
+        english = digits.translate(str.maketrans(symbols + " '", ".,,,"))
         if english.count(".") < 2 and ("," not in english or locales.is_grouped(english, english == digits)):
             found[convention] = Decimal(f"{'-' * bool(before or after)}{english.replace(',', '')}{exponent}")
     return found
