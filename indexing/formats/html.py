@@ -72,7 +72,7 @@ def _is_shortened(heading: str, title: str) -> bool:
 
 
 def _clean(root: LexborNode, is_main: bool) -> None:
-    _remove([node for node in root.css(_UNSHOWN) if node != root])
+    _remove([node for node in root.css(_UNSHOWN) if node.mem_id != root.mem_id])
     spare = root.css(_NAVIGATION)
     if not is_main:
         within = {node.mem_id for node in root.css(f":is(article, section, blockquote) :is({_FRAMES})")}
@@ -81,7 +81,11 @@ def _clean(root: LexborNode, is_main: bool) -> None:
         spare += filter(_is_links, root.css(_SIDES))
     # Such a class may also be on an element that wraps the whole page.
     _remove(
-        [node for node in spare if node != root and (node.tag == "nav" or not node.css_first("h1, article"))]
+        [
+            node
+            for node in spare
+            if node.mem_id != root.mem_id and (node.tag == "nav" or not node.css_first("h1, article"))
+        ]
     )
     for node in root.css("br, sup, pre div"):
         if node.tag == "br":
@@ -203,6 +207,6 @@ def _anchor_of(node: LexborNode) -> str:
 
 def _is_grid(table: LexborNode) -> bool:
     """Old pages use tables to lay out their whole text."""
-    return all(node == table for node in table.css(", ".join([*_HEADINGS, "table"]))) and bool(
+    return all(node.mem_id == table.mem_id for node in table.css(", ".join([*_HEADINGS, "table"]))) and bool(
         table.css_first("tr + tr, thead, td + td")
     )

@@ -57,10 +57,10 @@ def compose(sheets: list[Sheet], headlines: Headlines) -> Composer:
     return composer
 
 
-def _spread(line: Line) -> float:
+def _spread(line: Line, slack: float = 0) -> float:
     """Its width over that of its letters, taking a Latin one for half a square and a Japanese one for a whole."""
     squares = (len(line.text) + len(line.text.encode(errors="replace"))) / 4
-    return (line.right - line.left) / (line.size or 1) / squares
+    return ((line.right - line.left) / (line.size or 1) - slack) / squares
 
 
 class _Measure:
@@ -101,7 +101,7 @@ class _Measure:
         )
         edge = min(edges, default=self._right)
         is_long = line.right > edge - 7 * line.size and line.right - line.left > 7 * line.size
-        is_full = is_long and _spread(line) < self._widest_spread
+        is_full = is_long and _spread(line, slack=2) < self._widest_spread
         return is_full, is_full and self._is_prose
 
     def joint(self, above: _Above, line: Line, is_new_page: bool) -> str:
