@@ -1,7 +1,9 @@
 """Estimating how many tokens lie between two positions of a text."""
 
 import re
-from collections.abc import Callable, Iterator
+from array import array
+from bisect import bisect_right
+from collections.abc import Callable, Iterator, Sequence
 
 import numpy as np
 
@@ -28,8 +30,8 @@ class Ruler:
             widths.append(np.fromiter(map(len, pieces), float, len(pieces)))
             costs.append(np.fromiter(costs_of(pieces), float, len(pieces)))
             position += int(widths[-1].sum())
-        self._characters = np.concatenate(widths).cumsum()
-        self._tokens = np.concatenate(costs).cumsum()
+        self._characters = array("d", np.concatenate(widths).cumsum().tobytes())
+        self._tokens = array("d", np.concatenate(costs).cumsum().tobytes())
 
     def move(self, position: int, tokens: float) -> int:
         """The position so many tokens further on, or back."""
@@ -41,8 +43,17 @@ class Ruler:
         return max(start, self._position(before + share * (self._tokens_before(end) - before)))
 
     def _tokens_before(self, position: int) -> float:
-        return float(np.interp(position, self._characters, self._tokens))
+        return _interpolated(position, self._characters, self._tokens)
 
     def _position(self, tokens: float) -> int:
         # The small addition keeps rounding, which depends on the distance from the start, out of the result.
-        return int(np.interp(tokens, self._tokens, self._characters) + 1e-4)
+        return int(_interpolated(tokens, self._tokens, self._characters) + 1e-4)
+
+
+def _interpolated(value: float, known: Sequence[float], wanted: Sequence[float]) -> float:
+    """As `np.interp`, which takes several times as long for one value."""
+    at = bisect_right(known, value)
+    if at in (0, len(known)):
+        return wanted[max(at - 1, 0)]
+    share = (value - known[at - 1]) / (known[at] - known[at - 1])
+    return wanted[at - 1] + share * (wanted[at] - wanted[at - 1])

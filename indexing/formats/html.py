@@ -141,11 +141,12 @@ class _Walk:
         while levels:
             node = next(levels[-1], None)
             tag = node.tag if node else None
-            if node and tag not in _BLOCKS and node.mem_id not in self._containers:
-                if tag != "-comment":
-                    inline.append(node.text())
-                    if tag != "-text" and not inline[-1] and not self._anchor:
-                        self._anchor = _anchor_of(node)
+            if node and tag not in _BLOCKS and (tag == "-text" or node.mem_id not in self._containers):
+                text = "" if tag == "-comment" else node.text()
+                if inline or text.strip():
+                    inline.append(text)
+                elif not text and not self._anchor and tag not in ("-text", "-comment"):
+                    self._anchor = _anchor_of(node)
                 continue
             if inline and (text := _collapsed("".join(inline))):
                 yield text

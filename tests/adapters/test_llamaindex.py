@@ -27,6 +27,12 @@ def test_nodes_are_the_index_s_hits(index):
     assert found[0].metadata == {"title": "Pets", "tenant": "a", "score": "its own"}
 
 
+def test_a_node_has_its_location_beside_the_document_s_own(index):
+    [found] = retriever(index, search_kwargs={"mode": "bm25"}).retrieve("walrus")
+    assert found.metadata["lateshard"] == {"location": {"section": ["Walrus"], "line": 1}}
+    assert found.metadata["location"] == "Osaka"
+
+
 def test_options_apply_to_sync_and_async_calls(index):
     of_a = retriever(index, k=2, search_kwargs={"filter": {"tenant": "a"}})
     assert [each.node.ref_doc_id for each in of_a.retrieve("dog")] == ["cat"]

@@ -69,6 +69,14 @@ def test_text_reaches_the_terminal_as_text(cli, index, monkeypatch):
     assert "light -> light (text 2:7)" in output
 
 
+def test_a_table_s_types_and_a_hit_s_location_are_shown(cli, index, tmp_path):
+    (table := tmp_path / "a.csv").write_text("question,answer,py\nWhy?,Because.,3.10\n")
+    (page := tmp_path / "a.md").write_text("# [bold]Pumps\n\nwalrus")
+    _, output = cli("upsert", index, table, page, "--row-ids", "--field", "py=text", "--field", "n=date")
+    assert "Columns: py (text)" in output and "2 added" in output
+    assert "   [bold]Pumps · line 1\n" in cli("search", index, "walrus", "--mode", "bm25")[1]
+
+
 def test_a_history_of_changes(value, cli, index, tmp_path):
     more = write_jsonl(
         tmp_path / "more.jsonl", [{"id": "b", "text": "banana"}, {**DOCUMENTS[1], "year": 2021}]

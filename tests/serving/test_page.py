@@ -48,7 +48,7 @@ def browser():
 def folder(browser, tmp_path_factory, model, splade_model):
     folder = tmp_path_factory.mktemp("page")
     lateshard.create(folder / "docs", model, splade_model=splade_model).upsert(DOCUMENTS)
-    lateshard.create(folder / "words", None).upsert([{"id": "only", "text": "a dog"}])
+    lateshard.create(folder / "words", None).upsert([{"id": "only", "text": f"## {MARKUP}\n\na dog"}])
     return folder
 
 
@@ -125,6 +125,12 @@ def test_markup_in_a_document_or_an_address_stays_text(page, url):
 
     visit(page, url, q="dog", index=MARKUP)
     expect(page.get_by_role("alert")).to_contain_text(f"no index named “{MARKUP}”")
+
+
+def test_a_hit_says_where_it_is(page, url):
+    visit(page, url, q="dog", index="words")
+    assert page.locator(".hit .where").text_content() == MARKUP
+    assert inspect(page, "bm25").locator(".where").text_content() == MARKUP
 
 
 @pytest.mark.parametrize(
