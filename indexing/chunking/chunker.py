@@ -35,7 +35,7 @@ _WORD = re.compile(f"[{_CJK}]|[^\\s{_CJK}]+")
 
 class Passage(NamedTuple):
     preamble: str
-    """The document's title, and then any context of the chunk."""
+    """The document's title, and then any caption of the chunk."""
     text: str
 
     @property
@@ -44,8 +44,8 @@ class Passage(NamedTuple):
         return f"{self.preamble} {self.text}".strip()
 
 
-def preamble_of(title: str, context: str) -> str:
-    return f"{title}\n{context}" if context else title
+def preamble_of(title: str, caption: str) -> str:
+    return f"{title}\n{caption}" if caption else title
 
 
 class Chunk(NamedTuple):
@@ -53,12 +53,12 @@ class Chunk(NamedTuple):
 
     start: int
     end: int
-    context: str = ""
+    caption: str = ""
     """The headings and the table's header that the models read with it, one on each line."""
     location: dict[str, Any] | None = None
 
     def passage(self, title: str, text: str) -> Passage:
-        return Passage(preamble_of(title, self.context), text[self.start : self.end])
+        return Passage(preamble_of(title, self.caption), text[self.start : self.end])
 
 
 class Counter(Protocol):
@@ -147,20 +147,20 @@ class Chunker:
             return [Chunk(0, len(text))]
         sections = Sections(text, outline)
         parts = sections.parts()
-        if fits and len(parts) == 1 and not sections.context(parts[0][0]):
+        if fits and len(parts) == 1 and not sections.caption(parts[0][0]):
             return [Chunk(0, len(text), "", sections.location(0, len(text)))]
 
-        # A title and a context may take half of the room that the markers leave.
+        # A title and a caption may take half of the room that the markers leave.
         share = (self._limit + self._length("")) // 2
         shortened = shorten_title(title, share, self._length)
-        fitted = cache(partial(self._fitted_context, title, share))
+        fitted = cache(partial(self._fitted_caption, title, share))
 
         @lru_cache(_COUNTED_AT_ONCE)
-        def context_at(start: int) -> str:
-            return fitted(*sections.context(start)) if shortened == title else ""
+        def caption_at(start: int) -> str:
+            return fitted(*sections.caption(start)) if shortened == title else ""
 
         def preamble_at(start: int) -> str:
-            return preamble_of(shortened, context_at(start))
+            return preamble_of(shortened, caption_at(start))
 
         # A title that cannot go whole before each chunk also gets a chunk to itself.
         chunks = [] if shortened == title else [Chunk(0, 0, "", sections.location(0, 0))]
@@ -168,15 +168,15 @@ class Chunker:
         for part, is_whole in zip(parts, whole, strict=True):
             for start, end in [part] if is_whole else self._split(sections, part, shortened, preamble_at):
                 first = self._indented(text, start, end, preamble_at)
-                chunks.append(Chunk(first, end, context_at(start), sections.location(first, end)))
+                chunks.append(Chunk(first, end, caption_at(start), sections.location(first, end)))
         return chunks
 
-    def _fitted_context(self, title: str, share: int, *lines: str) -> str:
+    def _fitted_caption(self, title: str, share: int, *lines: str) -> str:
         """The outermost headings go first, and then the end of what is left."""
         kept = [line for line in lines if line != title]
 
-        def length_with(context: str) -> int:
-            preamble = preamble_of(title, context)
+        def length_with(caption: str) -> int:
+            preamble = preamble_of(title, caption)
             return self._length(preamble) if len(preamble) <= LONG_TITLE else share + 1
 
         while len(kept) > 1 and length_with("\n".join(kept)) > share:

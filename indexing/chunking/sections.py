@@ -117,7 +117,7 @@ class Sections:
         at = bisect_right(self._starts, position)
         return self._states[at - 1] if at else ((), "", None)
 
-    def context(self, start: int) -> list[str]:
+    def caption(self, start: int) -> list[str]:
         """The headings, and any table's header, that a chunk from `start` lies under and does not show."""
         path, _, header = self._state(self.body(start))
         unshown = [each.name for each in path if each.name and (each.start < start or each.start == each.end)]

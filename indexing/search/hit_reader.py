@@ -75,10 +75,10 @@ class HitReader:
         )
         return [*map(Hit, ids, texts, starts, ends, titles, metadata, scores, normalized, locations)]
 
-    def context(self, chunk: int) -> str:
+    def caption(self, chunk: int) -> str:
         number = int(self._chunk_base.searchsorted(chunk, "right")) - 1
         row = chunk - int(self._chunk_base[number])
-        return self._shards[number].contexts(range(row, row + 1))[0]
+        return self._shards[number].captions(range(row, row + 1))[0]
 
     def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
         """The bytes of each chunk's id, title, text, location and metadata, none of which is read."""

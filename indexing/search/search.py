@@ -123,7 +123,7 @@ class Search:
     ) -> None:
         """Fill in the hits. In hybrid search, `shares` is what each mode gave to each one's score."""
         passages = [
-            (chunk, Passage(preamble_of(hit.title, self.snapshot.hits.context(chunk)), hit.text))
+            (chunk, Passage(preamble_of(hit.title, self.snapshot.hits.caption(chunk)), hit.text))
             for chunk, hit in zip(chunks, hits, strict=True)
         ]
         for name, scorer in self.scorers.items() if hits else ():

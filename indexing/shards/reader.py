@@ -117,12 +117,12 @@ class Shard:
         encoded = {name: own for name, mode in MODES.items() if (own := self.encoded(mode, chunks))}
         return Rows(self.table(rows), Ragged(offsets, columns), encoded)
 
-    def contexts(self, chunks: range) -> list[str]:
+    def captions(self, chunks: range) -> list[str]:
         text = self.part("text")
-        if "context" not in text:
+        if "caption" not in text:
             return [""] * len(chunks)
-        offsets = text["context_offsets"][chunks.start : chunks.stop + 1].tolist()
-        return [decode_text(text["context"].data[start:stop]) for start, stop in pairwise(offsets)]
+        offsets = text["caption_offsets"][chunks.start : chunks.stop + 1].tolist()
+        return [decode_text(text["caption"].data[start:stop]) for start, stop in pairwise(offsets)]
 
     def passages(self, row: int) -> list[Passage]:
         """What the models read for each of a document's chunks."""
@@ -130,8 +130,8 @@ class Shard:
         title = decode_text(text["title"].data[slice(*text["title_offsets"][row : row + 2].tolist())])
         spans = text["byte_spans"][2 * first : 2 * end].reshape(-1, 2).tolist()
         return [
-            Passage(preamble_of(title, context), decode_text(text["text"].data[start:stop]))
-            for context, (start, stop) in zip(self.contexts(range(first, end)), spans, strict=True)
+            Passage(preamble_of(title, caption), decode_text(text["text"].data[start:stop]))
+            for caption, (start, stop) in zip(self.captions(range(first, end)), spans, strict=True)
         ]
 
 

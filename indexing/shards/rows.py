@@ -16,7 +16,7 @@ SCHEMA = document.SCHEMA.append(pa.field("origin", pa.uint8())).append(pa.field(
 """A stamp stands for one writing of one document. Compaction and retraining keep it, and so can be told from
 a new write. Zero means that the row is not written yet."""
 
-CHUNK_STRINGS = ("context", "location")
+CHUNK_STRINGS = ("caption", "location")
 """A shard in which every one of a kind is empty stores none of it, and likewise the documents' outlines."""
 
 

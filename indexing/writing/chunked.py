@@ -86,11 +86,11 @@ def chunk(models: Models, documents: pa.Table, own: Sequence[Own | None], base: 
 
 def stored_spans(documents: Sequence[Sequence[Chunk]]) -> Ragged:
     """As `Rows` has them."""
-    starts, ends, contexts, locations = zip(*(chunk for chunks in documents for chunk in chunks), strict=True)
+    starts, ends, captions, locations = zip(*(chunk for chunks in documents for chunk in chunks), strict=True)
     columns = {
         "starts": np.array(starts, np.uint32),
         "ends": np.array(ends, np.uint32),
-        "context": np.array([*map(encode_text, contexts)], object),
+        "caption": np.array([*map(encode_text, captions)], object),
         "location": np.array([canonical_json(each) if each else b"" for each in locations], object),
     }
     return Ragged(offsets_of([len(chunks) for chunks in documents]), columns)

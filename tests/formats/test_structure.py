@@ -109,7 +109,7 @@ def test_a_table_is_cut_between_rows_and_its_header_goes_with_each_part(id):
     text = f"## Parts\n\n{TABLE}\n\nThe end."
     found = chunks(id, text)
     assert [line for each in texts(id, text) for line in each.split("\n") if line[:3] in ("| P",)][1:] == ROWS
-    assert {chunk.context for chunk in found[1:-1]} == {"Parts\nPart | Maker | Note"}
+    assert {chunk.caption for chunk in found[1:-1]} == {"Parts\nPart | Maker | Note"}
 
 
 def test_a_row_that_fits_only_without_its_header_stays_whole():

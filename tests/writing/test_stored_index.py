@@ -51,7 +51,7 @@ def test_the_stored_lists_of_format_2_lead_to_every_chunk(version):
     assert sorted(found) == [*range(group.chunks)]
 
 
-def test_format_2_has_locations_contexts_and_outlines(tmp_path):
+def test_format_2_has_locations_captions_and_outlines(tmp_path):
     index = lateshard.open(shutil.copytree(INDEXES[2], tmp_path / "copy"))
     before = index.search("seals", mode="bm25", per="chunk", explain=True)
     assert sorted(hit.place for hit in before) == ["Pumps › Seals · #s", "Pumps › Seals › Sizes"]
