@@ -1,6 +1,6 @@
 """Real manuals through the readers and the chunker: whether titles, cuts and locations are right, and the speed.
 
-python -m benchmarks.documents [quality|speed]
+python -m benchmarks.documents [quality|speed|sync]
 
 Download the packages into the cache's `debian` folder first:
 
@@ -19,7 +19,7 @@ import tempfile
 import time
 import unicodedata
 from collections.abc import Callable, Iterator
-from functools import cache
+from functools import cache, partial
 from pathlib import Path
 
 import lxml.html
@@ -28,8 +28,6 @@ import pypdfium2
 import lateshard
 from benchmarks.common import one_thread, print_table
 from benchmarks.real_text import FOLDER
-from lateshard.api import building
-from lateshard.indexing.core.runner import InProcess
 from lateshard.indexing.core.settings import BuildOptions
 from lateshard.indexing.formats.outline import Role, unpack_outline
 from lateshard.indexing.formats.syntaxes import outline_of_text
@@ -40,7 +38,8 @@ from lateshard.indexing.sources.extraction import extract
 from lateshard.indexing.sources.files import SourceFile
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing.job import Job
+from tests.formats.files import pdf
+from tests.indexes import run, sentence
 
 PYTHON = FOLDER / "files/usr/share/doc/python3.11/html"
 REFERENCE = FOLDER / "files/usr/share/debian-reference"
@@ -50,7 +49,7 @@ MANUALS = {
     "Debian, PDF, English": (REFERENCE, "*.en.pdf"),
     "Debian, PDF, Japanese": (REFERENCE, "*.ja.pdf"),
 }
-WORDS, SAMPLED = 128, 50
+WORDS, SAMPLED, PDFS = 128, 50, 10_000
 _HEADINGS = ("h1", "h2", "h3", "h4", "h5", "h6")
 
 
@@ -141,10 +140,8 @@ def bad_ends(catalog: Catalog) -> Iterator[str]:
 
 def judged(name: str, scratch: Path) -> list[object]:
     folder, pattern = MANUALS[name]
-    request, _ = building.prepare(
-        "build", scratch, [f"{folder}/{pattern}"], {"model": "none", "chunk_tokens": WORDS}
-    )
-    Job(log := Log(Store(scratch)), request).run(InProcess())
+    run("build", scratch, f"{folder}/{pattern}", model="none", chunk_tokens=WORDS)
+    log = Log(Store(scratch))
     index, catalog, chooser = lateshard.open(scratch), Catalog(log.store, log.head()), random.Random(1)
     documents = [index.get(id) for shard in catalog.shards for id in shard.ids.to_pylist()]
     titles = {each.id: is_titled_rightly(each.id, each.title) for each in documents}
@@ -191,13 +188,34 @@ def timed(name: str) -> list[object]:
     return [name, f"{tokens:,}", f"{tokens / seconds:,.0f}", f"{reading / seconds:.0%}"]
 
 
+def synced(scratch: Path) -> list[object]:
+    """A build of many small PDFs and then a sync, in one process. Python's audit hook counts the files opened."""
+    (scratch / "source").mkdir()
+    for number in range(PDFS):
+        (scratch / f"source/{number}.pdf").write_bytes(pdf(f"Report {number}\n{sentence(number)}"))
+    opened, row = [], []
+    sys.addaudithook(
+        lambda event, given: event == "open" and str(given[0]).endswith(".pdf") and opened.append(1)
+    )
+    for operation, settings in [("build", {"model": "none"}), ("sync", {})]:
+        opened.clear()
+        seconds, _ = cpu_seconds(partial(run, operation, scratch / "index", scratch / "source", **settings))
+        row += [f"{seconds:.1f} s", len(opened)]
+    return row
+
+
 if __name__ == "__main__":
     for package in [*FOLDER.glob("debian-reference*.deb"), *FOLDER.glob("python3*.deb")]:
         subprocess.run(["dpkg", "-x", package, FOLDER / "files"], check=True)
     with one_thread(), tempfile.TemporaryDirectory() as temporary:
-        if "speed" not in sys.argv:
+        asked = sys.argv[1:] or ["quality", "speed", "sync"]
+        if "quality" in asked:
             table = [judged(name, Path(temporary, str(at))) for at, name in enumerate(MANUALS)]
             print_table(["Manual", "Titles right", "Chunks that end badly", "Hits located rightly"], table)
-        if "quality" not in sys.argv:
+        if "speed" in asked:
             table = [timed(name) for name in MANUALS if "reStructuredText" not in name]
             print_table(["Manual", "Tokens", "Tokens a CPU-second", "Of the time, extraction"], table)
+        if "sync" in asked:
+            print_table(
+                [f"A build of {PDFS:,} PDFs", "Opened", "A sync", "Opened"], [synced(Path(temporary))]
+            )

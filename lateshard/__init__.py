@@ -79,3 +79,7 @@ def __getattr__(name: str) -> Any:
         if name in names:
             return getattr(import_module(f"lateshard.{module}"), name)
     raise AttributeError(f"module 'lateshard' has no attribute {name!r}")
+
+
+def __dir__() -> list[str]:
+    return __all__

@@ -119,6 +119,16 @@ def number_bytes(number: float) -> bytes:
     )
 
 
+def number_of(encoded: bytes) -> int | float:
+    """The reverse of `number_bytes`. A whole number is an integer."""
+    ordered = int.from_bytes(encoded[:8])
+    [nearest] = struct.unpack(">d", (ordered ^ (2**63 if ordered >> 63 else 2**64 - 1)).to_bytes(8))
+    if len(encoded) == 9:
+        return int(nearest) if nearest.is_integer() and abs(nearest) <= 2**64 else nearest
+    size = int.from_bytes(encoded[8:12]) - 2**31
+    return int(nearest) + int.from_bytes(encoded[12:]) - (256**-size if size < 0 else 0)
+
+
 def date_bytes(value: str | date, days_later: int = 0) -> bytes | None:
     """An instant in microseconds, taking UTC where no zone is given. None if a string is no ISO date."""
     if isinstance(value, str):
@@ -134,7 +144,7 @@ def date_bytes(value: str | date, days_later: int = 0) -> bytes | None:
     return ((moment - _EPOCH + timedelta(days_later)) // timedelta(microseconds=1) + 2**63).to_bytes(8)
 
 
-def _typed(meaning: Decimal | str) -> tuple[Kind, bytes] | None:
+def typed_bytes(meaning: Decimal | str) -> tuple[Kind, bytes] | None:
     if isinstance(meaning, Decimal):
         is_whole = meaning == meaning.to_integral_value()
         return Kind.NUMBER, number_bytes(int(meaning) if is_whole else float(meaning))
@@ -203,7 +213,7 @@ class _Collector:
         """Adds the second key of a string that spells a date or a number, and gives its main one."""
         instant = date_bytes(text)
         found = [] if instant else list(meanings(text))
-        typed = sorted(filter(None, map(_typed, found))) if found else []
+        typed = sorted(filter(None, map(typed_bytes, found))) if found else []
         if len(found) > 1:
             self.tags.add(field | Kind.AMBIGUOUS)
             for tag, (kind, encoded) in zip(reading_tags(field), typed[:1] + typed[-1:], strict=False):

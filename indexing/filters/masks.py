@@ -69,6 +69,11 @@ class FilterIndex:
             return np.zeros(0, np.bool_)
         return self._mask(self._fitted(filter, self.fields if fields is None else fields))
 
+    def tags_of(self, field: str) -> list[int]:
+        """Those under which a field's values are kept. Raises if no document has ever had it."""
+        self._check(Condition(field, "$in"), self.fields)
+        return [tag for tag in _tags(field) if any(tag + kind in self.fields for kind in _KINDS)]
+
     def _fitted(self, filter: Filter, fields: Set[int]) -> Filter:
         """Checked against the fields. A bound such as `2024` is a whole year only where the field holds dates."""
         if isinstance(filter, Group):

@@ -1,5 +1,6 @@
 """Marks the documents whose keys lie in some ranges, across all shards in one call."""
 
+from bisect import bisect_left
 from collections.abc import Sequence
 from itertools import accumulate
 from typing import Any
@@ -29,6 +30,17 @@ class KeyRanges:
         mask = np.zeros(self._documents, np.bool_)
         _mark(self._table, np.frombuffer(b"".join(bounds), np.uint8), offsets, mask)
         return mask
+
+
+def keys_between(shard: dict[str, np.ndarray], low: bytes, high: bytes) -> tuple[int, int]:
+    """The first of a shard's keys from `low` on, and the first from `high` on."""
+    keys, offsets = shard["keys"].data, shard["key_offsets"].data
+
+    def key(at: int) -> bytes:
+        return bytes(keys[offsets[at] : offsets[at + 1]])
+
+    places = range(len(offsets) - 1)
+    return bisect_left(places, low, key=key), bisect_left(places, high, key=key)
 
 
 @kernel

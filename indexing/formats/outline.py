@@ -2,9 +2,11 @@
 
 from collections.abc import Sequence
 from enum import IntEnum
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 import orjson
+
+from lateshard.indexing.core.errors import InputError
 
 LONGEST_NAME = 200
 """In characters. Every chunk of a section stores its headings and its anchor."""
@@ -61,3 +63,28 @@ def pack_outline(outline: Outline) -> bytes:
 def unpack_outline(data: bytes) -> Outline:
     parts = orjson.loads(data)
     return Outline([*map(Block._make, parts["blocks"])], parts["pages"], parts["lines"])
+
+
+def checked_outline(given: Any, text: str) -> Outline:
+    """One from an export, which anyone may have edited."""
+    try:
+        outline = unpack_outline(orjson.dumps(given))
+        edges = [edge for block in outline.blocks for edge in (block.start, block.end)]
+        numbers = [*edges, *outline.pages, *(block.level for block in outline.blocks)]
+        is_sound = (
+            all(type(number) is int for number in numbers)
+            and all(sorted(each) == each for each in ([0, *edges, len(text)], [0, *outline.pages, len(text)]))
+            and all(Role(block.role) is not None and 0 <= block.level <= DEEPEST for block in outline.blocks)
+            and all(
+                len(name + "") <= LONGEST_NAME
+                for block in outline.blocks
+                for name in (block.name, block.anchor)
+            )
+        )
+    except (LookupError, TypeError, ValueError):
+        is_sound = False
+    if not is_sound:
+        raise InputError(
+            "its outline does not fit its text; leave `lateshard_outline` out of a row that you edit"
+        )
+    return outline

@@ -32,6 +32,8 @@ class Hit:
     explanation: list[Contribution] | None = None
     """These add up to `score`."""
     heat_map: HeatMap | None = None
+    context: str | None = None
+    """The text with that of the neighbouring chunks, if it was asked for."""
 
     def add_explanation(self, parts: list[Contribution], share: float | None) -> None:
         """Takes one mode's parts of the chunk's score. In hybrid search they are scaled to the mode's `share`."""
@@ -55,6 +57,8 @@ class Hit:
 
     def to_json(self) -> dict[str, Any]:
         value = {name: getattr(self, name) for name in (*_ALWAYS, "location")}
+        if self.context is not None:
+            value["context"] = self.context
         if self.explanation is not None:
             value["explanation"] = [asdict(part) for part in self.explanation]
         if self.heat_map is not None:
@@ -66,6 +70,7 @@ class Hit:
         parts, heat_map = value.get("explanation"), value.get("heat_map")
         return Hit(
             **{name: value[name] for name in _ALWAYS},
+            context=value.get("context"),
             location=value.get("location", {}),
             explanation=None if parts is None else [Contribution(**part) for part in parts],
             heat_map=heat_map and HeatMap(**heat_map),

@@ -76,9 +76,22 @@ class HitReader:
         return [*map(Hit, ids, texts, starts, ends, titles, metadata, scores, normalized, locations)]
 
     def caption(self, chunk: int) -> str:
+        shard, row = self._place(chunk)
+        return shard.captions(range(row, row + 1))[0]
+
+    def around(self, chunk: int, reach: int) -> memoryview:
+        """Its document's text from so many chunks before it to so many after, as stored."""
+        shard, row = self._place(chunk)
+        text = shard.part("text")
+        first, end = shard.part("keys")["chunk_offsets"][text["owners"][row] :][:2].tolist()
+        spans = text["byte_spans"]
+        return text["text"].data[
+            spans[2 * max(row - reach, first)] : spans[2 * min(row + reach, end - 1) + 1]
+        ]
+
+    def _place(self, chunk: int) -> tuple[Shard, int]:
         number = int(self._chunk_base.searchsorted(chunk, "right")) - 1
-        row = chunk - int(self._chunk_base[number])
-        return self._shards[number].captions(range(row, row + 1))[0]
+        return self._shards[number], chunk - int(self._chunk_base[number])
 
     def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
         """The bytes of each chunk's id, title, text, location and metadata, none of which is read."""

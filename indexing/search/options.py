@@ -2,9 +2,9 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, field_validator
+from pydantic import Field, field_validator, model_validator
 
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.modes.registry import MODES, ModeName, ModeOrHybrid
@@ -13,6 +13,7 @@ DEFAULT_K = 10
 MAX_K = 10_000
 MAX_QUERY_CHARACTERS = 16_384
 MAX_MUST_TERMS = 32
+MAX_CONTEXT = 10
 
 
 def as_terms(terms: Any) -> Any:
@@ -22,6 +23,12 @@ def as_terms(terms: Any) -> Any:
 
 class SearchOptions(Value):
     k: int = Field(default=DEFAULT_K, ge=1, le=MAX_K, description="How many hits.")
+    offset: int = Field(
+        default=0, ge=0, le=MAX_K, description="Skip so many hits. Keep k the same from page to page."
+    )
+    context: int = Field(
+        default=0, ge=0, le=MAX_CONTEXT, description="Also give so many chunks on each side of a hit."
+    )
     mode: ModeOrHybrid | None = Field(
         default=None, description="maxsim, splade, bm25 or hybrid. By default, the first that the index has."
     )
@@ -57,6 +64,14 @@ class SearchOptions(Value):
     @classmethod
     def _one_or_many(cls, terms: Any) -> Any:
         return as_terms(terms)
+
+    @model_validator(mode="after")
+    def _within_reach(self) -> Self:
+        if self.offset + self.k > MAX_K:
+            raise ValueError(
+                f"offset and k come to over {MAX_K:,}. Narrow the search, or list the documents."
+            )
+        return self
 
 
 NARROWING = ("filter", "must")

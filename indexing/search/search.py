@@ -4,8 +4,9 @@ One process does all three. Partitions each collect, and their `merge`d candidat
 """
 
 from collections.abc import Mapping, Sequence
+from copy import copy
 from dataclasses import dataclass
-from typing import TYPE_CHECKING, Any, NamedTuple
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
@@ -16,8 +17,9 @@ from lateshard.indexing.modes.scorer import Scored, Scorer, Selection, common
 from lateshard.indexing.search.fusion import fuse
 from lateshard.indexing.search.hit import Hits, all_normalized
 from lateshard.indexing.search.options import MAX_K, SearchOptions
+from lateshard.indexing.search.paging import Ranked, page
 from lateshard.indexing.search.snapshot import Snapshot
-from lateshard.indexing.sources.document import decode_metadata
+from lateshard.indexing.sources.document import decode_metadata, decode_text
 
 if TYPE_CHECKING:
     from lateshard.indexing.models.loaded import Models
@@ -40,14 +42,6 @@ class Candidates:
     ceilings: dict[str, float]
     proposed: dict[tuple[str, int], np.ndarray]
     """For hybrid search, which of the chunks each mode put forward at each depth."""
-
-
-class Ranked(NamedTuple):
-    chunks: list[int] | np.ndarray
-    scores: list[float]
-    normalized: list[float]
-    parts: dict[str, list[float]]
-    """For hybrid search, each mode's share of each score."""
 
 
 class Search:
@@ -75,12 +69,20 @@ class Search:
 
     def ranked(self) -> Ranked:
         options = self.options
+        if options.offset:
+            return page(options, self._first_page)
         if self.query.mode == HYBRID:
             return rank(self.collect(), self.query, options)
         [scorer] = self.scorers.values()
         chunks, scores = self._top(scorer, options.k, self._allowed())
         values = scores.tolist()
         return Ranked(chunks, values, all_normalized(values, scorer.ceiling), {})
+
+    def _first_page(self, options: SearchOptions) -> tuple[Ranked, list[int]]:
+        search = copy(self)
+        search.options = options
+        ranked = search.ranked()
+        return ranked, self._groups(np.asarray(ranked.chunks, np.int64)).tolist()
 
     def collect(self) -> Candidates:
         allowed, k = self._allowed(), self.options.k
@@ -105,6 +107,10 @@ class Search:
     def sizes(self, chunks: np.ndarray, with_metadata: bool) -> np.ndarray:
         """About how many bytes of JSON each chunk's hit would be. None of it is read or worked out."""
         sizes = self.snapshot.hits.sizes(chunks, with_metadata) + FIELD_BYTES
+        if reach := self.options.context:
+            sizes += np.array(
+                [len(self.snapshot.hits.around(chunk, reach)) for chunk in chunks.tolist()], np.int64
+            )
         explain, heat_map = self.options.explain, self.options.heat_map
         for name, scorer in self.scorers.items() if explain or heat_map else ():
             sizes += MODES[name].explanation_bytes(scorer, chunks, explain, heat_map)
@@ -114,6 +120,9 @@ class Search:
         chunks, scores, normalized, parts = ranked
         chunks, snapshot = np.asarray(chunks, np.int64), self.snapshot
         hits = Hits(snapshot.hits.read(chunks, scores, normalized, decode), snapshot.version, self.query.mode)
+        if reach := self.options.context:
+            for hit, chunk in zip(hits, chunks.tolist(), strict=True):
+                hit.context = decode_text(snapshot.hits.around(chunk, reach))
         if self.options.explain or self.options.heat_map:
             self._explain(hits, chunks.tolist(), parts, models)
         return hits

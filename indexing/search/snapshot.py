@@ -70,6 +70,14 @@ class Snapshot:
         has_deletes = any(shard.deleted for shard in self.manifest.shards)
         return self.owners.chunk_mask(self.catalog.live) if has_deletes else None
 
+    def passing(self, filter: Any) -> np.ndarray:
+        """A bool for each document: whether it is live, and passes the filter if there is one."""
+        if filter is None:
+            return self.catalog.live
+        from lateshard.indexing.filters.syntax import parse_filter
+
+        return self.filters.mask(parse_filter(filter)) & self.catalog.live
+
     def selected(self, filter: Any, fields: frozenset[int] | None = None) -> Selection | None:
         """The live chunks that pass a filter, or None if that is all. A partition passes the whole index's `fields`."""
         if filter is None:

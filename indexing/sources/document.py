@@ -16,6 +16,8 @@ from lateshard.indexing.sources.own import Own, pack_own, with_own
 MAX_ID_BYTES = 2048
 MAX_DOCUMENT_BYTES = 32 << 20
 """Title, text and metadata together, in UTF-8."""
+OUTLINE_FIELD = "lateshard_outline"
+"""Where a row of an export has its outline."""
 
 SCHEMA = pa.schema(
     [
@@ -75,6 +77,12 @@ def is_blank(text: str, title: str) -> bool:
     return (not text or text.isspace()) and (not title or title.isspace())
 
 
+def digest_of(title: bytes, text: bytes, metadata: bytes, outline: bytes) -> int:
+    # UTF-8 never holds the byte FF, so text cannot move between the parts unnoticed.
+    digest = xxh3_64_intdigest(b"\xff".join((title, text, metadata)))
+    return xxh3_64_intdigest(outline, digest) if outline else digest
+
+
 def encode_row(
     id: str, text: str, title: str, metadata: dict[str, Any], own: Own | None = None, outline: bytes = b""
 ) -> EncodedRow:
@@ -90,9 +98,7 @@ def encode_row(
     metadata_bytes = canonical_json(metadata) if metadata else b"{}"
     if len(title_bytes) + len(text_bytes) + len(metadata_bytes) > MAX_DOCUMENT_BYTES:
         raise InputError(f"document {id!r} is over the limit of {MAX_DOCUMENT_BYTES >> 20} MiB; split it")
-    # UTF-8 never holds the byte FF, so text cannot move between the parts unnoticed.
-    digest = xxh3_64_intdigest(b"\xff".join((title_bytes, text_bytes, metadata_bytes)))
-    digest = xxh3_64_intdigest(outline, digest) if outline else digest
+    digest = digest_of(title_bytes, text_bytes, metadata_bytes, outline)
     digest = own.digest(digest) if own else digest
     return (
         xxh3_64_intdigest(id_bytes),

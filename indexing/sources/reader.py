@@ -10,8 +10,9 @@ from typing import Any
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.core.values import MAX_EXAMPLES
+from lateshard.indexing.formats.outline import checked_outline, pack_outline
 from lateshard.indexing.sources.columns import Columns
-from lateshard.indexing.sources.document import EncodedRow, encode_row, is_blank
+from lateshard.indexing.sources.document import OUTLINE_FIELD, EncodedRow, encode_row, is_blank
 from lateshard.indexing.sources.fields import DocumentFields, MissingField
 from lateshard.indexing.sources.files import Row, SourceFile
 from lateshard.indexing.sources.header import Cells
@@ -115,13 +116,15 @@ def read_extent(
         try:
             if isinstance(row, InputError):
                 raise row
+            stated = row.pop(OUTLINE_FIELD, None)
             id, text, title, metadata, own = fields.pick(row, convert, row_id)
+            outline = b"" if stated is None else pack_outline(checked_outline(stated, text))
             found_fields = True
             if "=" in file.name:
                 metadata = fields.declared(with_partition(metadata, file))
             if file.is_table:
                 fields.note_types(metadata)
-            if encoded := left_out.unless_blank(id, text, title, metadata, own):
+            if encoded := left_out.unless_blank(id, text, title, metadata, own, outline):
                 yield encoded
         except InputError as error:
             bad_row = BadRow(extent, place, str(error))

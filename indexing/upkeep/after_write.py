@@ -15,8 +15,10 @@ from lateshard.indexing.upkeep.gc import collect_if_due
 from lateshard.indexing.upkeep.merge_policy import UNASKED
 from lateshard.indexing.writing.committing import delete
 from lateshard.indexing.writing.job import Job, Step, directly
+from lateshard.indexing.writing.relabelling import Edit, update_metadata
 from lateshard.indexing.writing.report import Report
 from lateshard.indexing.writing.request import Gate, Request
+from lateshard.indexing.writing.selection import chooser
 
 logger = logging.getLogger("lateshard.maintenance")
 
@@ -35,9 +37,14 @@ def upsert_here(log: Log, opened: Catalog, worker: Worker, records: Any) -> Repo
     return run_and_tidy(Job(log, request, each_record(records), opened), InProcess(worker))
 
 
-def delete_and_tidy(log: Log, opened: Catalog, ids: Iterable[str | int]) -> Report:
-    report = delete(log, opened, ids)
+def delete_and_tidy(log: Log, opened: Catalog, ids: Iterable[str | int] | None, filter: Any = None) -> Report:
+    report = delete(log, opened, chooser(ids, filter))
     return report.but(version=tidy(log, report.version)) if report.deleted else report
+
+
+def update_and_tidy(log: Log, opened: Catalog, ids: Any, filter: Any, values: Any, unset: Any) -> Report:
+    report = update_metadata(log, opened, chooser(ids, filter), Edit(values, unset))
+    return report.but(version=tidy(log, report.version)) if report.updated else report
 
 
 def tidy(log: Log, written: int, runner: Runner | None = None, *, merge: bool = True) -> int:

@@ -1,21 +1,19 @@
 """Commits of changes to an index's shards, and the two writes that encode nothing: creating and deleting."""
 
-from collections.abc import Callable, Iterable
-
-import numpy as np
+from collections.abc import Callable
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.runner import Runner
 from lateshard.indexing.core.settings import IndexSettings
 from lateshard.indexing.shards import changes, former_fields
-from lateshard.indexing.shards.catalog import ABSENT, Catalog
-from lateshard.indexing.sources.fields import as_ids
+from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.commit import Counts, commit
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.writes import Write, begin
 from lateshard.indexing.writing.rebase import Publish
 from lateshard.indexing.writing.report import Report
+from lateshard.indexing.writing.selection import Chooser
 
 
 def commit_shards(
@@ -54,17 +52,16 @@ def create(log: Log, settings: Callable[[], IndexSettings]) -> Manifest:
     return commit(log, begin(log), "create", resolve)
 
 
-def delete(log: Log, opened: Catalog, ids: Iterable[str | int]) -> Report:
+def delete(log: Log, opened: Catalog, choose: Chooser) -> Report:
     """`opened` is any version, whose open files are shared."""
-    wanted = as_ids(ids)
     log.head()
     write, report = begin(log), Report()
 
     def resolve(head: Manifest | None) -> Manifest | None:
         nonlocal report
         catalog = opened.at(head or log.head())
-        held = catalog.locate(wanted)
-        report = Report(deleted=int(np.count_nonzero(held != ABSENT)))
+        held = choose(catalog)
+        report = Report(deleted=len(held))
         return changes.remove(write, catalog, held) if report.deleted else None
 
     version = commit_shards(log, write, "delete", resolve, lambda: report.counts()).version

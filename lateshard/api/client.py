@@ -2,7 +2,7 @@
 
 import json
 import logging
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from typing import TYPE_CHECKING, Any, Self
 from urllib.parse import quote
@@ -113,7 +113,7 @@ class RemoteIndex:
         try:
             body = json.dumps(request, allow_nan=False).encode()
         except (TypeError, ValueError, RecursionError):
-            body = _unusual_search(request)
+            body = _unusual_json(request)
         answer = self._server.call("POST", f"{self._path}/search", body)
         return Hits([Hit.from_json(hit) for hit in answer["hits"]], answer["version"], answer["mode"])
 
@@ -156,11 +156,46 @@ class RemoteIndex:
         body = canonical_json({"documents": [_with_lists(record) for record in records]})
         return self._write("documents", body)
 
-    def delete(self, ids: Iterable[str]) -> Report:
-        """Delete documents, as one new version. An id that the index lacks is no error."""
-        from lateshard.indexing.sources.fields import as_ids
+    def delete(self, ids: Iterable[str] | None = None, *, filter: Any = None) -> Report:
+        """As `Index.delete`."""
+        return self._write("documents/delete", _about(ids, filter))
 
-        return self._write("documents/delete", json.dumps({"ids": as_ids(ids)}).encode())
+    def update_metadata(
+        self,
+        ids: Iterable[str] | None = None,
+        *,
+        filter: Any = None,
+        set: Mapping[str, Any] | None = None,
+        unset: Iterable[str] | None = None,
+    ) -> Report:
+        """As `Index.update_metadata`."""
+        return self._write("documents/metadata", _about(ids, filter, set=set, unset=unset))
+
+    def count(self, filter: Any = None) -> int:
+        return self._server.call("POST", f"{self._path}/count", _about(None, filter))["count"]
+
+    def facets(self, field: str, filter: Any = None, limit: int = 1000) -> dict[Any, int]:
+        """As `Index.facets`."""
+        answer = self._server.call(
+            "POST", f"{self._path}/facets", _about(None, filter, field=field, limit=limit)
+        )
+        return {each["value"]: each["count"] for each in answer["facets"]}
+
+    def documents(self, filter: Any = None) -> Iterator["Document"]:
+        """As `Index.documents`, a page at a time."""
+        from lateshard.indexing.sources.document import Document
+
+        def fetch(**cursor: Any) -> dict[str, Any]:
+            return self._server.call("POST", f"{self._path}/list", _about(None, filter, **cursor))
+
+        def from_on(page: dict[str, Any]) -> Iterator[Document]:
+            while True:
+                yield from (Document(**each) for each in page["documents"])
+                if page["after"] is None:
+                    return
+                page = fetch(version=page["version"], after=page["after"])
+
+        return from_on(fetch())
 
     def _write(self, route: str, body: bytes) -> Report:
         answer = self._server.call("POST", f"{self._path}/{route}", body, writes=True)
@@ -244,7 +279,15 @@ def _can_exist(id: str) -> bool:
         return False
 
 
-def _unusual_search(request: dict[str, Any]) -> bytes:
+def _about(ids: Any, filter: Any, **more: Any) -> bytes:
+    """The body of a request about some documents."""
+    from lateshard.indexing.sources.fields import as_ids
+
+    request = {"ids": None if ids is None else as_ids(ids), "filter": filter, **more}
+    return _unusual_json({name: value for name, value in request.items() if value is not None})
+
+
+def _unusual_json(request: dict[str, Any]) -> bytes:
     """JSON for a request with dates, sets or NumPy's values. NaN would become null, which is another filter."""
     from lateshard.indexing.filters.syntax import parse_filter
     from lateshard.indexing.sources.jsontext import canonical_json

@@ -2,23 +2,28 @@
 
 import logging
 import os
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
+from contextlib import nullcontext
 from functools import lru_cache
-from typing import TYPE_CHECKING, Any, TypeVar
+from itertools import chain
+from typing import IO, TYPE_CHECKING, Any, TypeVar
 
+import fsspec
 import numpy as np
 
 from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.summary import summarize
+from lateshard.indexing.search import listing
 from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.search.options import DEFAULT_K, MAX_K, SearchOptions
 from lateshard.indexing.search.query import encode, listed, plan_query, unencoded
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
-from lateshard.indexing.sources.document import Document
+from lateshard.indexing.shards.rows import WITH_VECTORS, are_among
+from lateshard.indexing.sources.document import Document, from_table
 from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.log import Log, VersionInfo
@@ -94,7 +99,8 @@ class Index:
         """The best `k` hits for a text, or for your own token `vectors` or `sparse` weights.
 
         `token_ids`, one for each vector, make the search of a large index quicker.
-        The options are `mode`, `filter`, `must`, `per`, `exact`, `explain`, `heat_map`, `weights` and `fusion`.
+        The options are `offset`, `context`, `mode`, `filter`, `must`, `per`, `exact`, `explain`, `heat_map`, `weights`
+        and `fusion`.
         """
         chosen = _options(k, options)
         return self._read(
@@ -133,8 +139,8 @@ class Index:
         ids = listed(ids, "ids")
         if len(ids) > MAX_K:
             raise InputError(f"Give a list of at most {MAX_K:,} ids.")
-        if options.keys() & {"filter", "must"}:
-            raise InputError("`rerank` scores every id that it is given. Use `search` to filter.")
+        if options.keys() & {"filter", "must", "offset"}:
+            raise InputError("`rerank` scores every id that it is given. Use `search` to filter or page.")
         chosen, wanted = _options(MAX_K if k is None else k, options), [str(id) for id in ids]
 
         def run(snapshot: Snapshot) -> Hits:
@@ -151,20 +157,68 @@ class Index:
     def get(self, id: str) -> Document | None:
         return self._read(lambda snapshot: snapshot.catalog.get(str(id)))
 
+    def count(self, filter: Any = None) -> int:
+        return self._read(lambda snapshot: listing.count(snapshot, filter))
+
+    def documents(self, filter: Any = None) -> Iterator[Document]:
+        """From the present version, whatever is written meanwhile. Few are in memory at once."""
+        return chain.from_iterable(map(from_table, self._batches(filter)))
+
+    def export(self, to: str | os.PathLike[str] | IO[bytes], filter: Any = None) -> int:
+        """Write the documents as JSON Lines, from which a build makes them again. Gives their number."""
+        from lateshard.indexing.sources.exporting import as_json_lines
+
+        batches, count, with_vectors = self._batches(filter), 0, 0
+        with (
+            fsspec.open(os.fspath(to), "wb", compression="infer")
+            if isinstance(to, str | os.PathLike)
+            else nullcontext(to) as file
+        ):
+            for table in batches:
+                file.write(as_json_lines(table))
+                count += len(table)
+                with_vectors += int(are_among(table["origin"].to_numpy(), WITH_VECTORS).sum())
+        if with_vectors:
+            logger.warning(
+                "%d documents brought their own vectors, which an export lacks. A backup has them.",
+                with_vectors,
+            )
+        return count
+
+    def facets(self, field: str, filter: Any = None, limit: int = 1000) -> dict[Any, int]:
+        """How many documents have each of a field's values, most first."""
+        from lateshard.indexing.search.facets import facets
+
+        return self._read(lambda snapshot: facets(snapshot, field, filter, limit))
+
     def upsert(self, documents: Iterable[Mapping[str, Any] | Document]) -> Report:
         """Add documents, or replace those with the same ids, as one new version. A DataFrame or a table will do."""
         from lateshard.indexing.upkeep.after_write import upsert_here
 
-        report = self._write(lambda: upsert_here(self._log, self._snapshot.catalog, self._worker, documents))
-        for warning in report.warnings:
-            logger.warning(warning)
-        return report
+        return _warned(
+            self._write(lambda: upsert_here(self._log, self._snapshot.catalog, self._worker, documents))
+        )
 
-    def delete(self, ids: Iterable[str]) -> Report:
-        """An id that the index lacks is no error."""
+    def delete(self, ids: Iterable[str] | None = None, *, filter: Any = None) -> Report:
+        """Those with some ids, or those that pass a filter. An id that the index lacks is no error."""
         from lateshard.indexing.upkeep.after_write import delete_and_tidy
 
-        return self._write(lambda: delete_and_tidy(self._log, self._snapshot.catalog, ids))
+        return self._write(lambda: delete_and_tidy(self._log, self._snapshot.catalog, ids, filter))
+
+    def update_metadata(
+        self,
+        ids: Iterable[str] | None = None,
+        *,
+        filter: Any = None,
+        set: Mapping[str, Any] | None = None,
+        unset: Iterable[str] | None = None,
+    ) -> Report:
+        """Give some documents' fields new values, or remove them, as one new version. Nothing is encoded."""
+        from lateshard.indexing.upkeep.after_write import update_and_tidy
+
+        return _warned(
+            self._write(lambda: update_and_tidy(self._log, self._snapshot.catalog, ids, filter, set, unset))
+        )
 
     def compact(self) -> "CompactionReport":
         """Merge small shards and drop deleted rows. Nothing is encoded, and no score changes."""
@@ -200,6 +254,11 @@ class Index:
 
     def versions(self, limit: int | None = None) -> list[VersionInfo]:
         return self._log.versions(limit)
+
+    def _batches(self, filter: Any) -> Iterator[Any]:
+        return self._read(
+            lambda snapshot: listing.batches(snapshot, np.flatnonzero(snapshot.passing(filter)))
+        )
 
     def _models(self, snapshot: Snapshot) -> Any:
         return Models.on(self._worker, snapshot.manifest.settings)
@@ -237,6 +296,12 @@ class Index:
         except Exception as error:
             logger.warning("The write is done, but its version could not be opened yet. %s", error)
         return result
+
+
+def _warned(report: Report) -> Report:
+    for warning in report.warnings:
+        logger.warning(warning)
+    return report
 
 
 def _options(k: int, options: dict[str, Any]) -> SearchOptions:

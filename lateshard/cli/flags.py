@@ -16,6 +16,8 @@ Sources = Annotated[
         metavar="SOURCE...", help="Folders, globs or files: documents, source code, JSON, Parquet or tables."
     ),
 ]
+Filter = Annotated[str | None, Option(metavar="JSON", help='Only those that pass, as in {"tenant": "a"}.')]
+Ids = Annotated[list[str] | None, Argument(metavar="[ID...]", help="Or give --filter.")]
 Json = Annotated[bool, Option("--json", help="Print one JSON value.")]
 Version = Annotated[int | None, Option(help="Read this retained version, and not the newest.")]
 

@@ -10,15 +10,17 @@ from lateshard.indexing.search.hit import Hit
 SNIPPET_CHARACTERS = 320
 
 
-def show(hits: list[Hit]) -> None:
+def show(hits: list[Hit], offset: int) -> None:
     console = Console(highlight=False, soft_wrap=True)
     if not hits:
         console.print("No hits.")
-    for place, hit in enumerate(hits, 1):
+    for place, hit in enumerate(hits, offset + 1):
         heading = Text.assemble(f"{place}. ", (f"{hit.score:.3f}", "cyan"), "  ", (printable(hit.id), "bold"))
         console.print(heading + "  " + _marked(hit, "title") if hit.title else heading)
         text = _marked(hit, "text")
-        if hit.explanation is None:
+        if hit.context is not None and hit.explanation is None:
+            text = Text(" ".join(printable(hit.context).split()))
+        elif hit.explanation is None:
             text = Text(" ".join(text.plain[: 4 * SNIPPET_CHARACTERS].split()))
             text.truncate(SNIPPET_CHARACTERS, overflow="ellipsis")
         console.print(Text("   ") + text)

@@ -9,7 +9,7 @@ from typing import Any
 import typer
 from typer.core import TyperCommand, TyperGroup, TyperOption
 
-from lateshard.cli import evaluating, flags, reading, scheduling, serving, upkeep, writing
+from lateshard.cli import evaluating, flags, listing, reading, scheduling, serving, upkeep, writing
 from lateshard.cli.output import printable
 from lateshard.indexing.core.errors import LateshardError
 
@@ -35,13 +35,13 @@ class _Commands(TyperGroup):
         if name is None:
             return name, listed, rest
         alone = typer.Typer(add_completion=False, rich_markup_mode=None)
-        alone.command(cls=_Command)(flags.with_all_flags(COMMANDS[name]))
+        alone.command(name, cls=_Command)(flags.with_all_flags(COMMANDS[name]))
         return name, typer.main.get_command(alone), rest
 
 
 COMMANDS = {
-    command.__name__: command
-    for module in (writing, reading, serving, evaluating, scheduling, upkeep)
+    command.__name__.rstrip("_"): command
+    for module in (writing, reading, listing, serving, evaluating, scheduling, upkeep)
     for command in module.COMMANDS
 }
 
@@ -53,8 +53,8 @@ app = typer.Typer(
     pretty_exceptions_enable=False,
     rich_markup_mode=None,
 )
-for command in COMMANDS.values():
-    app.command()(command)
+for name, command in COMMANDS.items():
+    app.command(name)(command)
 
 
 def _log_to_stderr() -> None:

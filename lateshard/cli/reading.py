@@ -25,14 +25,14 @@ SEARCHING = Flags(
 
 @flags.taking(SEARCHING, flags.TRUST)
 def search(
-    context: Context,
+    invocation: Context,
     index: flags.Index,
     query: Annotated[str, Argument(metavar="QUERY")],
     version: flags.Version = None,
     as_json: flags.Json = False,
 ) -> None:
     """Search an index."""
-    options = flags.given(context, "version")
+    options = flags.given(invocation, "version")
     trust_remote_code = options.pop("trust_remote_code")
     options["weights"] = _weights(options.get("weights"))
     with waiting("Searching. The first search on a machine compiles kernels and exports the model."):
@@ -41,7 +41,7 @@ def search(
         return print_json(hits.to_json())
     from lateshard.cli.hits import show
 
-    return show(hits)
+    return show(hits, options.get("offset", 0))
 
 
 def info(index: flags.Index, version: flags.Version = None, as_json: flags.Json = False) -> None:

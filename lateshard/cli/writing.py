@@ -1,12 +1,14 @@
 """Commands that change an index's documents."""
 
+import json
 from typing import TYPE_CHECKING, Annotated, Any
 
-from typer import Argument, Context
+from typer import Context, Option
 
 import lateshard
 from lateshard.cli import flags
 from lateshard.cli.output import print_fields, print_json, say, warn
+from lateshard.indexing.core.errors import InputError
 
 if TYPE_CHECKING:
     from lateshard.indexing.writing.report import Report
@@ -31,10 +33,28 @@ def upsert(context: Context, index: flags.Index, sources: flags.Sources, as_json
 
 
 def delete(
-    index: flags.Index, ids: Annotated[list[str], Argument(metavar="ID...")], as_json: flags.Json = False
+    index: flags.Index, ids: flags.Ids = None, filter: flags.Filter = None, as_json: flags.Json = False
 ) -> None:
-    """Remove documents by id. An unknown id is no error."""
-    print_report(lateshard.open(index).delete(ids), as_json)
+    """Remove documents, by id or by a filter. An unknown id is no error."""
+    print_report(lateshard.open(index).delete(ids or None, filter=filter), as_json)
+
+
+def update(
+    index: flags.Index,
+    ids: flags.Ids = None,
+    filter: flags.Filter = None,
+    values: Annotated[str, Option("--set", metavar="JSON", help='Such as {"groups": ["hr"]}.')] = "{}",
+    unset: Annotated[list[str] | None, Option(metavar="FIELD", help="A field to remove. Repeatable.")] = None,
+    as_json: flags.Json = False,
+) -> None:
+    """Change documents' metadata, by id or by a filter. Nothing is encoded."""
+    try:
+        parsed = json.loads(values)
+    except ValueError as error:
+        raise InputError(f'--set is not JSON ({error}). Write it like {{"groups": ["hr"]}}.') from None
+    print_report(
+        lateshard.open(index).update_metadata(ids or None, filter=filter, set=parsed, unset=unset), as_json
+    )
 
 
 @flags.taking(flags.RETAINING, flags.RUNNING)
@@ -72,4 +92,4 @@ def print_report(report: "Report", as_json: bool) -> None:
     return say(f"Version {report.version}: {counts}; {report.chunks_encoded:,} chunks encoded{resumed}.")
 
 
-COMMANDS = [build, sync, upsert, delete, maintain]
+COMMANDS = [build, sync, upsert, delete, update, maintain]

@@ -9,11 +9,12 @@ from typing import Any
 from lateshard.indexing.core.errors import LateshardError
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
+from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.upkeep.after_write import delete_and_tidy, upsert_here
+from lateshard.indexing.upkeep.after_write import delete_and_tidy, update_and_tidy, upsert_here
 from lateshard.indexing.writing.report import Report
 from lateshard.serving.engine.metrics import Metrics
 from lateshard.serving.engine.partitioned import PartitionedVersion, Partitions
@@ -45,6 +46,7 @@ class ServedIndex:
         self._worker = worker
         self._metrics = metrics
         self._partitions = partitions
+        self._listed: Snapshot | None = None
         self._problem: str | None = None
         self._failed: Contents | None = None
         self._pause = self._retry_at = 0.0
@@ -96,8 +98,21 @@ class ServedIndex:
     def upsert(self, documents: Sequence[Any]) -> Report:
         return upsert_here(self._log, self.loaded.catalog, self._worker, documents)
 
-    def delete(self, ids: Sequence[str]) -> Report:
-        return delete_and_tidy(self._log, self.loaded.catalog, ids)
+    def delete(self, ids: Sequence[str] | None, filter: Any) -> Report:
+        return delete_and_tidy(self._log, self.loaded.catalog, ids, filter)
+
+    def update_metadata(self, ids: Sequence[str] | None, filter: Any, values: Any, unset: Any) -> Report:
+        return update_and_tidy(self._log, self.loaded.catalog, ids, filter, values, unset)
+
+    def snapshot(self, version: int | None) -> Snapshot:
+        """A listing stays on the version that it began with, for as long as that is retained."""
+        served = self.loaded.snapshot
+        if version is None or version == served.version:
+            return served
+        listed = self._listed
+        if listed is None or listed.version != version:
+            self._listed = listed = Snapshot(served.catalog.at(self._log.at(version)))
+        return listed
 
     def _head(self) -> Contents:
         latest = self._log.latest()
@@ -115,5 +130,5 @@ class ServedIndex:
             self.loaded = PartitionedVersion(catalog, models, contents.body, self._partitions, old)
         else:
             self.loaded = WholeVersion(catalog, models)
-        self._body = contents.body
+        self._body, self._listed = contents.body, None
         self._metrics.loaded(self.name, self.version, time.perf_counter() - started)

@@ -18,7 +18,8 @@ from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
-from lateshard.indexing.search.search import Candidates, Ranked, Search
+from lateshard.indexing.search.paging import Ranked
+from lateshard.indexing.search.search import Candidates, Search
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage import pages
@@ -122,7 +123,8 @@ class Partition:
         found = search.collect()
         chunks, hits = found.chunks.astype(np.int64), None
         sizes = search.sizes(chunks, decode is not None)
-        if sizes.sum() <= EAGER_BYTES and not (asked.options.explain or asked.options.heat_map):
+        options = asked.options
+        if sizes.sum() <= EAGER_BYTES and not (options.explain or options.heat_map or options.context):
             hits = share.snapshot.hits.read(chunks, repeat(0.0), repeat(0.0), decode)
         found.chunks = _renumber(found.chunks, catalog.chunk_base, share.first_chunks)
         if asked.options.per == "chunk":

@@ -12,7 +12,9 @@ from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
-from lateshard.indexing.search.search import Candidates, Ranked, merge, rank
+from lateshard.indexing.search.paging import Ranked, page
+from lateshard.indexing.search.search import Candidates, merge, rank
+from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.serving.engine.partition import (
@@ -41,7 +43,10 @@ class Partitions(Protocol):
 
 
 class PartitionedVersion:
-    """This process holds the models, the manifest and the shards' censuses. It opens a shard's files only to write."""
+    """This process holds the models, the manifest and the shards' censuses.
+
+    It opens a shard's files only to write, count or list.
+    """
 
     def __init__(
         self,
@@ -53,6 +58,7 @@ class PartitionedVersion:
     ) -> None:
         self.catalog = catalog
         self.models = models
+        self.snapshot = Snapshot(catalog)
         self._partitions = partitions
         self._version = VersionId(catalog.store.name, body)
         self._places = np.array(place(catalog.manifest.shards, partitions.count), np.int64)
@@ -76,10 +82,22 @@ class PartitionedVersion:
     def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
         statistics = {name: self._statistics[name](query) for name in query.modes}
         asked = PartitionSearch(query, options, statistics, None if options.filter is None else self._fields)
-        found: list[Found] = self._ask_all("collect", asked, decode)
-        candidates = merge([each.candidates for each in found], [0] * len(found))
-        ranked = rank(_in_order(candidates), query, options)
-        size = np.concatenate([each.sizes for each in found])[np.isin(candidates.chunks, ranked.chunks)].sum()
+        found: list[Found] = []
+
+        def first_page(options: SearchOptions) -> tuple[Ranked, list[int]]:
+            own: list[Found] = self._ask_all("collect", asked._replace(options=options), decode)
+            found.extend(own)
+            candidates = _in_order(merge([each.candidates for each in own], [0] * len(own)))
+            ranked = rank(candidates, query, options)
+            return ranked, candidates.groups[candidates.chunks.searchsorted(ranked.chunks)].tolist()
+
+        ranked = page(options, first_page) if options.offset else first_page(options)[0]
+        chunks, places = np.unique(
+            np.concatenate([each.candidates.chunks for each in found]), return_index=True
+        )
+        size = np.concatenate([each.sizes for each in found])[
+            places[chunks.searchsorted(ranked.chunks)]
+        ].sum()
         return UnreadAnswer(int(size), lambda: self._hits(asked, ranked, found, decode))
 
     def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None:

@@ -15,6 +15,7 @@ from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query, unencoded
 from lateshard.indexing.search.rerank import rerank_texts
+from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.writing.report import Report
 from lateshard.serving import limits
 from lateshard.serving.engine.answering import Answerer
@@ -132,11 +133,33 @@ class Service:
 
         return await self._answerer.answer(find, render, room)
 
+    async def read(
+        self,
+        name: str,
+        version: int | None,
+        find: Callable[[Snapshot], Any],
+        room: Claim,
+        render: Callable[[Any], bytes],
+    ) -> bytes:
+        """Anything but a search, from one version."""
+        index = self.index(name)
+
+        def found() -> UnreadAnswer[bytes]:
+            body = render(find(index.snapshot(version)))
+            return UnreadAnswer(len(body), lambda: body)
+
+        return await self._answerer.answer(found, bytes, room)
+
     async def upsert(self, name: str, documents: Sequence[Any]) -> Report:
         return await self._write(name, self.index(name).upsert, documents)
 
-    async def delete(self, name: str, ids: Sequence[str]) -> Report:
-        return await self._write(name, self.index(name).delete, ids)
+    async def delete(self, name: str, ids: Sequence[str] | None, filter: Any = None) -> Report:
+        return await self._write(name, self.index(name).delete, ids, filter)
+
+    async def update_metadata(
+        self, name: str, ids: Sequence[str] | None, filter: Any, values: Any, unset: Any
+    ) -> Report:
+        return await self._write(name, self.index(name).update_metadata, ids, filter, values, unset)
 
     async def rerank(self, model: str | None, query: str, texts: Sequence[str], k: int | None) -> list[Hit]:
         index, started = self._reranker(model), time.perf_counter()
@@ -179,9 +202,9 @@ class Service:
         stages.labels(name, query.mode, "total").observe(finished - started)
         return body
 
-    async def _write(self, name: str, write: Callable[[Any], Report], change: Any) -> Report:
+    async def _write(self, name: str, write: Callable[..., Report], *change: Any) -> Report:
         started = time.perf_counter()
-        report = await self._writes.run(write, change)
+        report = await self._writes.run(write, *change)
         if not await self._until_served(self.indexes[name], report.version):
             late = f"Version {report.version} is published, but not every replica serves it yet."
             report = report.but(warnings=(*report.warnings, late))

@@ -31,6 +31,7 @@ class UnreadAnswer(NamedTuple, Generic[T]):
 class LoadedVersion(Protocol):
     catalog: Catalog
     models: Models
+    snapshot: Snapshot
 
     def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]: ...
 
@@ -46,10 +47,10 @@ class WholeVersion:
     def __init__(self, catalog: Catalog, models: Models) -> None:
         self.catalog = catalog
         self.models = models
-        self._snapshot = warm_snapshot(catalog)
+        self.snapshot = warm_snapshot(catalog)
 
     def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
-        search = Search(self._snapshot, query, options)
+        search = Search(self.snapshot, query, options)
         ranked = search.ranked()
         sizes = search.sizes(np.asarray(ranked.chunks, np.int64), decode is not None)
         return UnreadAnswer(int(sizes.sum()), lambda: search.hits(ranked, self.models, decode))

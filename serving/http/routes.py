@@ -19,7 +19,7 @@ from lateshard.indexing.search.hit import Hits
 from lateshard.indexing.sources.document import Document
 from lateshard.indexing.writing.report import Report
 from lateshard.serving.engine.service import Service
-from lateshard.serving.http import compatible, shapes
+from lateshard.serving.http import compatible, listing, shapes
 from lateshard.serving.http.api_keys import ApiKeys
 from lateshard.serving.http.guard import Guard
 from lateshard.serving.http.replies import as_json, error_reply, json_reply, reply
@@ -59,6 +59,7 @@ def build_asgi(service: Service, keys: ApiKeys, shares_port: bool = False) -> AS
     )
     app.router.route_class = StrictRoute
     _add_indexes(app, service)
+    listing.add_routes(app, service)
     compatible.add_routes(app, service)
     _add_operations(app, service)
     _add_page(app)
@@ -101,7 +102,12 @@ def _add_indexes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/indexes/{name}/documents/delete", response_model=Report, openapi_extra=write_key)
     async def delete_documents(name: str, body: shapes.DeleteRequest) -> Response:
         """Delete documents, as one new version. An unknown id is no error. Needs the write key."""
-        return reply(dict(await service.delete(name, body.ids)))
+        return reply(dict(await service.delete(name, body.ids, body.filter)))
+
+    @app.post("/v1/indexes/{name}/documents/metadata", response_model=Report, openapi_extra=write_key)
+    async def update_metadata(name: str, body: shapes.UpdateRequest) -> Response:
+        """Set or remove some documents' fields, as one new version. Needs the write key."""
+        return reply(dict(await service.update_metadata(name, body.ids, body.filter, body.set, body.unset)))
 
     @app.delete(one_document, response_model=Report, openapi_extra=write_key)
     async def delete_document(name: str, id: str) -> Response:

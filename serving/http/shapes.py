@@ -7,6 +7,7 @@ from pydantic import BaseModel, BeforeValidator, FailFast, Field, StrictInt, mod
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.modes.maxsim.mode import MAX_QUERY_VECTORS
 from lateshard.indexing.modes.registry import ModeOrHybrid
+from lateshard.indexing.search.facets import DEFAULT_VALUES, MAX_VALUES
 from lateshard.indexing.search.hit import Hit
 from lateshard.indexing.search.options import (
     DEFAULT_K,
@@ -16,6 +17,7 @@ from lateshard.indexing.search.options import (
     SearchOptions,
     as_terms,
 )
+from lateshard.indexing.sources.document import Document
 from lateshard.serving import limits
 from lateshard.serving.engine.service import ClientSearch
 
@@ -94,10 +96,61 @@ class UpsertRequest(_Request):
     )
 
 
-class DeleteRequest(_Request):
-    ids: list[Any] = Field(
-        json_schema_extra={"items": {"type": ["string", "integer"]}}, examples=[["a", "b"]]
+class CountRequest(_Request):
+    filter: dict[str, Any] | str | None = Field(default=None, examples=[{"year": {"$gte": 2024}}])
+
+
+class DeleteRequest(CountRequest):
+    """It has `ids` or a `filter`."""
+
+    ids: Annotated[list[Any], Field(json_schema_extra={"items": {"type": ["string", "integer"]}})] | None = (
+        Field(default=None, examples=[["a", "b"]])
     )
+
+
+class UpdateRequest(DeleteRequest):
+    set: dict[str, Any] | None = Field(default=None, examples=[{"groups": ["hr"]}])
+    unset: list[str] | None = Field(default=None, fail_fast=True)
+
+
+class FacetsRequest(CountRequest):
+    field: str = Field(max_length=1024)
+    limit: int = Field(default=DEFAULT_VALUES, ge=1, le=MAX_VALUES)
+
+
+class ListRequest(CountRequest):
+    """For each page after the first, give the `version` and the `after` of the one before."""
+
+    version: int | None = Field(default=None, ge=1, lt=10**12)
+    after: str | None = None
+
+    @model_validator(mode="after")
+    def _on_one_version(self) -> Self:
+        if self.after is not None and self.version is None:
+            raise ValueError("`after` needs the `version` of the page that gave it.")
+        return self
+
+
+class CountResponse(BaseModel):
+    version: int
+    count: int
+
+
+class FacetCount(BaseModel):
+    value: str | int | float | bool
+    count: int
+
+
+class FacetsResponse(BaseModel):
+    version: int
+    facets: list[FacetCount]
+
+
+class ListResponse(BaseModel):
+    version: int
+    documents: list[Document]
+    after: str | None
+    """Null on the last page."""
 
 
 class RerankRequest(_Request):

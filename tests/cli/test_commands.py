@@ -193,3 +193,20 @@ def test_text_field_may_be_repeated(value, index, tmp_path):
     source = write_jsonl(tmp_path / "more.jsonl", [{"id": "t", "problem": "One.", "remedy": "Two."}])
     value("upsert", index, source, "--text-field", "problem", "--text-field", "remedy", "--json")
     assert value("get", index, "t")["text"] == "One.\n\nTwo."
+
+
+def test_going_through_documents(cli, value, index):
+    recent = ["--filter", '{"year": 2024}']
+    assert value("update", index, *recent, "--set", '{"team": "hr"}')["updated"] == 1
+    assert (cli("count", index, *recent)[1], value("facets", index, "team")) == (
+        "1\n",
+        [{"value": "hr", "count": 1}],
+    )
+    assert value("list", index, *recent) == [
+        {"id": "a", "title": "[bold]Laptops", "metadata": {"team": "hr", "year": 2024}}
+    ]
+    assert value("delete", index, *recent)["deleted"] == 1
+    assert (cli("list", index)[1], json.loads(cli("export", index)[1])["text"]) == (
+        "007\n",
+        DOCUMENTS[1]["text"],
+    )

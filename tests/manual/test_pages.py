@@ -13,7 +13,7 @@ import lateshard
 from lateshard.cli.main import app
 from tests.manual.pages import PAGES, ROOT, Block, blocks_of, prose_of, text_of
 
-MOST_WORDS = 21_000
+MOST_WORDS = 22_500
 MOST_NOT_RUN = 8
 OTHER_PROGRAMS_FLAGS = {"--help", "--build-arg"}
 

@@ -60,7 +60,7 @@ def test_token_vectors(tmp_path, architecture):
     passage = Passage("light laptop", "apple  cherry")
     spans = [span for span in models.maxsim.token_spans(passage) if span.field]
     assert (
-        "".join(getattr(passage, span.field)[span.start : span.end] for span in spans)
+        "".join(passage[span.field == "text"][span.start : span.end] for span in spans)
         == "lightlaptopapplecherry"
     )
 

@@ -110,7 +110,7 @@ def test_token_spans_point_into_the_title_and_the_text(folder_of, layout):
     passage = Passage("  Cat!", "\n😀 Dóg,\ud800 xyz東")
     spans = encoder.token_spans(passage)
     shown = [
-        (span.field, span.field and getattr(passage, span.field)[span.start : span.end]) for span in spans
+        (span.field, span.field and passage[span.field == "text"][span.start : span.end]) for span in spans
     ]
     texts = [("text", text) for text in ("😀", "Dóg", "xy", "z", "東")]
     assert shown == [(None, None), (None, None), ("title", "Cat"), *texts, (None, None)]

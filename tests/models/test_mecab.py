@@ -30,7 +30,7 @@ def test_spans_are_exact(models):
     passage = Passage("東京", "　ｶﾞｽの㍿。薔薇葡萄 [UNK]猫\0ｃａｔ\ud800犬")
     spans = models.maxsim.token_spans(passage)
     assert len(spans) == len(vectors_of(models.maxsim, [passage])[0])
-    shown = [(span.token, getattr(passage, span.field)[span.start : span.end]) for span in spans[2:-1]]
+    shown = [(span.token, passage[span.field == "text"][span.start : span.end]) for span in spans[2:-1]]
     assert shown == [
         *[("東京", "東京"), ("ガス", "ｶﾞｽ"), ("の", "の"), ("株式", "㍿"), ("会社", "㍿"), ("。", "。")],
         *[("[UNK]", "薔薇"), ("[UNK]", "葡萄"), ("[UNK]", "[UNK]"), ("猫", "猫"), ("cat", "ｃａｔ")],

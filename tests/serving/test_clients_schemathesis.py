@@ -64,7 +64,7 @@ def test_schemathesis_finds_no_server_error(tmp_path, model, splade_model):
     posts = [
         "/v1/rerank",
         "/v2/rerank",
-        *(f"/v1/indexes/docs/{end}" for end in ("search", "documents", "dspy")),
+        *(f"/v1/indexes/docs/{end}" for end in ("search", "documents", "dspy", "count", "list")),
     ]
     assert answered >= {("DELETE", "/v1/indexes/docs/documents"), *(("POST", path) for path in posts)}
     assert index.refresh()

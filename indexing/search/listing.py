@@ -1,0 +1,43 @@
+"""The documents of a version that pass a filter: how many there are, and each of them."""
+
+from collections.abc import Iterator
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+
+from lateshard.indexing.search.snapshot import Snapshot
+from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.counts import live_documents
+
+BATCH_DOCUMENTS, BATCH_BYTES = 1024, 4 << 20
+
+
+def count(snapshot: Snapshot, filter: Any) -> int:
+    return (
+        live_documents(snapshot.manifest)
+        if filter is None
+        else int(np.count_nonzero(snapshot.passing(filter)))
+    )
+
+
+def batches(snapshot: Snapshot, documents: np.ndarray) -> Iterator[pa.Table]:
+    """Some documents in the order of their numbers. Only one shard's text is mapped at a time."""
+    catalog = snapshot.catalog
+    for number, _, rows in catalog.by_shard(documents):
+        [shard] = Catalog(
+            catalog.store, catalog.manifest.but(shards=(catalog.manifest.shards[number],))
+        ).shards
+        text = shard.part("text")
+        ends = sum(
+            text[f"{name}_offsets"][rows + 1] - text[f"{name}_offsets"][rows] for name in _SIZED
+        ).cumsum()
+        start = 0
+        while start < len(rows):
+            stop = int(ends.searchsorted(BATCH_BYTES + (ends[start - 1] if start else 0)))
+            stop = min(max(stop, start + 1), start + BATCH_DOCUMENTS)
+            yield shard.table(rows[start:stop])
+            start = stop
+
+
+_SIZED = ("title", "text", "metadata")
