@@ -6,7 +6,7 @@ from tests.servers import asgi_server
 DOCUMENTS = [
     {"id": "cat", "title": "Pets", "text": "the cat and the dog", "tenant": "a", "score": "its own"},
     {"id": "dog", "text": "a dog with an apple \ud800", "tenant": "b"},
-    {"id": "guide.md", "text": "# Walrus\n", "tenant": "b", "location": "Osaka"},
+    {"id": "guide.md", "text": "# Walrus\n", "tenant": "c", "location": "Osaka"},
     {
         "id": "long",
         "text": "A cherry for the dog. " + "This is a word. " * 30 + "One more cherry.",
