@@ -29,15 +29,11 @@ def batches(snapshot: Snapshot, documents: np.ndarray) -> Iterator[pa.Table]:
             catalog.store, catalog.manifest.but(shards=(catalog.manifest.shards[number],))
         ).shards
         text = shard.part("text")
-        ends = sum(
-            text[f"{name}_offsets"][rows + 1] - text[f"{name}_offsets"][rows] for name in _SIZED
-        ).cumsum()
+        offsets = [text[f"{name}_offsets"] for name in ("title", "text", "metadata")]
+        ends = np.sum([each[rows + 1] - each[rows] for each in offsets], axis=0).cumsum()
         start = 0
         while start < len(rows):
             stop = int(ends.searchsorted(BATCH_BYTES + (ends[start - 1] if start else 0)))
             stop = min(max(stop, start + 1), start + BATCH_DOCUMENTS)
             yield shard.table(rows[start:stop])
             start = stop
-
-
-_SIZED = ("title", "text", "metadata")
