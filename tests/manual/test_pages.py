@@ -139,7 +139,7 @@ def test_a_block_parses(block):
 def parse_shell(code):
     subprocess.run(["bash", "-n"], input=code, text=True, check=True)
     lines = code.replace("\\\n", " ")
-    for name, arguments in re.findall(r"(?:^|\s)lateshard +([a-z]+) (.*)", lines):
+    for name, arguments in re.findall(r"(?:^|\s)lateshard +([a-z]+) (.*?)(?: > \S+)?$", lines, re.M):
         COMMANDS[name].make_context(name, shlex.split(arguments, comments=True))
     for target in re.findall(r"\bmake ([\w-]+)", lines):
         assert f"\n{target}:" in text_of("Makefile")
