@@ -156,7 +156,7 @@ def test_a_write_s_warnings_are_logged(url, notes, monkeypatch, caplog):
     for method, given in (("upsert", [{"id": "warned", "text": "a"}]), ("delete", ["warned"])):
         write = getattr(served, method)
         monkeypatch.setattr(
-            served, method, lambda change, write=write: write(change).but(warnings=("100% odd",))
+            served, method, lambda *change, write=write: write(*change).but(warnings=("100% odd",))
         )
         caplog.clear()
         assert getattr(notes, method)(given).warnings == ("100% odd",)
