@@ -25,7 +25,7 @@ def rebuild(
     placement: Placement = Placement(),
 ) -> Report:
     """Encode the sources into a new version of the index, or its first."""
-    return write(inputs.make_request("build", index, sources, options, gate), placement, Outcome())
+    return write(inputs.make_request("build", index, sources, options, gate), placement)
 
 
 @discreet
@@ -38,7 +38,7 @@ def sync(
     placement: Placement = Placement(),
 ) -> Report:
     """Make the index follow the sources, encoding only the chunks that have changed."""
-    return write(inputs.make_request("sync", index, sources, options, gate), placement, Outcome())
+    return write(inputs.make_request("sync", index, sources, options, gate), placement)
 
 
 @discreet
@@ -51,19 +51,22 @@ def upsert(
     placement: Placement = Placement(),
 ) -> Report:
     """Add or replace the sources' documents, and remove none."""
-    return write(inputs.make_request("upsert", index, sources, options, gate), placement, Outcome())
+    return write(inputs.make_request("upsert", index, sources, options, gate), placement)
 
 
 FLOWS = {"build": rebuild, "sync": sync, "upsert": upsert}
 
 
-def write(request: Request, placement: Placement, outcome: Outcome, job: Job | None = None) -> Report:
-    """The body of each flow. A caller that has made the `job` already, with `outcome.log`, passes it."""
+def write(
+    request: Request, placement: Placement, outcome: Outcome | None = None, job: Job | None = None
+) -> Report:
+    """The body of each flow. A caller that has made the `job` already, with `outcome.log`, passes both."""
+    outcome = outcome or Outcome.of_request(request)
 
     def work() -> Report:
         nonlocal job
         inputs.require_shared(*inputs.locations(request))
-        job = job or Job(outcome.log(request.index), request)
+        job = job or Job(outcome.log(), request)
         try:
             with ray_runner(placement, request.options.trust_remote_code, job.probe) as runner:
                 return outcome.run(job, runner, as_task)

@@ -6,22 +6,30 @@ from collections.abc import Callable
 from contextlib import suppress
 from typing import TYPE_CHECKING, Any
 
-from lateshard.indexing.core.errors import LateshardError
+from lateshard.flows.stopping import CancelledError
+from lateshard.indexing.core.errors import CheckError, ConflictError, LateshardError
 from lateshard.indexing.storage.commit_files import CommitFile
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
+from lateshard.indexing.storage.runs import CAUSE_CHARACTERS, Journal
 from lateshard.indexing.storage.store import Store
+from lateshard.indexing.writing.request import Request
 
 if TYPE_CHECKING:
     from lateshard.indexing.writing.job import Job
 
 logger = logging.getLogger("lateshard.flows")
 
+_ENDINGS = {CheckError: "refused", ConflictError: "cancelled", CancelledError: "cancelled"}
+
 
 class Outcome:
     """Code that starts a flow shares one with it, since the flow's result may not get past Prefect."""
 
-    def __init__(self) -> None:
+    def __init__(self, index: str, operation: str | None) -> None:
+        """A run with no `operation`, as a dry run is, leaves no trace in the index's status."""
+        self._store = Store(index)
+        self._journal = Journal(self._store, operation) if operation else None
         self.version: int | None = None
         """The newest that the run has published."""
         self.report: Any = None
@@ -29,9 +37,13 @@ class Outcome:
         self._first_error: BaseException | None = None
         self._has_told_of_stop = False
 
-    def log(self, index: str) -> Log:
+    @staticmethod
+    def of_request(request: Request) -> "Outcome":
+        return Outcome(request.index, None if request.gate.dry_run else request.operation)
+
+    def log(self) -> Log:
         """For the run to publish through."""
-        return _NotingLog(Store(index), self)
+        return _NotingLog(self._store, self)
 
     def run(self, job: "Job", *arguments: Any) -> Any:
         """`job.run`, for a job that was made with `log`."""
@@ -52,6 +64,30 @@ class Outcome:
 
         A request to stop is still passed on, after saying what was published.
         """
+        journal, self._journal = self._journal, None
+        if journal is None:
+            return self._settled(run)
+        with journal.kept():
+            failure = None
+            try:
+                return self._settled(run)
+            except BaseException as error:
+                failure = error
+                raise
+            finally:
+                journal.run = journal.run.but(version=self.version, **self._ending(failure))
+
+    def _ending(self, error: BaseException | None) -> dict[str, Any]:
+        if self.report is not None:
+            counts = {name: count for name, count in self.report if type(count) is int and name != "version"}
+            return {"outcome": "succeeded", "counts": counts}
+        if not isinstance(error, Exception):
+            return {"outcome": "interrupted"}
+        outcome = next((name for kind, name in _ENDINGS.items() if isinstance(error, kind)), "failed")
+        cause = error.with_flags if isinstance(error, LateshardError) else f"{type(error).__name__}: {error}"
+        return {"outcome": outcome, "cause": cause[:CAUSE_CHARACTERS]}
+
+    def _settled(self, run: Callable[[], Any]) -> Any:
         try:
             return run()
         except BaseException as raised:

@@ -37,14 +37,14 @@ def maintain(
         "grace_hours": grace_hours,
         "trust_remote_code": trust_remote_code,
     }
-    return keep_up(Outcome(), index, placement, **settings)
+    return keep_up(Outcome(index, "maintain"), index, placement, **settings)
 
 
 def keep_up(outcome: Outcome, index: str, placement: Placement, **settings: Any) -> MaintenanceReport:
     """The body of the flow."""
 
     def work() -> MaintenanceReport:
-        log = outcome.log(index)
+        log = outcome.log()
         inputs.require_shared(log.store.url)
         with ExitStack() as stack:
             runner = _OnDemand(stack, log, placement, settings["trust_remote_code"])

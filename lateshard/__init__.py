@@ -9,16 +9,19 @@ from lateshard.indexing.core import (
 )
 
 if TYPE_CHECKING:
+    from lateshard.api.async_client import AsyncRemoteIndex, connect_async
     from lateshard.api.building import build, maintain, sync, upsert
     from lateshard.api.client import RemoteIndex, connect
     from lateshard.api.evaluating import evaluate
     from lateshard.api.index import Index
     from lateshard.api.opening import create, open, rerank, restore
+    from lateshard.api.warming import warm
     from lateshard.indexing.core.errors import (
         CheckError,
         ClusterError,
         ConflictError,
         DamagedError,
+        ForbiddenError,
         InputError,
         LateshardError,
         ModelError,
@@ -28,16 +31,19 @@ if TYPE_CHECKING:
     from lateshard.indexing.search.hit import Hit, Hits
     from lateshard.indexing.sources.document import Document
     from lateshard.indexing.writing.report import Report
+    from lateshard.serving.tokens import token
 
 # Every other module is imported through this one, in drivers, workers and replicas alike.
 telemetry.switch_off()
 
 __all__ = [
+    "AsyncRemoteIndex",
     "CheckError",
     "ClusterError",
     "ConflictError",
     "DamagedError",
     "Document",
+    "ForbiddenError",
     "Hit",
     "Hits",
     "Index",
@@ -50,6 +56,7 @@ __all__ = [
     "StoreError",
     "build",
     "connect",
+    "connect_async",
     "create",
     "evaluate",
     "maintain",
@@ -57,19 +64,24 @@ __all__ = [
     "rerank",
     "restore",
     "sync",
+    "token",
     "upsert",
+    "warm",
 ]
 
 _HOMES = {
+    "api.async_client": ["AsyncRemoteIndex", "connect_async"],
     "api.building": ["build", "maintain", "sync", "upsert"],
     "api.client": ["RemoteIndex", "connect"],
     "api.evaluating": ["evaluate"],
     "api.index": ["Index"],
     "api.opening": ["create", "open", "rerank", "restore"],
+    "api.warming": ["warm"],
     "indexing.sources.document": ["Document"],
     "indexing.core.errors": [name for name in __all__ if name.endswith("Error")],
     "indexing.search.hit": ["Hit", "Hits"],
     "indexing.writing.report": ["Report"],
+    "serving.tokens": ["token"],
 }
 
 

@@ -11,6 +11,7 @@ from lateshard.indexing.storage.log import Log
 from lateshard.serving.http.addresses import bind, is_loopback, lend, url_of
 from lateshard.serving.http.api_keys import API_KEY, WRITE_KEY, ApiKeys
 from lateshard.serving.options import ServeOptions
+from lateshard.serving.tokens import TOKEN_SECRET
 from lateshard.workers.child import environment
 from lateshard.workers.cluster import connect
 
@@ -23,7 +24,7 @@ def serve_until_stopped(
 ) -> None:
     """`announce` gets the URL once the server can answer."""
     keys = ApiKeys.from_environment()
-    if keys.api is None and not is_loopback(host):
+    if not keys.are_needed and not is_loopback(host):
         raise InputError(
             f"Anyone who can reach {host or 'this machine'} could read the index. "
             f"Set {API_KEY} to a long random string, or leave out --host."
@@ -44,7 +45,7 @@ def serve_until_stopped(
         elif "://" not in address:
             with bind(host, port) as trial:  # Serve's proxy would share a taken port without a word.
                 port = trial.getsockname()[1]
-        stack.enter_context(environment({API_KEY: "", WRITE_KEY: "", **FULL_PRIORITY}))
+        stack.enter_context(environment({API_KEY: "", WRITE_KEY: "", TOKEN_SECRET: "", **FULL_PRIORITY}))
         stack.enter_context(connect(ray_address, wait=False))
 
         # These take seconds to import, while the local Ray is starting.

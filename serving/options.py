@@ -28,6 +28,7 @@ class ServeOptions(Value):
     gpus: float = Field(
         default=0, ge=0, description="For each replica, to encode queries on a cluster's GPUs."
     )
+    access_log: bool = Field(default=True, description="Log each request's key, route and status.")
     trust_remote_code: TrustRemoteCode = False
 
     @model_validator(mode="after")

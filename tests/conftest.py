@@ -1,8 +1,11 @@
+import logging
 import os
 
 import pytest
 
 from tests import checkpoints
+
+logging.getLogger("lateshard.compiling").disabled = True  # Which test compiles first is a matter of chance.
 
 pytest_plugins = ["tests.s3"]
 
@@ -28,3 +31,9 @@ def model(tmp_path_factory):
 @pytest.fixture(scope="session")
 def splade_model(tmp_path_factory):
     return str(checkpoints.splade(tmp_path_factory.mktemp("splade")))
+
+
+@pytest.fixture(autouse=True)
+def keywords_in_messages(monkeypatch):
+    """A command that a test runs in this process would leave them naming flags."""
+    monkeypatch.setattr("lateshard.indexing.core.spelling._keeps_flags", False)

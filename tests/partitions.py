@@ -12,16 +12,17 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.serving.engine.partition import Partition
 from lateshard.serving.engine.partitioned import PartitionedVersion
+from tests.servers import paths
 
 
 class NearPartitions:
     """Real partitions in this process. Calls and answers are copied, as they would be between processes."""
 
-    def __init__(self, path, count):
+    def __init__(self, indexes, count):
         self.count = count
         self.lost = set()
         self.asked = []
-        self.all = [Partition([Store(path)], number, count, False) for number in range(count)]
+        self.all = [Partition([*map(Store, paths(indexes))], number, count, False) for number in range(count)]
 
     def ask(self, method, arguments, seconds):
         self.asked += [(method, at) for at in arguments]
@@ -35,6 +36,9 @@ class NearPartitions:
     def load(self, version, known):
         return self.ask("load", dict.fromkeys(range(self.count), (version, known)), 0)
 
+    def tell_all(self, method, arguments):
+        self.ask(method, dict.fromkeys(set(range(self.count)) - self.lost, arguments), 0)
+
 
 def search_across(path, count):
     """As `Index.search` for an index with no model, answered by so many partitions."""
@@ -46,7 +50,7 @@ def search_across(path, count):
     def search(query=None, *, vectors=None, token_ids=None, sparse=None, **options):
         chosen = SearchOptions.of(**options)
         return loaded.find(
-            plan_query(manifest, chosen, query, vectors, sparse, token_ids), chosen, decode_metadata
+            plan_query(manifest, chosen, query, vectors, sparse, token_ids), chosen, None, decode_metadata
         ).read()
 
     return search

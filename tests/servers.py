@@ -15,6 +15,7 @@ from lateshard.serving.http.api_keys import API_KEY, WRITE_KEY, ApiKeys
 from lateshard.serving.http.listener import Listener
 from lateshard.serving.http.routes import build_asgi
 from lateshard.serving.options import ServeOptions
+from lateshard.serving.tokens import TOKEN_SECRET
 
 START_SECONDS = 600
 
@@ -42,7 +43,9 @@ def paths(indexes):
 
 
 @contextmanager
-def asgi_server(indexes, api_key=None, write_key=None, *, table=None, partitions=None):
+def asgi_server(
+    indexes, api_key=None, write_key=None, *, secret=None, table=None, partitions=None, access_log=None
+):
     """One replica's app in a thread of this process, with no Ray. Servers that share a `table` are peers."""
     service = Service(
         ServeOptions.of(indexes=paths(indexes)), Heartbeats(table or MemoryTable()), 1, partitions
@@ -52,7 +55,8 @@ def asgi_server(indexes, api_key=None, write_key=None, *, table=None, partitions
         listening = stack.enter_context(bind("127.0.0.1", 0))
         url = Url(url_of(*listening.getsockname()))
         url.service = service
-        stack.callback(Listener(build_asgi(service, ApiKeys.of(api_key, write_key)), listening).stop)
+        app = build_asgi(service, ApiKeys.of(api_key, write_key, secret), access_log=access_log)
+        stack.callback(Listener(app, listening).stop)
         yield url
 
 
@@ -69,7 +73,7 @@ def ray_server(indexes, *cli_flags, env=None):
         "0",
         *map(str, cli_flags),
     ]
-    variables = {**os.environ, API_KEY: "", WRITE_KEY: "", **(env or {})}
+    variables = {**os.environ, API_KEY: "", WRITE_KEY: "", TOKEN_SECRET: "", **(env or {})}
     with (
         tempfile.TemporaryFile("a+") as log,
         subprocess.Popen(command, env=variables, stdout=subprocess.PIPE, stderr=log, text=True) as process,
@@ -95,6 +99,15 @@ def ray_server(indexes, *cli_flags, env=None):
             except subprocess.TimeoutExpired:
                 process.kill()
                 raise
+
+
+def complaints(stderr):
+    """Its lines, but for the access log's and the notice of compiling."""
+    return [
+        line
+        for line in stderr.splitlines()
+        if not (line.startswith('{"time"') or "Compiling kernels" in line)
+    ]
 
 
 def eventually(condition, seconds=120):

@@ -19,6 +19,7 @@ from ray import cloudpickle
 
 from lateshard.indexing.core.errors import ClusterError, LateshardError
 from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.core.spelling import keep_flags
 from lateshard.workers.gpus import hide_gpus_unless_given
 
 # Read on import by torch, faiss and Arrow; MKL; NumPy; numba; and tokenizers.
@@ -56,6 +57,7 @@ class Actor:
         from threadpoolctl import threadpool_limits  # sets a variable on import, so not in the driver
 
         gc.set_threshold(YOUNG_OBJECTS)
+        keep_flags()
         os.environ.update(dict.fromkeys(THREAD_VARIABLES, str(threads)))
         threadpool_limits(threads)  # for the libraries that Ray has loaded already
         hide_gpus_unless_given()

@@ -3,9 +3,18 @@
 Each takes one message, which names the value at fault and the remedy.
 """
 
+from lateshard.indexing.core.spelling import spelled
+
 
 class LateshardError(Exception):
     """The root of every error below."""
+
+    @property
+    def with_flags(self) -> str:
+        return super().__str__()
+
+    def __str__(self) -> str:
+        return spelled(self.with_flags)
 
 
 class InputError(LateshardError, ValueError):
@@ -14,6 +23,10 @@ class InputError(LateshardError, ValueError):
 
 class NotFoundError(InputError):
     """The index, version or document does not exist."""
+
+
+class ForbiddenError(InputError):
+    """The caller's key or token does not allow this."""
 
 
 class ModelError(LateshardError):

@@ -17,7 +17,9 @@ from llvmlite import ir
 from numba import types
 from numba.extending import intrinsic
 
-from lateshard.indexing.core import private_numba
+from lateshard.indexing.core import compiling, private_numba
+
+private_numba.before_compiling(compiling.notice)
 
 _CALLED_BY_ANY_KERNEL = ("native.py", "private_numba.py", "registers.py", "topk.py")
 

@@ -5,13 +5,27 @@ A `builder` is LLVM's, and a `context` is what numba hands to an intrinsic.
 """
 
 import sys
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 
 def compiler_lock() -> Any:
     """The lock that numba holds while it compiles. None if numba has not been imported."""
     return getattr(sys.modules.get("numba.core.compiler_lock"), "global_compiler_lock", None)
+
+
+def before_compiling(call: Callable[[Any], None]) -> None:
+    """It gets each Python function whose machine code is not on disk."""
+    from numba.core import event
+
+    class Listener(event.Listener):
+        def on_start(self, started: Any) -> None:
+            call(started.data["dispatcher"].py_func)
+
+        def on_end(self, _ended: Any) -> None:
+            pass
+
+    event.register("numba:compile", Listener())
 
 
 def host_features() -> str:

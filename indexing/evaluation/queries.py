@@ -1,5 +1,6 @@
-"""Reading queries: any table with an id and a text, or TREC topics."""
+"""Reading queries: any table with an id and a text, TREC topics, or one question a line."""
 
+import csv
 import html
 import os
 import re
@@ -9,8 +10,8 @@ from typing import Any
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.columns import filled
-from lateshard.indexing.sources.fields import Field, as_id, as_text
-from lateshard.indexing.sources.files import Row, SourceFile, open_text, utf8
+from lateshard.indexing.sources.fields import Field, MissingField, as_id, as_text
+from lateshard.indexing.sources.files import Row, SourceFile, open_text, read_lines, utf8
 from lateshard.indexing.sources.header import Cells
 from lateshard.indexing.sources.rows import is_utf8, read_rows
 
@@ -19,6 +20,8 @@ Location = str | os.PathLike[str]
 _ID = Field("query id", ("query_id", "qid", "_id", "id", "question_id", "topic_id", "number"))
 _TEXT = Field("query text", ("text", "query", "question", "query_text", "title", "質問"))
 _METADATA = Field("metadata", ("metadata",))
+_NUMBERED = re.compile(r"[\w.-]*\d[ ,;|:]", re.ASCII)
+_NAMES = re.compile(r"[\w .-]+([,;|]\w[\w .-]*)+", re.ASCII)
 _TOPIC = re.compile(r"<top(?:\s[^<>]*)?>", re.IGNORECASE)
 _TAG = re.compile(r"<(\w+)>\s*(?:(?:Number|Topic|Description|Narrative):)?((?:[^<]|<(?!/?\w+>))*)")
 
@@ -70,8 +73,40 @@ def _rows(file: SourceFile, encoding: str | None) -> Iterator[Row]:
         with open_text(file, encoding) as stream:
             head = stream.read(4096)
             if head.lstrip("\ufeff \t\r\n").startswith("<") and _TOPIC.search(head):
-                return _trec_topics(head + stream.read(), encoding)
-    return read_rows(file, (_ID, _TEXT), encoding=encoding, headerless=_id_and_text)
+                yield from _trec_topics(head + stream.read(), encoding)
+                return
+    try:
+        yield from read_rows(file, (_ID, _TEXT), encoding=encoding, headerless=_id_and_text)
+    except MissingField:
+        if file.format not in ("csv", "tsv") or not (questions := _questions(file, encoding)):
+            raise
+        yield from questions
+
+
+def _questions(file: SourceFile, encoding: str | None) -> list[Row]:
+    """Each has its place among them as its id. There are none if the lines seem to have other columns."""
+    with open_text(file, encoding) as stream:
+        lines = [(number, text) for number, line in read_lines(stream, file) if (text := line.strip())]
+    texts = [text for _, text in lines]
+    if file.format == "csv":
+        cells = [[*filter(None, row)] for row in csv.reader(texts)]
+        texts = [row[0] for row in cells if len(row) == 1]
+    if len(texts) < len(lines) or any("\t" in text for text in texts) or _have_columns(texts):
+        return []
+    has_header = _TEXT.find(texts[:1]) is not None
+    rows: list[Row] = []
+    for (number, _), text in [*zip(lines, texts, strict=True)][has_header:]:
+        try:
+            utf8(text, encoding)
+            rows.append((number, {"id": len(rows) + 1, "text": text}))
+        except InputError as error:
+            rows.append((number, error))
+    return rows
+
+
+def _have_columns(lines: list[str]) -> bool:
+    """An id before each text, or a header of other names."""
+    return all(map(_NUMBERED.match, lines)) or bool(_NAMES.fullmatch(lines[0]))
 
 
 def _id_and_text(cells: list[str]) -> tuple[str, str] | None:

@@ -28,6 +28,8 @@ from lateshard.indexing.filters.syntax import (
     Filter,
     Group,
     Operand,
+    Restriction,
+    conditions_of,
     parse_filter,
 )
 
@@ -67,18 +69,24 @@ class FilterIndex:
         """A new bool for each document, deleted or not. A partition passes the whole index's `fields`."""
         if not self._documents:
             return np.zeros(0, np.bool_)
-        return self._mask(self._fitted(filter, self.fields if fields is None else fields))
+        fields = self.fields if fields is None else fields
+        if not isinstance(filter, Restriction):
+            for condition in conditions_of(filter):
+                self._check(condition, fields)
+        return self._mask(self._fitted(filter, fields))
+
+    def require(self, field: str) -> None:
+        """Raises if no document has ever had it."""
+        self._check(Condition(field, "$in"), self.fields)
 
     def tags_of(self, field: str) -> list[int]:
-        """Those under which a field's values are kept. Raises if no document has ever had it."""
-        self._check(Condition(field, "$in"), self.fields)
+        """Those under which a field's values are kept."""
         return [tag for tag in _tags(field) if any(tag + kind in self.fields for kind in _KINDS)]
 
     def _fitted(self, filter: Filter, fields: Set[int]) -> Filter:
-        """Checked against the fields. A bound such as `2024` is a whole year only where the field holds dates."""
+        """A bound such as `2024` is a whole year only where the field holds dates."""
         if isinstance(filter, Group):
             return Group(filter.operator, tuple(self._fitted(part, fields) for part in filter.parts))
-        self._check(filter, fields)
         if filter.operator not in RANGES or not YEAR_OR_MONTH.fullmatch(filter.operands[0].text or ""):
             return filter
         if {Kind.DATE, Kind.AMBIGUOUS}.isdisjoint(_kinds(filter.field, fields)):

@@ -4,7 +4,7 @@ import json
 import math
 import re
 import reprlib
-from collections.abc import Mapping
+from collections.abc import Iterator, Mapping
 from dataclasses import dataclass
 from datetime import date, datetime
 from decimal import Decimal
@@ -71,12 +71,42 @@ class Group:
     parts: tuple["Filter", ...]
 
 
+@dataclass(frozen=True)
+class Restriction(Group):
+    """A filter that a caller cannot see beyond.
+
+    It is never checked against an index's fields, since an error would tell of other callers' documents.
+    """
+
+    @staticmethod
+    def to(*filters: Any) -> "Restriction":
+        return Restriction("$and", tuple(map(parse_filter, filters)))
+
+
 Filter = Condition | Group
+EMPTY = Group("$and", ())
 
 
-def parse_filter(value: Mapping[str, Any] | str) -> Filter:
+def within(restriction: Restriction | None, filter: Any) -> Any:
+    """A caller's filter, which may be None, with the caller's restriction."""
+    if restriction is None or filter is None:
+        return restriction or filter
+    return Restriction.to(restriction, filter)
+
+
+def parse_filter(value: Mapping[str, Any] | str | Filter) -> Filter:
     """Check a filter, given as a mapping or as JSON text. The result can be hashed and pickled."""
+    if isinstance(value, Condition | Group):
+        return value
     return _Parser().filter(_load(value) if isinstance(value, str) else value, 1)
+
+
+def conditions_of(filter: Filter) -> Iterator[Condition]:
+    if isinstance(filter, Condition):
+        yield filter
+    else:
+        for part in filter.parts:
+            yield from conditions_of(part)
 
 
 def _load(text: str) -> Any:

@@ -27,6 +27,7 @@ if TYPE_CHECKING:
     from lateshard.indexing.core.ragged import Ragged
     from lateshard.indexing.core.settings import IndexSettings
     from lateshard.indexing.modes.encoding import Chunks, Encoding
+    from lateshard.indexing.modes.scorer import Selection
     from lateshard.indexing.modes.sparse.analysis import Analyzer
     from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
     from lateshard.indexing.modes.sparse.census import Census, Statistics
@@ -41,6 +42,7 @@ class Bm25(SparseMode["Bm25Index"]):
     weight = 0.3
     merge_bytes = 24 << 20
     prunes = False
+    has_statistics = True
 
     def encode(self, chunks: Chunks, encoding: Encoding) -> Ragged:
         """A document's first chunk has all of the title. The others have only the start of a long one."""
@@ -68,9 +70,17 @@ class Bm25(SparseMode["Bm25Index"]):
         return Bm25Index(files.arrays, files.chunk_base, live, analyzer, files)
 
     def warm(self, opened: Bm25Index) -> None:
+        import numpy as np
+
+        from lateshard.indexing.modes.scorer import Selection
+        from lateshard.indexing.modes.sparse.census import WholeCensus
+
         scorer = opened.scorer("warm")
         scorer.score(scorer.top(1, None, False)[0])
         opened.holders("warm")
+        statistics = opened.statistics_among("warm", Selection(np.ones(scorer.windows.chunks, bool)))
+        opened.scorer("warm", statistics).top(1, None, False)
+        WholeCensus([], opened.analyzer)
 
     def censuses(self, opened: Bm25Index, known: Set[Hashable]) -> dict[Hashable, Census | None]:
         return opened.censuses(known)
@@ -83,6 +93,13 @@ class Bm25(SparseMode["Bm25Index"]):
 
         whole = WholeCensus(censuses, analyzer_for(settings.language))
         return lambda query: whole.statistics(query.text or "")
+
+    def statistics_among(self, opened: Bm25Index, query: Query, visible: Selection) -> Statistics:
+        return opened.statistics_among(query.text or "", visible)
+
+    def joined_statistics(self, parts: Sequence[Statistics]) -> Statistics:
+        chunks, lengths, frequencies = zip(*parts, strict=True)
+        return type(parts[0])(sum(chunks), sum(lengths), [*map(sum, zip(*frequencies, strict=True))])
 
     def scorer(self, opened: Bm25Index, query: Query, statistics: Statistics | None) -> SparseScorer:
         return opened.scorer(query.text or "", statistics)

@@ -54,12 +54,12 @@ def unknown_warning(settings: IndexSettings, tokens: int, unknown: int) -> tuple
     remedies = []
     if settings.model:
         remedies.append(
-            "For Japanese, build with --model answerdotai/JaColBERTv2.5; for many languages, with --model "
-            "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2."
+            "For Japanese, build with `--model answerdotai/JaColBERTv2.5`; for many languages, with `--model "
+            "tokens:sentence-transformers/paraphrase-multilingual-MiniLM-L12-v2`."
         )
     if settings.splade:
         remedies.append("For SPLADE, name a model of the text's language with --splade-model.")
     return (
         f"{unknown / tokens:.0%} of the tokens are unknown to {' or '.join(names)}, so it cannot tell those words "
-        f"apart. {' '.join(remedies)} --mode bm25 is not affected.",
+        f"apart. {' '.join(remedies)} `--mode bm25` is not affected.",
     )

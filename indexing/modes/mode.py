@@ -21,7 +21,7 @@ if TYPE_CHECKING:
     from lateshard.indexing.modes.encoding import Chunks, Encoding
     from lateshard.indexing.modes.explanation import Explanation
     from lateshard.indexing.modes.maxsim.codebook import Codebook
-    from lateshard.indexing.modes.scorer import Scorer
+    from lateshard.indexing.modes.scorer import Scorer, Selection
     from lateshard.indexing.storage.manifest import FileRef, Manifest, ShardRef
 
 T = TypeVar("T")
@@ -118,6 +118,8 @@ class Mode(ABC, Generic[Opened]):
     """For a mode that needs a model, what to tell a user whose index lacks one."""
     prunes = True
     """Whether its default search may differ from an exact one."""
+    has_statistics = False
+    """Whether a chunk's score depends on the other chunks."""
 
     def model(self, settings: IndexSettings) -> ModelPin | None:
         """Where there is one, a chunk that has not changed keeps its row."""
@@ -153,6 +155,10 @@ class Mode(ABC, Generic[Opened]):
         """Such a file's arrays, and its `ListsRef.total`."""
         raise NotImplementedError
 
+    def listed(self, shard: ShardRef) -> int:
+        """What a shard adds to that total."""
+        return shard.chunks
+
     def own_query(self, manifest: Manifest, given: Mapping[str, Any]) -> Any:
         """What a search's `vectors`, `token_ids` and `sparse` hold for this mode, checked, or None."""
         return None
@@ -178,6 +184,14 @@ class Mode(ABC, Generic[Opened]):
     def statistics(self, censuses: Sequence[Any], settings: IndexSettings) -> Callable[[Query], Any]:
         """From all partitions' censuses, what a partition's `scorer` must be told for a query."""
         return lambda query: None
+
+    def statistics_among(self, opened: Opened, query: Query, visible: Selection) -> Any:
+        """The same for a caller who may see only some chunks, whose scores must tell nothing of the others."""
+        return None
+
+    def joined_statistics(self, parts: Sequence[Any]) -> Any:
+        """From each partition's `statistics_among`."""
+        return None
 
     @abstractmethod
     def scorer(self, opened: Opened, query: Query, statistics: Any) -> Scorer: ...

@@ -83,6 +83,8 @@ class Splade(SparseMode["SpladeIndex"]):
     def warm(self, opened: SpladeIndex) -> None:
         scorer = opened.scorer([0], [1.0])
         scorer.score(scorer.top(1, None, False)[0])
+        if scorer.windows.ranked and scorer.windows.filled:
+            scorer.likely_best(1, 0)  # Only a large index is pruned, and this one may grow.
 
     def scorer(self, opened: SpladeIndex, query: Query, statistics: None) -> SparseScorer:
         return opened.scorer(*query.encoded[self.name])

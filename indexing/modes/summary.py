@@ -7,6 +7,18 @@ from lateshard.indexing.storage.counts import drift, live_documents, live_vector
 from lateshard.indexing.storage.manifest import Manifest
 
 
+def summarize_settings(manifest: Manifest) -> dict[str, Any]:
+    """The part that says nothing of any document."""
+    settings = manifest.settings
+    return {
+        "modes": [name for name, mode in MODES.items() if mode.is_in(manifest)],
+        "model": settings.model and settings.model.name,
+        "model_revision": settings.model and settings.model.revision,
+        "splade_model": settings.splade and settings.splade.name,
+        **settings.model_dump(include={"bits", "pool", "chunk_tokens", "overlap", "language"}),
+    }
+
+
 def summarize(manifest: Manifest) -> dict[str, Any]:
     settings, shards = manifest.settings, manifest.shards
     return {
@@ -17,11 +29,7 @@ def summarize(manifest: Manifest) -> dict[str, Any]:
         "chunks": sum(shard.chunks - shard.deleted_chunks for shard in shards),
         "vectors": live_vectors(manifest),
         "shards": len(shards),
-        "modes": [name for name, mode in MODES.items() if mode.is_in(manifest)],
-        "model": settings.model and settings.model.name,
-        "model_revision": settings.model and settings.model.revision,
-        "splade_model": settings.splade and settings.splade.name,
-        **settings.model_dump(include={"bits", "pool", "chunk_tokens", "overlap", "language"}),
+        **summarize_settings(manifest),
         "formats": list(settings.source.formats or ["none"]),
         "fields": settings.source.field_types or None,
         "codebooks": len(manifest.codebooks),

@@ -12,6 +12,7 @@ from lateshard.indexing.core.ragged import Arrays
 from lateshard.indexing.filters import keys
 from lateshard.indexing.filters.keys import Kind
 from lateshard.indexing.filters.ranges import keys_between
+from lateshard.indexing.filters.syntax import Restriction
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.sources.document import decode_text
 from lateshard.indexing.sources.typed_values import meanings
@@ -30,6 +31,8 @@ def facets(snapshot: Snapshot, field: str, filter: Any, limit: int) -> dict[Valu
     passing = snapshot.passing(filter)
     if not len(passing):
         return {}
+    if not isinstance(filter, Restriction):
+        snapshot.filters.require(field)
     tags = snapshot.filters.tags_of(field)
     counted = {kind: _counted(snapshot, [tag | kind for tag in tags], passing) for kind in _KINDS}
     _drop_spelled_numbers(counted[Kind.STRING][0], counted[Kind.STRING][1], *counted[Kind.NUMBER][:2])
@@ -40,6 +43,11 @@ def facets(snapshot: Snapshot, field: str, filter: Any, limit: int) -> dict[Valu
         for at in _most(values, counts, limit).tolist()
     ]
     return {_value(snapshot, *rest): -negated for negated, *rest in sorted(best)[:limit]}
+
+
+def as_rows(counts: dict[Value, int]) -> list[dict[str, Any]]:
+    """For JSON, whose keys can only be strings."""
+    return [{"value": value, "count": count} for value, count in counts.items()]
 
 
 _KINDS = (Kind.STRING, Kind.NUMBER, Kind.BOOLEAN)

@@ -1,14 +1,18 @@
 """The documents of a version that pass a filter: how many there are, and each of them."""
 
 from collections.abc import Iterator
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 import pyarrow as pa
 
+from lateshard.indexing.modes.summary import summarize_settings
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage.counts import live_documents
+
+if TYPE_CHECKING:
+    from lateshard.indexing.filters.syntax import Restriction
 
 BATCH_DOCUMENTS, BATCH_BYTES = 1024, 4 << 20
 
@@ -19,6 +23,18 @@ def count(snapshot: Snapshot, filter: Any) -> int:
         if filter is None
         else int(np.count_nonzero(snapshot.passing(filter)))
     )
+
+
+def summary_within(snapshot: Snapshot, restriction: "Restriction") -> dict[str, Any]:
+    """What `info` may tell a restricted caller: the settings, and the counts of its own documents."""
+    documents = np.flatnonzero(snapshot.passing(restriction))
+    return {
+        "version": snapshot.version,
+        "documents": len(documents),
+        "chunks": snapshot.visible(restriction).count,
+        "vectors": int(snapshot.catalog.column("vector_counts", documents).sum()),
+        **summarize_settings(snapshot.manifest),
+    }
 
 
 def batches(snapshot: Snapshot, documents: np.ndarray) -> Iterator[pa.Table]:

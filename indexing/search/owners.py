@@ -27,6 +27,9 @@ class Owners:
     def chunks_of(self, documents: np.ndarray) -> np.ndarray:
         return spread(*_runs(*self._shards, np.asarray(documents, np.int64)))
 
+    def first_chunks(self, documents: np.ndarray) -> np.ndarray:
+        return _runs(*self._shards, np.asarray(documents, np.int64))[0]
+
     def chunk_mask(self, documents: np.ndarray) -> np.ndarray:
         """From a bool for each document to one for each chunk. Only the rarer of the two values is looked up."""
         if self._is_one_each:

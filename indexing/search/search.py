@@ -22,6 +22,7 @@ from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.sources.document import decode_metadata, decode_text
 
 if TYPE_CHECKING:
+    from lateshard.indexing.filters.syntax import Restriction
     from lateshard.indexing.models.loaded import Models
     from lateshard.indexing.search.hit_reader import Decoder
 
@@ -45,20 +46,27 @@ class Candidates:
 
 
 class Search:
-    """One query on one snapshot. A partition passes the whole index's `statistics`, by mode, and filter `fields`."""
+    """One query on one snapshot. A partition passes the whole index's `statistics`, by mode, and filter `fields`.
+
+    Under a `restriction` it answers as if the index held no other documents.
+    """
 
     def __init__(
         self,
         snapshot: Snapshot,
         query: Query,
         options: SearchOptions,
+        restriction: "Restriction | None" = None,
         statistics: Mapping[str, Any] | None = None,
         fields: frozenset[int] | None = None,
     ) -> None:
         self.snapshot = snapshot
         self.query = query
         self.options = options
+        self._restriction = restriction
         self._fields = fields
+        if restriction and statistics is None:
+            statistics = statistics_within(snapshot, query, restriction)
         self.scorers: dict[str, Scorer] = {}
         for name in query.modes:
             whole = statistics.get(name) if statistics else None
@@ -151,7 +159,7 @@ class Search:
 
     def _allowed(self) -> Selection | None:
         snapshot, options = self.snapshot, self.options
-        allowed = snapshot.selected(options.filter, self._fields)
+        allowed = snapshot.selected(options.filter, self._restriction, self._fields)
         for term in options.must:
             holders = snapshot.words.holders(term)
             allowed = allowed if holders is None else common(allowed, Selection(holders))
@@ -183,6 +191,15 @@ class Search:
         hits = self.snapshot.hits.scan(chunks)
         holding = [all(holds(hit.text, term) or holds(hit.title, term) for term in terms) for hit in hits]
         return np.array(holding, bool)
+
+
+def statistics_within(snapshot: Snapshot, query: Query, restriction: "Restriction") -> dict[str, Any]:
+    """By mode."""
+    return {
+        name: MODES[name].statistics_among(snapshot.opened(name), query, snapshot.visible(restriction))
+        for name in query.modes
+        if MODES[name].has_statistics
+    }
 
 
 def merge(parts: Sequence[Candidates], first_chunks: Sequence[int]) -> Candidates:

@@ -11,10 +11,11 @@ from lateshard.indexing.modes.bm25 import Bm25
 from lateshard.indexing.modes.registry import MODES
 from lateshard.indexing.modes.scorer import Selection
 from lateshard.indexing.shards import former_fields
-from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.catalog import ABSENT, Catalog, Ids
 
 if TYPE_CHECKING:
     from lateshard.indexing.filters.masks import FilterIndex
+    from lateshard.indexing.filters.syntax import Filter, Restriction
     from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
     from lateshard.indexing.search.hit_reader import HitReader
     from lateshard.indexing.search.owners import Owners
@@ -78,13 +79,29 @@ class Snapshot:
 
         return self.filters.mask(parse_filter(filter)) & self.catalog.live
 
-    def selected(self, filter: Any, fields: frozenset[int] | None = None) -> Selection | None:
-        """The live chunks that pass a filter, or None if that is all. A partition passes the whole index's `fields`."""
-        if filter is None:
+    def selected(
+        self, filter: Any, restriction: "Restriction | None" = None, fields: frozenset[int] | None = None
+    ) -> Selection | None:
+        """The live chunks that pass, or None if that is all. A partition passes the whole index's `fields`."""
+        if filter is None and restriction is None:
             return self._all_live
-        from lateshard.indexing.filters.syntax import parse_filter
+        from lateshard.indexing.filters.syntax import parse_filter, within
 
-        key = parse_filter(filter), fields
+        return self._selection(parse_filter(within(restriction, filter)), None if restriction else fields)
+
+    def visible(self, restriction: "Restriction") -> Selection:
+        return self._selection(restriction, None)
+
+    def locate(self, ids: Ids, restriction: "Restriction | None") -> np.ndarray:
+        """As `Catalog.locate`. A document outside the restriction is ABSENT."""
+        documents = self.catalog.locate(ids)
+        if restriction:
+            mask, held = self.visible(restriction).mask, np.flatnonzero(documents != ABSENT)
+            documents[held[~mask[self.owners.first_chunks(documents[held])]]] = ABSENT
+        return documents
+
+    def _selection(self, filter: "Filter", fields: frozenset[int] | None) -> Selection:
+        key = filter, fields
         if (found := self._selected.get(key)) is None:
             passing = self.owners.chunk_mask(self.filters.mask(*key))
             found = Selection(

@@ -5,7 +5,7 @@ Documents and chunks are numbered across the version: shard after shard, deleted
 
 from collections.abc import Callable, Hashable, Iterator, Sequence
 from functools import cached_property
-from typing import Any, TypeVar
+from typing import Any, TypeAlias, TypeVar
 
 import numpy as np
 import pyarrow as pa
@@ -21,6 +21,7 @@ from lateshard.indexing.storage.manifest import FileRef, Manifest, ShardRef
 from lateshard.indexing.storage.store import Store
 
 T = TypeVar("T")
+Ids: TypeAlias = Sequence[str] | pa.Array | pa.ChunkedArray
 
 ABSENT = -1
 
@@ -120,26 +121,34 @@ class Catalog:
             positions = order[bounds[number] : bounds[number + 1]]
             yield number, positions, numbers[positions] - base[number]
 
-    def locate(
-        self, ids: Sequence[str] | pa.Array | pa.ChunkedArray, keys: np.ndarray | None = None
-    ) -> np.ndarray:
+    def locate(self, ids: Ids, keys: np.ndarray | None = None) -> np.ndarray:
         """The number of each id's live document, or ABSENT."""
+        found = np.full(len(ids), ABSENT)
+        for number, positions, rows in self._rows_with(ids, keys):
+            live = self.live_in(number)[rows]
+            found[positions[live]] = self.document_base[number] + rows[live]
+        return found
+
+    def copies_of(self, ids: Ids) -> np.ndarray:
+        """Every document that has one of the ids, deleted ones included."""
+        found = (self.document_base[number] + rows for number, _, rows in self._rows_with(ids, None))
+        return np.unique(np.concatenate([np.zeros(0, np.int64), *found]))
+
+    def _rows_with(self, ids: Ids, keys: np.ndarray | None) -> Iterator[tuple[int, np.ndarray, np.ndarray]]:
+        """For each shard that has some: its number, their positions, and their rows."""
         if isinstance(ids, pa.Array | pa.ChunkedArray):
             keys = id_keys(ids.to_pylist()) if keys is None else keys
         else:
             keys, ids = id_keys(ids), pa.array([encode_text(id) for id in ids], pa.large_binary())
         order = np.argsort(keys)
         keys, ids = keys[order], ids.take(order).cast(pa.large_binary())
-        found = np.full(len(keys), ABSENT)
         lowest, highest = self.key_ranges
         for number, shard in self._opened(
             np.less(keys.searchsorted(lowest), keys.searchsorted(highest, "right"))
         ):
             positions, rows = shard.find(keys, ids)
             if len(rows):
-                live = self.live_in(number)[rows]
-                found[order[positions[live]]] = self.document_base[number] + rows[live]
-        return found
+                yield number, order[positions], rows
 
     def with_keys(self, low: int, high: int) -> np.ndarray:
         """The live documents whose keys lie from `low` to `high`, both included."""
@@ -151,7 +160,7 @@ class Catalog:
         return np.concatenate(found)
 
     def column(self, name: str, documents: np.ndarray) -> np.ndarray:
-        """The key, digest, origin or stamp of some documents; zero for ABSENT."""
+        """The key, digest, origin, stamp or number of vectors of some documents; zero for ABSENT."""
         values = np.zeros(len(documents), np.uint64)
         for number, positions, rows in self.by_shard(documents):
             values[positions] = self.shards[number].part("keys")[name][rows]

@@ -1,5 +1,6 @@
 """Writing the files of inverted lists that span shards. They hold nothing that the shards do not."""
 
+from collections import Counter
 from collections.abc import Sequence
 
 from lateshard.indexing.core.runner import Runner, Worker
@@ -34,6 +35,20 @@ def with_lists(manifest: Manifest, places: Places) -> Manifest:
     """A shard's rows never change, so its place holds whatever others have done meanwhile."""
     shards = (
         shard.but(lists=shard.lists | places[shard.name]) if shard.name in places else shard
+        for shard in manifest.shards
+    )
+    return manifest.but(shards=tuple(shards))
+
+
+def without_stale_lists(manifest: Manifest) -> Manifest:
+    """With no file that also holds the postings of a shard that has gone."""
+    present = Counter[str]()
+    for shard in manifest.shards:
+        present.update({lists.file.key: MODES[mode].listed(shard) for mode, lists in shard.lists.items()})
+    shards = (
+        shard.but(
+            lists={mode: each for mode, each in shard.lists.items() if present[each.file.key] == each.total}
+        )
         for shard in manifest.shards
     )
     return manifest.but(shards=tuple(shards))

@@ -96,7 +96,7 @@ class Columns:
         raise InputError(
             f"{cell!r} in the column {name!r} may be {' or '.join(sorted(set(map(str, found.values()))))}, and the "
             "other rows do not settle which; write dates as 2024-01-31, and numbers as 1234.5 or 1.2340, "
-            f"or keep the column as it is with --field {name}=text"
+            f"or keep the column as it is with `--field {name}=text`"
         )
 
 

@@ -1,8 +1,12 @@
 """Documents as JSON Lines from which a build makes them again."""
 
 import json
+import os
 import re
+from contextlib import AbstractContextManager, nullcontext
+from typing import IO
 
+import fsspec
 import orjson
 import pyarrow as pa
 
@@ -11,8 +15,21 @@ from lateshard.indexing.sources.document import OUTLINE_FIELD, decode_text
 _SURROGATE = re.compile(rb"\xed[\xa0-\xbf]")
 
 
-def as_json_lines(documents: pa.Table) -> bytes:
-    columns = (documents[name].to_pylist() for name in ("id", "title", "text", "metadata", "outline"))
+Destination = str | os.PathLike[str] | IO[bytes]
+
+
+def opened(to: Destination) -> AbstractContextManager[IO[bytes]]:
+    """A path's or URL's suffix may ask for compression. A caller's own file stays open."""
+    return (
+        fsspec.open(os.fspath(to), "wb", compression="infer")
+        if isinstance(to, str | os.PathLike)
+        else nullcontext(to)
+    )
+
+
+def as_json_lines(documents: pa.Table, with_outlines: bool = True) -> bytes:
+    columns = [documents[name].to_pylist() for name in ("id", "title", "text", "metadata")]
+    columns.append(documents["outline"].to_pylist() if with_outlines else [b""] * len(documents))
     more = b',"%s":' % OUTLINE_FIELD.encode()
     return b"".join(
         b'{"id":%s,"title":%s,"text":%s,"metadata":%s%s}\n'

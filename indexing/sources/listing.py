@@ -45,7 +45,7 @@ class Listing:
             for file in self.found
             if file in self.documents or (file in self.readable and is_spared(file))
         ]
-        remedy = f"To read them, add --formats {','.join(self.unasked)}" if self.unasked else ""
+        remedy = f"To read them, add `--formats {','.join(self.unasked)}`" if self.unasked else ""
         if not files:
             verb = "holds" if self.is_folder else "matches"
             raise InputError(

@@ -62,9 +62,7 @@ class Tally:
         serials = [
             name for name, types in self.types.items() if types == {SERIAL} and fold(name) not in declared
         ]
-        doubt = (
-            "The numbers in the column {0!r} may be a spreadsheet's dates. Say which, as in --field {0}=date."
-        )
+        doubt = "The numbers in the column {0!r} may be a spreadsheet's dates. Say which, as in `--field {0}=date`."
         return [*self.left_out.notes, *map(doubt.format, serials)]
 
     @staticmethod

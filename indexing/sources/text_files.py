@@ -28,7 +28,7 @@ def text_row(file: SourceFile, encoding: str | None) -> Row:
             utf8(fault[0], encoding)
         except InputError as error:
             return line, error
-        return line, InputError("a zero byte, so this is binary or UTF-16; pass --encoding utf-16-le if so")
+        return line, InputError("a zero byte, so this is binary or UTF-16; pass `--encoding utf-16-le` if so")
 
     syntax, title = syntax_of(file.name), ""
     metadata: dict[str, Any] = {}

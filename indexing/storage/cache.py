@@ -19,6 +19,7 @@ from lateshard.indexing.core.errors import InputError, NotFoundError, StoreError
 from lateshard.indexing.storage.backends import NO_SPACE
 from lateshard.indexing.storage.folders import cache_root
 from lateshard.indexing.storage.locks import Lock
+from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef
 from lateshard.indexing.storage.store import NoSpaceError, Store, check, missing
 
@@ -31,6 +32,7 @@ CHECKED_TIME = 1_000_000_000
 SMALL_FILE = 256 << 10
 """Reading and checking a local file under this size costs no more than looking up its mark and mapping it."""
 MARKS_PER_SLOT = 60
+COPIES = "files"
 MOVE = "That is lateshard's cache. Set LATESHARD_CACHE to a folder that can be written and has room."
 
 
@@ -105,14 +107,14 @@ class _Copies:
 
     def __init__(self, store: Store) -> None:
         self._store = store
-        self._folder = cache_root() / "files"
+        self._folder = cache_root() / COPIES
         self._locks = cache_root() / "locks"
         self._bound = _bound()
         self._room = 0
         self._room_lock = Lock()
 
     def paths(self, refs: list[FileRef]) -> list[Path]:
-        paths = [self._folder / _digest(self._store.url, ref.key, ref.checksum) for ref in refs]
+        paths = [self._folder / _copy_name(self._store, ref) for ref in refs]
         wanted = dict(zip(paths, refs, strict=True))
         try:
             try:
@@ -141,7 +143,7 @@ class _Copies:
 
     def _fetch(self, ref: FileRef, path: Path) -> None:
         # Replicas that start together download a file once, and then share its pages in memory.
-        with FileLock(self._locks / path.name[:2]):
+        with FileLock(self._locks / path.name[-2:]):
             if _use(path, ref):
                 return
             partial = path.with_suffix(".part")
@@ -165,6 +167,43 @@ class _Copies:
             if self._room < 0:
                 self._room = self._bound // 16
                 _evict(self._folder, self._bound - self._room - size)
+
+
+class Purger:
+    """Follows an index's erasures, and after each removes this machine's copies of files that the head lacks."""
+
+    def __init__(self, log: Log) -> None:
+        self._log = log
+        self.erased = 0
+        """That of the last record which it has followed."""
+
+    def follow(self, erased: int) -> None:
+        if erased != self.erased and not self._log.store.is_local:
+            try:
+                self._purge()
+            except OSError as error:
+                raise StoreError(
+                    f"Cannot remove erased files from {error.filename}: {error.strerror}."
+                ) from None
+        self.erased = erased
+
+    def _purge(self) -> None:
+        # Release 0.1 named no index, and nothing reads its copies now.
+        store, owners = self._log.store, (_index_name(self._log.store), "")
+        copies = [path for path in cache_root().glob(f"{COPIES}/*") if path.name.rpartition("-")[0] in owners]
+        # The head is read last, so that it is no older than any of the copies.
+        held = {_copy_name(store, file) for file in self._log.head().files()} if copies else set()
+        for path in copies:
+            if path.stem not in held:
+                path.unlink(missing_ok=True)
+
+
+def _index_name(store: Store) -> str:
+    return _digest(store.url)[:16]
+
+
+def _copy_name(store: Store, ref: FileRef) -> str:
+    return f"{_index_name(store)}-{_digest(ref.key, ref.checksum)}"
 
 
 def _use(path: Path, ref: FileRef) -> bool:

@@ -109,6 +109,7 @@ def publish(
         watermark=tip.watermark if tip else 0,
         retention=tip.retention if tip else RETAIN_SECONDS,
         collected=tip.collected if tip else now,
+        erased=tip.erased if tip else 0,
     )
     if not append(log.store, record):
         return None

@@ -40,8 +40,10 @@ class CommitFile(Sealable):
     """The seconds for which writers keep old versions. Without it they keep all, not knowing the owner's choice."""
     collected: float = 0.0
     """When GC last ran, or else when the index was made."""
+    erased: int = 0
+    """The number of the record that ended the latest erasure. Whoever sees a new one clears its cached copies."""
     is_gc: bool = False
-    """GC's records move the four fields above, and repeat the version before them."""
+    """GC's records move the five fields above, and repeat the version before them."""
 
 
 class Hint(Sealable):

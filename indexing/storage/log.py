@@ -156,6 +156,11 @@ class Log:
         tip, contents = self._tip, self._contents
         return tip or self.required_tip(), contents.manifest if contents else self.head()
 
+    @property
+    def erased(self) -> int:
+        """That of the newest record that this log has read."""
+        return self._tip.erased if self._tip else 0
+
     def no_index(self) -> NotFoundError:
         return NotFoundError(
             f"There is no index at {self.store.url}. Check the path, or make one with `lateshard build`."

@@ -9,7 +9,7 @@ import os
 import re
 import threading
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
@@ -27,7 +27,8 @@ HEARTBEAT = "write.alive"
 HEARTBEAT_SECONDS = 300.0
 PUBLISHED = "write.published"
 ADOPTS = "write.adopts-"
-LITTER = {".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
+RUNS = "lateshard.runs"
+LITTER = {RUNS, ".DS_Store", "Thumbs.db", "desktop.ini", "lost+found"}
 
 
 class Owner(NamedTuple):
@@ -86,25 +87,33 @@ def begin(log: Log, resumable: bool = False) -> Write:
 
 
 @contextlib.contextmanager
-def running(log: Log, write: Write) -> Iterator[None]:
-    """Keeps a write alive however long it goes without writing a file, and tells GC's doing from damage."""
+def beating(beat: Callable[[], None]) -> Iterator[None]:
+    """Calls `beat` from time to time while the block runs."""
     ended = threading.Event()
 
-    def beat() -> None:
+    def repeat() -> None:
         while not ended.wait(HEARTBEAT_SECONDS):
             with contextlib.suppress(StoreError):  # The work itself will report a store that stays down.
-                write.touch()
+                beat()
 
-    heart = threading.Thread(target=beat, name="lateshard-heartbeat", daemon=True)
+    heart = threading.Thread(target=repeat, name="lateshard-heartbeat", daemon=True)
     heart.start()
     try:
         yield
-    except (DamagedError, NotFoundError):
-        require_unrevoked(log.store, log.tip(), [write.folder])
-        raise
     finally:
         ended.set()
         heart.join()
+
+
+@contextlib.contextmanager
+def running(log: Log, write: Write) -> Iterator[None]:
+    """Keeps a write alive however long it goes without writing a file, and tells GC's doing from damage."""
+    try:
+        with beating(write.touch):
+            yield
+    except (DamagedError, NotFoundError):
+        require_unrevoked(log.store, log.tip(), [write.folder])
+        raise
 
 
 def require_unrevoked(store: Store, tip: CommitFile | None, keys: list[str]) -> None:
@@ -112,7 +121,7 @@ def require_unrevoked(store: Store, tip: CommitFile | None, keys: list[str]) -> 
         if revokes(tip, key):
             raise ConflictError(
                 f"Garbage collection took {store.path(key)} for abandoned, and nothing was published. "
-                "Run it again, and give `gc` a longer grace period."
+                "Run it again. Unless an `erase` was the cause, give `gc` a longer grace period."
             )
 
 

@@ -2,16 +2,17 @@
 
 import contextlib
 import logging
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterator
 from typing import Any
 
 from lateshard.indexing.core.errors import ConflictError
 from lateshard.indexing.core.runner import InProcess, Runner, Worker
+from lateshard.indexing.filters.syntax import Restriction
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.sources.records import each_record
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.upkeep.compaction import compact
-from lateshard.indexing.upkeep.gc import collect_if_due
+from lateshard.indexing.upkeep.gc import collect_if_due, sweeping_if_revoked
 from lateshard.indexing.upkeep.merge_policy import UNASKED
 from lateshard.indexing.writing.committing import delete
 from lateshard.indexing.writing.job import Job, Step, directly
@@ -25,25 +26,41 @@ logger = logging.getLogger("lateshard.maintenance")
 
 def run_and_tidy(job: Job, runner: Runner, step: Step = directly) -> Report:
     """A job, and then the upkeep that has come due."""
-    report = job.run(runner, step)
+    with sweeping_if_revoked(job.log):
+        report = job.run(runner, step)
     if not job.published:
         return report
     return report.but(version=tidy(job.log, job.published, runner, merge=not job.request.replaces_all))
 
 
-def upsert_here(log: Log, opened: Catalog, worker: Worker, records: Any) -> Report:
+def upsert_here(
+    log: Log, opened: Catalog, worker: Worker, records: Any, restriction: Restriction | None = None
+) -> Report:
     """In the caller's process. There is no --force to offer here, so a failed check only warns."""
     request = Request(operation="upsert", index=log.store.url, gate=Gate(force=True))
-    return run_and_tidy(Job(log, request, each_record(records), opened), InProcess(worker))
+    return run_and_tidy(Job(log, request, each_record(records), opened, restriction), InProcess(worker))
 
 
-def delete_and_tidy(log: Log, opened: Catalog, ids: Iterable[str | int] | None, filter: Any = None) -> Report:
-    report = delete(log, opened, chooser(ids, filter))
+def delete_and_tidy(
+    log: Log, opened: Catalog, ids: Any, filter: Any = None, restriction: Restriction | None = None
+) -> Report:
+    report = delete(log, opened, chooser(ids, filter, restriction))
     return report.but(version=tidy(log, report.version)) if report.deleted else report
 
 
-def update_and_tidy(log: Log, opened: Catalog, ids: Any, filter: Any, values: Any, unset: Any) -> Report:
-    report = update_metadata(log, opened, chooser(ids, filter), Edit(values, unset))
+def update_and_tidy(
+    log: Log,
+    opened: Catalog,
+    ids: Any,
+    filter: Any,
+    values: Any,
+    unset: Any,
+    restriction: Restriction | None = None,
+) -> Report:
+    with sweeping_if_revoked(log):
+        report = update_metadata(
+            log, opened, chooser(ids, filter, restriction), Edit(values, unset, restriction)
+        )
     return report.but(version=tidy(log, report.version)) if report.updated else report
 
 

@@ -13,6 +13,7 @@ from lateshard.indexing.storage.commit import begin
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import Manifest
 from lateshard.indexing.storage.writes import Write, running
+from lateshard.indexing.upkeep.gc import sweeping_if_revoked
 from lateshard.indexing.upkeep.merge_policy import ASKED, Group, Policy
 from lateshard.indexing.upkeep.merging import merge
 from lateshard.indexing.writing.committing import commit_shards
@@ -45,7 +46,7 @@ def compact(log: Log, runner: Runner | None = None, policy: Policy = ASKED) -> C
             result = with_lists(_swap(write, before, groups, merged), places)
             return result if result.shards != before.shards else None
 
-        with running(log, write):
+        with sweeping_if_revoked(log), running(log, write):
             merged = runner.map(merge, items, stage="Merging", unit="shards") if items else []
             expected = _swap(write, base, groups, merged)
             places = write_lists(write, runner, plan_lists(expected, policy.is_asked))

@@ -2,11 +2,12 @@
 
 import logging
 import uuid
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
-from lateshard.indexing.core.errors import DamagedError
+from lateshard.indexing.core.errors import ConflictError, DamagedError, LateshardError
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage import hints
 from lateshard.indexing.storage.backends import TEMPORARY, Entry
@@ -59,7 +60,7 @@ def collect(
         retain = (tip.retention or RETAIN_SECONDS) if retain_seconds is None else retain_seconds
         retention = remembered(tip.retention, retain_seconds, grace_seconds)
         limits = _limits(tip, versions, entries, idle_since, min(idle_since, now - retain))
-        decision = _following(tip, now, retention=retention, **limits)
+        decision = next_record(tip, now, retention=retention, **limits)
         try:
             held.add(record for record in versions if record.version >= decision.oldest)
         except DamagedError:
@@ -102,7 +103,9 @@ def set_retention(log: Log, retain_seconds: float | None, grace_seconds: float |
     for _ in attempts():
         tip = log.required_tip()
         retention = remembered(tip.retention, retain_seconds, grace_seconds)
-        if retention == tip.retention or append(log.store, _following(tip, log.clock(), retention=retention)):
+        if retention == tip.retention or append(
+            log.store, next_record(tip, log.clock(), retention=retention)
+        ):
             return
     raise too_busy(log.store)
 
@@ -117,8 +120,29 @@ def collect_if_due(log: Log) -> None:
             )
         return
     # The turn is claimed first, so that only one writer takes it, and a failure is not repeated by each write.
-    if _passes_since(tip, now) >= 1 and append(log.store, _following(tip, now)):
+    if _passes_since(tip, now) >= 1 and append(log.store, next_record(tip, now)):
         collect(log, grace_seconds=tip.retention)
+
+
+def sweep(log: Log) -> list[Entry]:
+    """Deletes what the log has given up already, and gives it."""
+    entries, held = log.store.list(), HeldFiles(log.store)
+    tip, now = log.required_tip(), log.clock()
+    held.add(log.commit_files_from(tip.oldest, tip))
+    garbage = [entry for entry in entries if entry.key not in held.by_key and is_spare(entry, tip, now)]
+    log.store.delete(entry.key for entry in garbage)
+    return garbage
+
+
+@contextmanager
+def sweeping_if_revoked(log: Log) -> Iterator[None]:
+    """A write that an erasure revokes goes on until its commit, and may store the erased text again meanwhile."""
+    try:
+        yield
+    except ConflictError:
+        with suppress(LateshardError):
+            sweep(log)
+        raise
 
 
 def _passes_since(tip: CommitFile, now: float) -> float:
@@ -126,7 +150,8 @@ def _passes_since(tip: CommitFile, now: float) -> float:
     return abs(now - tip.collected) * PASSES / (tip.retention or RETAIN_SECONDS)
 
 
-def _following(tip: CommitFile, now: float, **changes: Any) -> CommitFile:
+def next_record(tip: CommitFile, now: float, **changes: Any) -> CommitFile:
+    """One that repeats the tip's version."""
     return tip.but(
         number=tip.number + 1,
         commit=uuid.uuid4().hex,

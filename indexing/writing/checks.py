@@ -110,7 +110,7 @@ def check_own_vectors(settings: IndexSettings, brought: Mapping[int, str], held:
         raise InputError(
             f"Document {next(iter(brought.values()))!r} brings its own vectors, but this index encodes with "
             f"{model.name}, and vectors of different models must not mix. Give text alone, or use an index with no "
-            "model: --model none, or model=None."
+            "model, made with `--model none`."
         )
     for dimensions, id in brought.items():
         held = held or dimensions

@@ -14,6 +14,8 @@ from lateshard.indexing.core.errors import CheckError, ConflictError, InputError
 from lateshard.indexing.core.runner import Runner, Worker
 from lateshard.indexing.core.settings import BuildOptions, IndexSettings
 from lateshard.indexing.evaluation.rare_words import rare_words_found
+from lateshard.indexing.filters.syntax import Restriction
+from lateshard.indexing.filters.writable import require_replaceable, require_writable
 from lateshard.indexing.modes.encoding import unknown_warning
 from lateshard.indexing.modes.sparse.weights import choose_step
 from lateshard.indexing.shards import changes
@@ -63,14 +65,21 @@ class Job:
     """Making one checks the index and opens the source, so a wrong path or record fails before any cluster starts.
 
     The source is `records` if there are any, and otherwise the request's files. A caller that gives a version which
-    it has `opened` will run the job in its own process, so nothing but the result is written to the store.
+    it has `opened` will run the job in its own process, so nothing but the result is written to the store. An upsert
+    with a `restriction` may neither write nor replace a document outside it.
     """
 
     def __init__(
-        self, log: Log, request: Request, records: Any = None, opened: Catalog | None = None
+        self,
+        log: Log,
+        request: Request,
+        records: Any = None,
+        opened: Catalog | None = None,
+        restriction: Restriction | None = None,
     ) -> None:
         self.log = log
         self.request = request
+        self._restriction = restriction
         self.report = Report(dry_run=request.gate.dry_run)
         self.published: int | None = None
         """The version, from the moment that its commit lands."""
@@ -172,6 +181,11 @@ class Job:
             .explained()
             .warning(*tally.warnings(base.settings.source.changed_by(request.options)))
         )
+        if self._restriction:
+            # All of them first: a refusal that depended on what is stored would confirm a guess at it.
+            for load in buckets:
+                require_writable(self._restriction, load().table)
+            require_replaceable(self._restriction, self._base.table(plan.touched.replaced))
         self._fit_own_vectors(len(plan.touched.irreplaceable))
         try:
             checks.check_deletions(request.gate, plan.report, live_documents(base))
@@ -266,6 +280,8 @@ class Job:
                 self.report = self.report.but(**answer.counts)
             if not isinstance(answer, Publish):
                 return None
+            if self._restriction:  # Another writer may have taken an id since the plan.
+                require_replaceable(self._restriction, answer.kept.table(answer.removed))
             result = manifest_for(answer, change.new, self.write, self._runner)
             self._judge(head, result)
             self._workspace.offered = True

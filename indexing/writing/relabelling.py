@@ -11,6 +11,8 @@ from xxhash import xxh3_64_intdigest
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
 from lateshard.indexing.filters.ambiguity import ambiguous_values
+from lateshard.indexing.filters.syntax import Restriction
+from lateshard.indexing.filters.writable import require_writable
 from lateshard.indexing.shards import changes
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.shards.rows import WITH_VECTORS, are_among
@@ -32,7 +34,10 @@ _BYTES_AT_ONCE = 24 << 20
 class Edit:
     """A name stands for a top-level field however that is spelled, as in a filter."""
 
-    def __init__(self, values: Mapping[str, Any] | None, unset: Iterable[str] | None) -> None:
+    def __init__(
+        self, values: Mapping[str, Any] | None, unset: Iterable[str] | None, restriction: Restriction | None
+    ) -> None:
+        self.restriction = restriction
         if (
             not isinstance(values, Mapping | None)
             or isinstance(unset, str)
@@ -124,6 +129,8 @@ def _rewritten(
         digests.append(xxh3_64_intdigest(new, digest) if is_own else digest_of(title, text, new, outline))
     for name, values in {"metadata": metadata, "digest": digests, "stamp": [0] * len(table)}.items():
         table = table.set_column(table.column_names.index(name), name, pa.array(values, table[name].type))
+    if edit.restriction:
+        require_writable(edit.restriction, table, copied.documents)
     written = write_shard(
         write, replace(copied, documents=table), catalog.manifest.shards[number].codebook, settings.bits
     )

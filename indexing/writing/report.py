@@ -1,10 +1,11 @@
 """What a write tells its caller."""
 
 from collections.abc import Sequence
-from typing import Any
+from typing import Any, TypeVar
 
 from pydantic import Field
 
+from lateshard.indexing.core.spelling import spelled
 from lateshard.indexing.core.values import MAX_EXAMPLES, Value
 
 _MEANINGS = {
@@ -63,7 +64,7 @@ class Report(Value):
 
     def warning(self, *sentences: str) -> "Report":
         """With these warnings too."""
-        return self.but(warnings=tuple(dict.fromkeys((*self.warnings, *sentences))))
+        return self.but(warnings=tuple(dict.fromkeys(map(spelled, (*self.warnings, *sentences)))))
 
     def measuring(self, **figures: float | None) -> "Report":
         """With these checks' figures too, where there are any."""
@@ -92,3 +93,17 @@ class Report(Value):
         return self.warning(
             *(_MEANINGS[name].format(each) for name, each in found.items() if each), *self.bad_rows
         )
+
+
+class EraseReport(Value):
+    version: int
+    erased: int
+    """How many documents were found, deleted ones included."""
+    deleted: int
+    """How many of them could still be searched."""
+    lost_versions: tuple[int, int] | None
+    """The first and the last of those that can no longer be opened or restored."""
+    warnings: tuple[str, ...]
+
+
+Written = TypeVar("Written", Report, EraseReport)

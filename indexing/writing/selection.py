@@ -6,6 +6,8 @@ from typing import Any
 import numpy as np
 
 from lateshard.indexing.core.errors import InputError
+from lateshard.indexing.filters.syntax import EMPTY, Filter, Restriction, parse_filter, within
+from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.sources.fields import as_ids
 
@@ -13,15 +15,23 @@ Chooser = Callable[[Catalog], np.ndarray]
 """Gives their numbers in a version. It is asked again for each head, so a filter holds at the commit."""
 
 
-def chooser(ids: Any, filter: Any) -> Chooser:
+def ids_or_filter(ids: Any, filter: Any) -> list[str] | Filter:
     if (ids is None) == (filter is None):
         raise InputError("Give either ids or a filter.")
     if ids is not None:
-        wanted = as_ids(ids)
-        return lambda catalog: np.setdiff1d(catalog.locate(wanted), ABSENT)
-    from lateshard.indexing.filters.syntax import Group, parse_filter
-    from lateshard.indexing.search.snapshot import Snapshot
-
-    if parse_filter(filter) == Group("$and", ()):
+        return as_ids(ids)
+    if (parsed := parse_filter(filter)) == EMPTY:
         raise InputError('The filter is empty. If every document is meant, give {"id": {"$exists": true}}.')
-    return lambda catalog: np.flatnonzero(Snapshot(catalog).passing(filter))
+    return parsed
+
+
+def chooser(ids: Any, filter: Any, restriction: Restriction | None = None) -> Chooser:
+    """An id outside the restriction is as one that the index lacks."""
+    wanted = ids_or_filter(ids, filter)
+
+    def choose(catalog: Catalog) -> np.ndarray:
+        if isinstance(wanted, list):
+            return np.setdiff1d(Snapshot(catalog).locate(wanted, restriction), ABSENT)
+        return np.flatnonzero(Snapshot(catalog).passing(within(restriction, wanted)))
+
+    return choose

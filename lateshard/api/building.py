@@ -65,7 +65,7 @@ def upsert(index: Location, *sources: Any, **settings: Any) -> "Index":
 def maintain(index: Location, **settings: Any) -> "MaintenanceReport":
     """Retrain if drift calls for it, compact, and collect. The settings are `lateshard maintain`'s flags."""
     parameters = prepare_maintenance(index, settings)
-    outcome = Outcome()
+    outcome = Outcome(parameters["index"], "maintain")
 
     def as_flow() -> "MaintenanceReport":
         with prefect_session():
@@ -113,8 +113,8 @@ def _written(
     """The report, and the log that the job has read and published through."""
     from lateshard.indexing.writing.job import Job
 
-    outcome = Outcome()
-    log = outcome.log(request.index)
+    outcome = Outcome.of_request(request)
+    log = outcome.log()
 
     def write() -> Report:
         # A wrong path or record fails here, before the seconds that Ray and Prefect take to start.

@@ -3,12 +3,10 @@
 import logging
 import os
 from collections.abc import Callable, Iterable, Iterator, Mapping, Sequence
-from contextlib import nullcontext
 from functools import lru_cache
 from itertools import chain
-from typing import IO, TYPE_CHECKING, Any, TypeVar
+from typing import TYPE_CHECKING, Any, TypeVar
 
-import fsspec
 import numpy as np
 
 from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError
@@ -24,14 +22,17 @@ from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.rows import WITH_VECTORS, are_among
 from lateshard.indexing.sources.document import Document, from_table
+from lateshard.indexing.storage.cache import Purger
 from lateshard.indexing.storage.counts import live_documents
 from lateshard.indexing.storage.locks import Lock
 from lateshard.indexing.storage.log import Log, VersionInfo
 from lateshard.indexing.storage.retention import periods
+from lateshard.indexing.storage.runs import DEFAULT_RUNS, Status, status
 from lateshard.indexing.storage.store import Store
-from lateshard.indexing.writing.report import Report
+from lateshard.indexing.writing.report import EraseReport, Report, Written
 
 if TYPE_CHECKING:
+    from lateshard.indexing.sources.exporting import Destination
     from lateshard.indexing.upkeep.backup import BackupReport
     from lateshard.indexing.upkeep.compaction import CompactionReport
     from lateshard.indexing.upkeep.gc import GcReport
@@ -59,6 +60,8 @@ class Index:
         self._is_behind = False
         """Whether one of its own writes does not show yet."""
         self._snapshot = Snapshot(Catalog(log.store, log.head() if version is None else log.at(version)))
+        self._purger = Purger(log)
+        self._purger.follow(log.erased)
 
     def __repr__(self) -> str:
         return f"<Index {self._log.store.url}, version {self.version}, {len(self):,} documents>"
@@ -84,6 +87,7 @@ class Index:
             if moved:
                 self._snapshot = Snapshot(self._snapshot.catalog.at(head))
             self._is_behind = False
+            self._purger.follow(self._log.erased)
             return moved
 
     def search(
@@ -164,16 +168,12 @@ class Index:
         """From the present version, whatever is written meanwhile. Few are in memory at once."""
         return chain.from_iterable(map(from_table, self._batches(filter)))
 
-    def export(self, to: str | os.PathLike[str] | IO[bytes], filter: Any = None) -> int:
+    def export(self, to: "Destination", filter: Any = None) -> int:
         """Write the documents as JSON Lines, from which a build makes them again. Gives their number."""
-        from lateshard.indexing.sources.exporting import as_json_lines
+        from lateshard.indexing.sources.exporting import as_json_lines, opened
 
         batches, count, with_vectors = self._batches(filter), 0, 0
-        with (
-            fsspec.open(os.fspath(to), "wb", compression="infer")
-            if isinstance(to, str | os.PathLike)
-            else nullcontext(to) as file
-        ):
+        with opened(to) as file:
             for table in batches:
                 file.write(as_json_lines(table))
                 count += len(table)
@@ -220,6 +220,12 @@ class Index:
             self._write(lambda: update_and_tidy(self._log, self._snapshot.catalog, ids, filter, set, unset))
         )
 
+    def erase(self, ids: Iterable[str] | None = None, *, filter: Any = None) -> EraseReport:
+        """Remove every trace of some documents from the store and its caches. Earlier versions are lost with them."""
+        from lateshard.indexing.upkeep.erasing import erase
+
+        return _warned(self._write(lambda: erase(self._log, self._snapshot.catalog, ids, filter)))
+
     def compact(self) -> "CompactionReport":
         """Merge small shards and drop deleted rows. Nothing is encoded, and no score changes."""
         from lateshard.indexing.upkeep.compaction import compact
@@ -251,6 +257,10 @@ class Index:
         from lateshard.indexing.upkeep.verify import verify
 
         return verify(self._log, all_versions=True)
+
+    def status(self, limit: int = DEFAULT_RUNS) -> Status:
+        """The newest version's age, and how the latest builds, syncs and other runs ended."""
+        return status(self._log, limit)
 
     def versions(self, limit: int | None = None) -> list[VersionInfo]:
         return self._log.versions(limit)
@@ -298,7 +308,7 @@ class Index:
         return result
 
 
-def _warned(report: Report) -> Report:
+def _warned(report: Written) -> Written:
     for warning in report.warnings:
         logger.warning(warning)
     return report

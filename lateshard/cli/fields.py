@@ -43,7 +43,7 @@ class Flags(NamedTuple):
 def _parameter(name: str, field: "FieldInfo", spelling: Spelling) -> inspect.Parameter:
     """A flag that is not given is None or False, and the model then applies its own default."""
     typed, dashed = _typed_as(field.annotation), name.replace("_", "-")
-    is_switch = field.annotation is bool
+    is_switch = field.annotation is bool and not field.default
     has_opposite = typed is bool and not is_switch
     names = spelling.names or (f"--{dashed}/--no-{dashed}" if has_opposite else f"--{dashed}",)
 

@@ -52,9 +52,11 @@ def facets(
     as_json: flags.Json = False,
 ) -> None:
     """Count the documents that have each value of a field, most first."""
+    from lateshard.indexing.search.facets import as_rows
+
     found = lateshard.open(index, version=version).facets(field, filter, limit)
     if as_json:
-        return print_json([{"value": value, "count": documents} for value, documents in found.items()])
+        return print_json(as_rows(found))
     for value, documents in found.items():
         say(f"{documents:>9,}  {value}")
     return None

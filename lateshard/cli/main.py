@@ -12,6 +12,7 @@ from typer.core import TyperCommand, TyperGroup, TyperOption
 from lateshard.cli import evaluating, flags, listing, reading, scheduling, serving, upkeep, writing
 from lateshard.cli.output import printable
 from lateshard.indexing.core.errors import LateshardError
+from lateshard.indexing.core.spelling import keep_flags
 
 
 class _Command(TyperCommand):
@@ -65,6 +66,7 @@ def _log_to_stderr() -> None:
 
 def main() -> None:
     _log_to_stderr()
+    keep_flags()
     try:
         app()
     except Exception as error:

@@ -35,7 +35,7 @@ def search(
     options = flags.given(invocation, "version")
     trust_remote_code = options.pop("trust_remote_code")
     options["weights"] = _weights(options.get("weights"))
-    with waiting("Searching. The first search on a machine compiles kernels and exports the model."):
+    with waiting("Searching. The first search with a model fetches and converts it."):
         hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
     if as_json:
         return print_json(hits.to_json())

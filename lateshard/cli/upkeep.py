@@ -1,6 +1,6 @@
 """Commands that look after an index's history and files. Most work even when its newest version is damaged."""
 
-from datetime import UTC, datetime
+from datetime import UTC, datetime, timedelta
 from typing import TYPE_CHECKING, Annotated
 
 from typer import Argument, Context, Option
@@ -33,12 +33,40 @@ def versions(
     if as_json:
         return print_json([each.model_dump() for each in found])
     for each in found:
-        counts = ", ".join(f"{name} {count:,}" for name, count in each.counts.items() if count)
-        when = f"{datetime.fromtimestamp(each.time, UTC):%Y-%m-%d %H:%M:%S} UTC"
-        say(
-            f"{each.version:>5}  {when}  {each.operation:<8}  {counts}{'' if each.retained else '  (collected)'}"
-        )
+        counts = _listed(each.counts) + ("" if each.retained else "  (collected)")
+        say(f"{each.version:>5}  {_when(each.time)}  {each.operation:<8}  {counts}")
     return None
+
+
+def status(
+    index: flags.Index,
+    limit: Annotated[int, Option(help="List the newest so many runs.")] = 20,
+    as_json: flags.Json = False,
+) -> None:
+    """Show an index's age, and how its recent runs ended, newest first."""
+    from lateshard.indexing.storage import runs
+
+    found = runs.status(_log(index), limit)
+    if as_json:
+        return print_json(found.model_dump())
+    facts = {
+        "version": f"{found.version}, published {_when(found.published)}",
+        "last_good_sync": _when(found.last_sync) if found.last_sync else "none",
+        "age": str(timedelta(seconds=round(found.age_seconds))),
+    }
+    print_fields(facts, as_json)
+    for run in found.runs:
+        result = run.cause or _listed({"version": run.version or 0, **run.counts})
+        say(f"{_when(run.began)}  {run.operation:<8}  {run.outcome:<11}  {result}".rstrip())
+    return None
+
+
+def _when(time: float) -> str:
+    return f"{datetime.fromtimestamp(time, UTC):%Y-%m-%d %H:%M:%S} UTC"
+
+
+def _listed(counts: dict[str, int]) -> str:
+    return ", ".join(f"{name.replace('_', ' ')} {count:,}" for name, count in counts.items() if count)
 
 
 def rollback(
@@ -101,4 +129,4 @@ def restore(
         raise DamagedError("\n".join(problem.message for problem in report.problems))
 
 
-COMMANDS = [versions, rollback, verify, compact, gc, backup, restore]
+COMMANDS = [status, versions, rollback, verify, compact, gc, backup, restore]

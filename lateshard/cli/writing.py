@@ -39,6 +39,22 @@ def delete(
     print_report(lateshard.open(index).delete(ids or None, filter=filter), as_json)
 
 
+def erase(
+    index: flags.Index, ids: flags.Ids = None, filter: flags.Filter = None, as_json: flags.Json = False
+) -> None:
+    """Remove every trace of some documents. Earlier versions are lost, and unfinished runs are stopped."""
+    report = lateshard.open(index).erase(ids or None, filter=filter)
+    if as_json:
+        return print_json(report.model_dump())
+    say(f"Version {report.version}: {report.erased:,} erased.")
+    if report.lost_versions:
+        first, last = report.lost_versions
+        say(
+            f"{f'Versions {first} to {last}' if first < last else f'Version {last}'} can no longer be restored."
+        )
+    return None
+
+
 def update(
     index: flags.Index,
     ids: flags.Ids = None,
@@ -92,4 +108,4 @@ def print_report(report: "Report", as_json: bool) -> None:
     return say(f"Version {report.version}: {counts}; {report.chunks_encoded:,} chunks encoded{resumed}.")
 
 
-COMMANDS = [build, sync, upsert, delete, update, maintain]
+COMMANDS = [build, sync, upsert, delete, erase, update, maintain]

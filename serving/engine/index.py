@@ -4,6 +4,7 @@ import logging
 import threading
 import time
 from collections.abc import Sequence
+from contextlib import suppress
 from typing import Any
 
 from lateshard.indexing.core.errors import LateshardError
@@ -11,14 +12,18 @@ from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.storage.cache import Purger
 from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.pages import Contents
+from lateshard.indexing.storage.runs import Status, last_sync, status
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.upkeep.after_write import delete_and_tidy, update_and_tidy, upsert_here
-from lateshard.indexing.writing.report import Report
+from lateshard.indexing.upkeep.erasing import erase
+from lateshard.indexing.writing.report import EraseReport, Report
 from lateshard.serving.engine.metrics import Metrics
 from lateshard.serving.engine.partitioned import PartitionedVersion, Partitions
 from lateshard.serving.engine.version import LoadedVersion, WholeVersion
+from lateshard.serving.grants import Grant
 
 logger = logging.getLogger("lateshard.serving")
 
@@ -43,6 +48,7 @@ class ServedIndex:
         self.can_answer = True
         self.look_now = threading.Event()  # Wakes the one thread that calls `refresh`.
         self._log = Log(store)
+        self._purger = Purger(self._log)
         self._worker = worker
         self._metrics = metrics
         self._partitions = partitions
@@ -62,6 +68,15 @@ class ServedIndex:
         return self.loaded.catalog.manifest.version
 
     @property
+    def erased(self) -> int:
+        """The latest erasure after which this replica, and every partition, has cleared its cache."""
+        return self._purger.erased
+
+    @property
+    def latest_erasure(self) -> int:
+        return self._log.erased
+
+    @property
     def failed_version(self) -> int:
         """The newest version if it will not load, and otherwise 0."""
         failed = self._failed
@@ -72,6 +87,7 @@ class ServedIndex:
         head = None
         try:
             head = self._head()
+            self._purge(self._log.erased)
             if head is self._failed and time.monotonic() < self._retry_at:
                 return
             if head.body != self._body:
@@ -85,6 +101,15 @@ class ServedIndex:
                 logger.warning("%s stays at version %d: %s", self.name, self.version, error)
             self._problem = str(error)
 
+    def has_moved_on(self, loaded: LoadedVersion, seconds: float) -> bool:
+        """Whether another version is served. It waits for that if this one is no longer retained."""
+        deadline = time.monotonic() + seconds
+        if self.loaded is loaded and self._log.required_tip().oldest > loaded.catalog.manifest.version:
+            self.look_now.set()
+            while self.loaded is loaded and not self.failed_version and time.monotonic() < deadline:
+                time.sleep(0.01)
+        return self.loaded is not loaded
+
     def check(self) -> None:
         try:
             self.loaded.check()
@@ -95,16 +120,29 @@ class ServedIndex:
         else:
             self.can_answer = True
 
-    def upsert(self, documents: Sequence[Any]) -> Report:
-        return upsert_here(self._log, self.loaded.catalog, self._worker, documents)
+    def note_last_sync(self) -> None:
+        with suppress(LateshardError):  # `refresh` reports a store that is down.
+            self._metrics.last_sync.labels(self.name).set(last_sync(self._log) or 0)
 
-    def delete(self, ids: Sequence[str] | None, filter: Any) -> Report:
-        return delete_and_tidy(self._log, self.loaded.catalog, ids, filter)
+    def status(self) -> Status:
+        return status(self._log)
 
-    def update_metadata(self, ids: Sequence[str] | None, filter: Any, values: Any, unset: Any) -> Report:
-        return update_and_tidy(self._log, self.loaded.catalog, ids, filter, values, unset)
+    def upsert(self, documents: Sequence[Any], grant: Grant) -> Report:
+        return upsert_here(self._log, self.loaded.catalog, self._worker, documents, grant.restriction)
 
-    def snapshot(self, version: int | None) -> Snapshot:
+    def delete(self, ids: Sequence[str] | None, filter: Any, grant: Grant) -> Report:
+        return delete_and_tidy(self._log, self.loaded.catalog, ids, filter, grant.restriction)
+
+    def update_metadata(
+        self, ids: Sequence[str] | None, filter: Any, values: Any, unset: Any, grant: Grant
+    ) -> Report:
+        return update_and_tidy(self._log, self.loaded.catalog, ids, filter, values, unset, grant.restriction)
+
+    def erase(self, ids: Sequence[str] | None, filter: Any, grant: Grant) -> EraseReport:
+        grant.require_whole_index("Erasing")
+        return erase(self._log, self.loaded.catalog, ids, filter)
+
+    def snapshot(self, version: int | None = None) -> Snapshot:
         """A listing stays on the version that it began with, for as long as that is retained."""
         served = self.loaded.snapshot
         if version is None or version == served.version:
@@ -113,6 +151,12 @@ class ServedIndex:
         if listed is None or listed.version != version:
             self._listed = listed = Snapshot(served.catalog.at(self._log.at(version)))
         return listed
+
+    def _purge(self, erased: int) -> None:
+        """Files that are mapped stay readable, until the next version replaces them."""
+        if self._partitions and erased != self.erased:
+            self._partitions.tell_all("purge", (self.name, erased))
+        self._purger.follow(erased)
 
     def _head(self) -> Contents:
         latest = self._log.latest()

@@ -25,6 +25,9 @@ class Metrics:
         )
         self.requests = Gauge("requests_in_progress", "Requests running or waiting.", **own)
         self.reload_failures = Counter("reload_failures", "Failed tries at a new version.", ["index"], **own)
+        self.last_sync = Gauge(
+            "last_sync_timestamp_seconds", "When the last good build or sync began, or 0.", ["index"], **own
+        )
         self._responses = Counter("responses", "HTTP responses.", ["status"], **own)
         self._version = Gauge("version", "The version being served.", ["index"], **own)
         self._load_seconds = Gauge("load_seconds", "How long that version took to load.", ["index"], **own)

@@ -12,6 +12,7 @@ from xxhash import xxh3_64_intdigest
 
 from lateshard.indexing.core.ragged import offsets_of
 from lateshard.indexing.core.runner import Worker
+from lateshard.indexing.filters.syntax import Restriction
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.mode import Query
 from lateshard.indexing.modes.registry import MODES
@@ -19,16 +20,19 @@ from lateshard.indexing.search.hit import Hit, Hits
 from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.paging import Ranked
-from lateshard.indexing.search.search import Candidates, Search
+from lateshard.indexing.search.search import Candidates, Search, statistics_within
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import Catalog
 from lateshard.indexing.storage import pages
+from lateshard.indexing.storage.cache import Purger
+from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.manifest import FileRef, ShardRef
 from lateshard.indexing.storage.store import Store
 from lateshard.serving.engine.version import find_document, warm_snapshot
 
 KEPT_VERSIONS = 4
 """Replicas move to a new version at different moments, and running queries stay on theirs."""
+IDLE_SECONDS = 60
 SLACK = 1.1
 """How far over an even share a partition may be filled."""
 EAGER_BYTES = 256 << 10
@@ -47,6 +51,7 @@ class PartitionSearch(NamedTuple):
 
     query: Query
     options: SearchOptions
+    restriction: Restriction | None
     statistics: dict[str, Any]
     fields: frozenset[int] | None
 
@@ -115,7 +120,20 @@ class Partition:
         return Loaded(snapshot.filters.fields, censuses)
 
     def hold(self, version: VersionId) -> None:
+        """Replicas ask this twice a second. A version that none has asked for lately is let go."""
         self._share(version)
+        name, lately = version.name, time.monotonic() - IDLE_SECONDS
+        if any(share.used < lately for share in self._shares[name].values()):
+            with self._loading[name]:
+                self._shares[name] = {
+                    body: share for body, share in self._shares[name].items() if share.used >= lately
+                }
+
+    def purge(self, name: str, erased: int) -> None:
+        Purger(Log(self._stores[name])).follow(erased)
+
+    def statistics(self, version: VersionId, query: Query, restriction: Restriction) -> dict[str, Any]:
+        return statistics_within(self._share(version).snapshot, query, restriction)
 
     def collect(self, version: VersionId, asked: PartitionSearch, decode: Decoder) -> Found:
         share = self._share(version)
@@ -140,12 +158,12 @@ class Partition:
         models = Models.on(self._workers[version.name], snapshot.manifest.settings)
         return Search(snapshot, *asked).hits(ranked._replace(chunks=chunks), models, decode)
 
-    def document_size(self, version: VersionId, id: str) -> int | None:
-        found = find_document(self._share(version).snapshot.catalog, id)
+    def document_size(self, version: VersionId, id: str, restriction: Restriction | None) -> int | None:
+        found = find_document(self._share(version).snapshot, id, restriction)
         return found.size if found else None
 
-    def document(self, version: VersionId, id: str) -> dict[str, Any] | None:
-        found = find_document(self._share(version).snapshot.catalog, id)
+    def document(self, version: VersionId, id: str, restriction: Restriction | None) -> dict[str, Any] | None:
+        found = find_document(self._share(version).snapshot, id, restriction)
         return found.read() if found else None
 
     def _share(self, version: VersionId) -> _Share:

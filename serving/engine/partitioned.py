@@ -6,6 +6,7 @@ from typing import Any, Protocol
 
 import numpy as np
 
+from lateshard.indexing.filters.syntax import Restriction
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.mode import Query
 from lateshard.indexing.modes.registry import MODES
@@ -40,6 +41,9 @@ class Partitions(Protocol):
 
     def load(self, version: VersionId, known: Set[Hashable]) -> list[Loaded]:
         """Every replica of every partition."""
+
+    def tell_all(self, method: str, arguments: tuple) -> None:
+        """The same, passing over a replica that is lost."""
 
 
 class PartitionedVersion:
@@ -79,9 +83,11 @@ class PartitionedVersion:
             name: MODES[name].statistics([*own.values()], settings) for name, own in self._censuses.items()
         }
 
-    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
-        statistics = {name: self._statistics[name](query) for name in query.modes}
-        asked = PartitionSearch(query, options, statistics, None if options.filter is None else self._fields)
+    def find(
+        self, query: Query, options: SearchOptions, restriction: Restriction | None, decode: Decoder
+    ) -> UnreadAnswer[Hits]:
+        fields = None if options.filter is None or restriction else self._fields
+        asked = PartitionSearch(query, options, restriction, self._statistics_for(query, restriction), fields)
         found: list[Found] = []
 
         def first_page(options: SearchOptions) -> tuple[Ranked, list[int]]:
@@ -100,17 +106,25 @@ class PartitionedVersion:
         ].sum()
         return UnreadAnswer(int(size), lambda: self._hits(asked, ranked, found, decode))
 
-    def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None:
-        for holder, size in zip(self._holders, self._ask_all("document_size", id), strict=True):
+    def get(self, id: str, restriction: Restriction | None) -> UnreadAnswer[dict[str, Any]] | None:
+        for holder, size in zip(self._holders, self._ask_all("document_size", id, restriction), strict=True):
             if size is not None:
-                return UnreadAnswer(size, partial(self._document, holder, id))
+                return UnreadAnswer(size, partial(self._document, holder, id, restriction))
         return None
 
     def check(self) -> None:
         self._ask_all("hold", seconds=CHECK_SECONDS)
 
-    def _document(self, holder: int, id: str) -> dict[str, Any]:
-        return self._partitions.ask("document", {holder: (self._version, id)}, ANSWER_SECONDS)[0]
+    def _statistics_for(self, query: Query, restriction: Restriction | None) -> dict[str, Any]:
+        """Only the partitions know which of their chunks lie within a restriction, so that takes a call."""
+        names = [name for name in query.modes if MODES[name].has_statistics]
+        if restriction is None or not names:
+            return {name: self._statistics[name](query) for name in names}
+        parts = self._ask_all("statistics", query, restriction)
+        return {name: MODES[name].joined_statistics([part[name] for part in parts]) for name in names}
+
+    def _document(self, holder: int, *asked: Any) -> dict[str, Any]:
+        return self._partitions.ask("document", {holder: (self._version, *asked)}, ANSWER_SECONDS)[0]
 
     def _hits(self, asked: PartitionSearch, ranked: Ranked, found: list[Found], decode: Decoder) -> Hits:
         sent: dict[int, Hit] = {}

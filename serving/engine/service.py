@@ -5,7 +5,8 @@ import logging
 import secrets
 import threading
 import time
-from collections.abc import Callable, Sequence
+from collections.abc import Awaitable, Callable, Sequence
+from functools import partial
 from typing import Any, NamedTuple
 
 from lateshard.indexing.core.errors import DamagedError, NotFoundError
@@ -15,8 +16,7 @@ from lateshard.indexing.search.hit_reader import Decoder
 from lateshard.indexing.search.options import SearchOptions
 from lateshard.indexing.search.query import plan_query, unencoded
 from lateshard.indexing.search.rerank import rerank_texts
-from lateshard.indexing.search.snapshot import Snapshot
-from lateshard.indexing.writing.report import Report
+from lateshard.indexing.writing.report import Written
 from lateshard.serving import limits
 from lateshard.serving.engine.answering import Answerer
 from lateshard.serving.engine.batcher import QueryBatcher
@@ -27,14 +27,24 @@ from lateshard.serving.engine.metrics import Metrics, exposition
 from lateshard.serving.engine.partitioned import Partitions
 from lateshard.serving.engine.queues import WorkQueue
 from lateshard.serving.engine.version import LoadedVersion, UnreadAnswer
+from lateshard.serving.grants import Grant
 from lateshard.serving.options import ServeOptions
 
 logger = logging.getLogger("lateshard.serving")
 
 POLL_SECONDS = 0.5
+SYNC_POLL_SECONDS = 5
 CATCH_UP_SECONDS = 30
 """How long a write's answer waits for the other replicas to serve it."""
 FAN_OUT_THREADS = 16
+
+
+class Caller(NamedTuple):
+    """The sender of one request."""
+
+    grant: Grant
+    room: Claim
+    """For its reply."""
 
 
 class ClientSearch(NamedTuple):
@@ -91,6 +101,8 @@ class Service:
             index.refresh()
             self._repeat(index.refresh, index.look_now)
             self._repeat(index.check)
+            index.note_last_sync()
+            self._repeat(index.note_last_sync, seconds=SYNC_POLL_SECONDS)
 
     def close(self) -> None:
         with self._posting:
@@ -100,69 +112,63 @@ class Service:
             part.close()
         logging.getLogger("lateshard").removeHandler(self._warnings)
 
-    def index(self, name: str) -> ServedIndex:
-        if name not in self.indexes:
-            raise NotFoundError(f"No index is named {name!r:.200}. Choose one of: {', '.join(self.indexes)}.")
+    def names(self, grant: Grant) -> list[str]:
+        return [*filter(grant.opens, self.indexes)]
+
+    def index(self, name: str, grant: Grant) -> ServedIndex:
+        if name not in self.indexes or not grant.opens(name):
+            choices = ", ".join(self.names(grant))
+            remedy = f"Choose one of: {choices}." if choices else "This token opens none of this server's."
+            raise NotFoundError(f"No index is named {name!r:.200}. {remedy}")
         return self.indexes[name]
 
     async def search(
         self,
         name: str,
         asked: ClientSearch,
-        room: Claim,
+        caller: Caller,
         render: Callable[[Hits], bytes],
         decode: Decoder = bytes,
     ) -> bytes:
-        index = self.index(name)
-        loaded = index.loaded
-        try:
-            return await self._search(name, loaded, asked, room, render, decode)
-        except DamagedError:
-            # A partition may have let go of a version that was replaced meanwhile, and GC of its files.
-            if index.loaded is loaded:
-                raise
-            return await self.search(name, asked, room, render, decode)
+        index = self.index(name, caller.grant)
+        return await _following(
+            index, lambda: self._search(name, index.loaded, asked, caller, render, decode)
+        )
 
-    async def get(self, name: str, id: str, room: Claim, render: Callable[[Any], bytes]) -> bytes:
-        loaded = self.index(name).loaded
+    async def get(self, name: str, id: str, caller: Caller, render: Callable[[Any], bytes]) -> bytes:
+        index = self.index(name, caller.grant)
 
         def find() -> UnreadAnswer[dict[str, Any]]:
-            if found := loaded.get(id):
+            if found := index.loaded.get(id, caller.grant.restriction):
                 return found
             raise NotFoundError(f"The index {name} has no document with the id {id!r:.200}.")
 
-        return await self._answerer.answer(find, render, room)
+        return await _following(index, lambda: self._answerer.answer(find, render, caller.room))
 
-    async def read(
-        self,
-        name: str,
-        version: int | None,
-        find: Callable[[Snapshot], Any],
-        room: Claim,
-        render: Callable[[Any], bytes],
-    ) -> bytes:
-        """Anything but a search, from one version."""
-        index = self.index(name)
+    async def read(self, name: str, caller: Caller, render: Callable[[ServedIndex], bytes]) -> bytes:
+        """Anything else. It is for `render` to keep within the caller's restriction."""
+        index = self.index(name, caller.grant)
 
         def found() -> UnreadAnswer[bytes]:
-            body = render(find(index.snapshot(version)))
+            body = render(index)
             return UnreadAnswer(len(body), lambda: body)
 
-        return await self._answerer.answer(found, bytes, room)
+        return await _following(index, lambda: self._answerer.answer(found, bytes, caller.room))
 
-    async def upsert(self, name: str, documents: Sequence[Any]) -> Report:
-        return await self._write(name, self.index(name).upsert, documents)
+    async def write(self, name: str, caller: Caller, write: Callable[..., Written], *change: Any) -> Written:
+        """`write` is a method of `ServedIndex`."""
+        index, started = self.index(name, caller.grant), time.perf_counter()
+        report: Written = await self._writes.run(write, index, *change, caller.grant)
+        if not await self._until_served(index, report.version):
+            late = f"Version {report.version} is published, but not every replica serves it yet."
+            report = report.but(warnings=(*report.warnings, late))
+        self.metrics.stages.labels(name, "", "write").observe(time.perf_counter() - started)
+        return report
 
-    async def delete(self, name: str, ids: Sequence[str] | None, filter: Any = None) -> Report:
-        return await self._write(name, self.index(name).delete, ids, filter)
-
-    async def update_metadata(
-        self, name: str, ids: Sequence[str] | None, filter: Any, values: Any, unset: Any
-    ) -> Report:
-        return await self._write(name, self.index(name).update_metadata, ids, filter, values, unset)
-
-    async def rerank(self, model: str | None, query: str, texts: Sequence[str], k: int | None) -> list[Hit]:
-        index, started = self._reranker(model), time.perf_counter()
+    async def rerank(
+        self, model: str | None, query: str, texts: Sequence[str], k: int | None, grant: Grant
+    ) -> list[Hit]:
+        index, started = self._reranker(model, grant), time.perf_counter()
         is_over = threading.Event()
         try:
             hits = await self._reranks.run(rerank_texts, index.loaded.models, query, texts, k, is_over.is_set)
@@ -182,7 +188,7 @@ class Service:
         name: str,
         loaded: LoadedVersion,
         asked: ClientSearch,
-        room: Claim,
+        caller: Caller,
         render: Callable[[Hits], bytes],
         decode: Decoder,
     ) -> bytes:
@@ -196,34 +202,27 @@ class Service:
             await self._batcher.encode(query, loaded.models)
             encoded = time.perf_counter()
             stages.labels(name, query.mode, "encode").observe(encoded - started)
-        body = await self._answerer.answer(lambda: loaded.find(query, options, decode), render, room)
+        find = partial(loaded.find, query, options, caller.grant.restriction, decode)
+        body = await self._answerer.answer(find, render, caller.room)
         finished = time.perf_counter()
         stages.labels(name, query.mode, "search").observe(finished - encoded)
         stages.labels(name, query.mode, "total").observe(finished - started)
         return body
-
-    async def _write(self, name: str, write: Callable[..., Report], *change: Any) -> Report:
-        started = time.perf_counter()
-        report = await self._writes.run(write, *change)
-        if not await self._until_served(self.indexes[name], report.version):
-            late = f"Version {report.version} is published, but not every replica serves it yet."
-            report = report.but(warnings=(*report.warnings, late))
-        self.metrics.stages.labels(name, "", "write").observe(time.perf_counter() - started)
-        return report
 
     async def _until_served(self, index: ServedIndex, version: int) -> bool:
         """By every replica, since the writer's next request may reach any of them.
 
         The write is published, so nothing that goes wrong here may keep its version from the writer.
         """
+        erased = index.latest_erasure
         index.look_now.set()
         try:
             async with asyncio.timeout(CATCH_UP_SECONDS):
-                while index.version < version:
+                while index.version < version or index.erased < erased:
                     if index.failed_version >= version or self.is_stopping:
                         return False
                     await asyncio.sleep(0.005)
-                while await asyncio.to_thread(self._others_are_behind, index.name, version):
+                while await asyncio.to_thread(self._others_are_behind, index.name, version, erased):
                     if self.is_stopping:
                         return False
                     await asyncio.sleep(POLL_SECONDS / 5)
@@ -232,14 +231,20 @@ class Service:
             return False
         return True
 
-    def _others_are_behind(self, name: str, version: int) -> bool:
+    def _others_are_behind(self, name: str, version: int, erased: int) -> bool:
         others = [beat for replica, beat in self._heartbeats.recent().items() if replica != self._name]
-        return any(beat["versions"][name] < version for beat in others if "versions" in beat)
+        return any(
+            beat["versions"][name] < version or beat["erased"][name] < erased
+            for beat in others
+            if "versions" in beat
+        )
 
-    def _reranker(self, model: str | None) -> ServedIndex:
+    def _reranker(self, model: str | None, grant: Grant) -> ServedIndex:
         """Clients name their vendor's model, so any name will do where there is no choice to make."""
         pins = {
-            name: pin for name, index in self.indexes.items() if (pin := index.loaded.models.settings.model)
+            name: pin
+            for name in self.names(grant)
+            if (pin := self.indexes[name].loaded.models.settings.model)
         }
         if not pins:
             raise NotFoundError("Reranking needs a MaxSim model. Serve an index that has one.")
@@ -252,16 +257,19 @@ class Service:
         with self._posting:
             if not self._stopped.is_set():
                 versions = {name: index.version for name, index in self.indexes.items()}
-                beat = {"versions": versions, "metrics": self.metrics.families()}
+                erased = {name: index.erased for name, index in self.indexes.items()}
+                beat = {"versions": versions, "erased": erased, "metrics": self.metrics.families()}
                 self._heartbeats.post(self._name, {**beat, "warnings": [*self._warnings.latest.copy()]})
 
-    def _repeat(self, task: Callable[[], None], wake: threading.Event | None = None) -> None:
+    def _repeat(
+        self, task: Callable[[], None], wake: threading.Event | None = None, seconds: float | None = None
+    ) -> None:
         """Each task has a thread, so that one index's slow store or long load delays nothing else."""
         early = wake or threading.Event()
 
         def run() -> None:
             while True:
-                early.wait(POLL_SECONDS)
+                early.wait(seconds or POLL_SECONDS)
                 early.clear()
                 if self._stopped.is_set():
                     return
@@ -271,3 +279,14 @@ class Service:
                     logger.exception("A background task failed, and will run again.")
 
         threading.Thread(target=run, name=f"lateshard-{task.__name__}", daemon=True).start()
+
+
+async def _following(index: ServedIndex, answer: Callable[[], Awaitable[bytes]]) -> bytes:
+    """GC or an erasure may take a replaced version's files before they are opened. Then the next one answers."""
+    while True:
+        loaded = index.loaded
+        try:
+            return await answer()
+        except DamagedError:
+            if not await asyncio.to_thread(index.has_moved_on, loaded, CATCH_UP_SECONDS):
+                raise

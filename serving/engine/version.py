@@ -6,6 +6,7 @@ from typing import Any, Generic, NamedTuple, Protocol, TypeVar
 
 import numpy as np
 
+from lateshard.indexing.filters.syntax import Restriction
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.mode import Query
 from lateshard.indexing.search.hit import Hits
@@ -33,9 +34,11 @@ class LoadedVersion(Protocol):
     models: Models
     snapshot: Snapshot
 
-    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]: ...
+    def find(
+        self, query: Query, options: SearchOptions, restriction: Restriction | None, decode: Decoder
+    ) -> UnreadAnswer[Hits]: ...
 
-    def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None: ...
+    def get(self, id: str, restriction: Restriction | None) -> UnreadAnswer[dict[str, Any]] | None: ...
 
     def check(self) -> None:
         """Raise unless a search can be answered now."""
@@ -49,22 +52,27 @@ class WholeVersion:
         self.models = models
         self.snapshot = warm_snapshot(catalog)
 
-    def find(self, query: Query, options: SearchOptions, decode: Decoder) -> UnreadAnswer[Hits]:
-        search = Search(self.snapshot, query, options)
+    def find(
+        self, query: Query, options: SearchOptions, restriction: Restriction | None, decode: Decoder
+    ) -> UnreadAnswer[Hits]:
+        search = Search(self.snapshot, query, options, restriction)
         ranked = search.ranked()
         sizes = search.sizes(np.asarray(ranked.chunks, np.int64), decode is not None)
         return UnreadAnswer(int(sizes.sum()), lambda: search.hits(ranked, self.models, decode))
 
-    def get(self, id: str) -> UnreadAnswer[dict[str, Any]] | None:
-        return find_document(self.catalog, id)
+    def get(self, id: str, restriction: Restriction | None) -> UnreadAnswer[dict[str, Any]] | None:
+        return find_document(self.snapshot, id, restriction)
 
     def check(self) -> None:
         """Mapped files stay, whatever becomes of the store."""
 
 
-def find_document(catalog: Catalog, id: str) -> UnreadAnswer[dict[str, Any]] | None:
+def find_document(
+    snapshot: Snapshot, id: str, restriction: Restriction | None
+) -> UnreadAnswer[dict[str, Any]] | None:
     """Its fields, with the metadata left as JSON."""
-    for number, _, [row] in catalog.by_shard(catalog.locate([id])):
+    catalog = snapshot.catalog
+    for number, _, [row] in catalog.by_shard(snapshot.locate([id], restriction)):
         arrays = catalog.shards[number].part("text")
         stored = [arrays[name].data[slice(*arrays[f"{name}_offsets"][row : row + 2])] for name in _FIELDS]
         return UnreadAnswer(sum(map(len, stored)), partial(_document, id, *stored))

@@ -4,6 +4,7 @@ The command binds it and keeps it open, so connections wait while a replica is b
 """
 
 import ipaddress
+import os
 import socket
 import tempfile
 import threading
@@ -14,6 +15,7 @@ from pathlib import Path
 
 from lateshard.indexing.core.errors import InputError
 
+STDERR = 2
 LONGEST_FOLDER = 60
 """A socket's path holds about 103 characters."""
 
@@ -47,7 +49,7 @@ def bind(host: str, port: int) -> socket.socket:
 
 @contextmanager
 def lend(listening: socket.socket) -> Iterator[str]:
-    """Gives the path, in a folder closed to other users, from which `borrow` gets a copy of the socket."""
+    """Gives the path, in a folder closed to other users, from which `borrow` gets the socket and stderr."""
     root = None if len(tempfile.gettempdir().encode()) <= LONGEST_FOLDER else "/tmp"
     with (
         tempfile.TemporaryDirectory(prefix="lateshard-", dir=root) as folder,
@@ -60,16 +62,16 @@ def lend(listening: socket.socket) -> Iterator[str]:
         def hand_out() -> None:
             while door.fileno() >= 0:
                 with suppress(OSError), door.accept()[0] as replica:
-                    socket.send_fds(replica, [b"."], [listening.fileno()])
+                    socket.send_fds(replica, [b"."], [listening.fileno(), STDERR])
 
         threading.Thread(target=hand_out, daemon=True).start()
         yield path
 
 
-def borrow(path: str) -> socket.socket:
+def borrow(path: str) -> tuple[socket.socket, int]:
     with socket.socket(socket.AF_UNIX) as door:
         door.connect(path)
-        [descriptor] = socket.recv_fds(door, 1, 1)[1]
-    listening = socket.socket(fileno=descriptor)
-    listening.set_inheritable(False)
-    return listening
+        listening, stderr = socket.recv_fds(door, 1, 2)[1]
+    for descriptor in (listening, stderr):
+        os.set_inheritable(descriptor, False)
+    return socket.socket(fileno=listening), stderr

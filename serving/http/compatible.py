@@ -18,7 +18,7 @@ from lateshard.serving.http.replies import as_json, json_reply, reply
 def add_routes(app: FastAPI, service: Service) -> None:
     @app.post("/v1/rerank", response_model=shapes.RerankResponse, name="rerank_v1")
     @app.post("/v2/rerank", response_model=shapes.RerankResponse, name="rerank_v2")
-    async def rerank(body: shapes.RerankRequest) -> Response:
+    async def rerank(body: shapes.RerankRequest, request: Request) -> Response:
         """Order texts by MaxSim, for Cohere's and Jina's clients. `model` is a served index or its model."""
         parts = [_texts_of(document, body.rank_fields or ["text"]) for document in body.documents]
         if sum(len(text) for own in parts for text in own) > limits.MAX_RERANK_CHARACTERS:
@@ -27,14 +27,16 @@ def add_routes(app: FastAPI, service: Service) -> None:
                 "Send fewer at a time."
             )
         texts, results = ["\n".join(own) for own in parts], []
-        for hit in await service.rerank(body.model, body.query, texts, body.top_n):
+        for hit in await service.rerank(
+            body.model, body.query, texts, body.top_n, request.state.caller.grant
+        ):
             document = {"document": {"text": texts[int(hit.id)]}} if body.return_documents else {}
             results.append({"index": int(hit.id), "relevance_score": float(hit.normalized_score), **document})
         return reply({"results": results})
 
     async def dspy(name: str, asked: dict[str, Any], request: Request) -> Response:
         search, render = shapes.SearchRequest.of(**asked).asked(), partial(_dspy_answer, asked["query"])
-        return json_reply(await service.search(name, search, request.state.room, render, None))
+        return json_reply(await service.search(name, search, request.state.caller, render, None))
 
     @app.post("/v1/indexes/{name}/dspy", response_model=shapes.DspyResponse)
     async def dspy_post(

@@ -12,12 +12,15 @@ from starlette.exceptions import HTTPException
 
 from lateshard.indexing.core import errors
 from lateshard.serving.limits import BusyError
+from lateshard.serving.tokens import CredentialError
 
 logger = logging.getLogger("lateshard.serving")
 
 MOST_FAULTS = 5
 
 _STATUSES: list[tuple[type[Exception], int]] = [
+    (CredentialError, 401),
+    (errors.ForbiddenError, 403),
     (errors.NotFoundError, 404),
     (errors.InputError, 400),
     (errors.ConflictError, 409),
@@ -67,7 +70,7 @@ def error_reply(error: Exception) -> Response:
         message = "; ".join(map(_fault, error.errors()[:MOST_FAULTS]))
     elif isinstance(error, errors.LateshardError):
         status = next((status for base, status in _STATUSES if isinstance(error, base)), 500)
-        kind, message = type(error).__name__, str(error)
+        kind, message = _TYPES[status] if status in (401, 403) else type(error).__name__, str(error)
     else:
         logger.error("A request failed unexpectedly.", exc_info=error)
         status, kind = 500, "LateshardError"

@@ -8,21 +8,17 @@ from typing import Any
 
 from fastapi import FastAPI, Request, Response
 from prometheus_client import CONTENT_TYPE_PLAIN_0_0_4
-from starlette.convertors import PathConvertor, register_url_convertor
 from starlette.exceptions import HTTPException
 from starlette.responses import PlainTextResponse
 from starlette.types import ASGIApp
 
 from lateshard.indexing.core.errors import ClusterError, NotFoundError
-from lateshard.indexing.modes.summary import summarize
-from lateshard.indexing.search.hit import Hits
-from lateshard.indexing.sources.document import Document
-from lateshard.indexing.writing.report import Report
 from lateshard.serving.engine.service import Service
-from lateshard.serving.http import compatible, listing, shapes
+from lateshard.serving.http import agents, compatible, listing, reading, shapes, writing
+from lateshard.serving.http.access_log import AccessLog
 from lateshard.serving.http.api_keys import ApiKeys
 from lateshard.serving.http.guard import Guard
-from lateshard.serving.http.replies import as_json, error_reply, json_reply, reply
+from lateshard.serving.http.replies import error_reply, reply
 from lateshard.serving.http.strict import StrictRoute
 
 _PAGE_HEADERS = {
@@ -39,14 +35,9 @@ _ERRORS: dict[int | str, dict[str, Any]] = {
 _NO_KEY: dict[str, Any] = {"security": []}
 
 
-class _AnyText(PathConvertor):
-    regex = r"[\s\S]+"  # Starlette's own pattern drops a final newline, and would name another document.
-
-
-register_url_convertor("any_text", _AnyText())
-
-
-def build_asgi(service: Service, keys: ApiKeys, shares_port: bool = False) -> ASGIApp:
+def build_asgi(
+    service: Service, keys: ApiKeys, shares_port: bool = False, access_log: AccessLog | None = None
+) -> ASGIApp:
     app = FastAPI(
         title="lateshard",
         version=version("lateshard"),
@@ -58,73 +49,23 @@ def build_asgi(service: Service, keys: ApiKeys, shares_port: bool = False) -> AS
         generate_unique_id_function=lambda route: route.name,
     )
     app.router.route_class = StrictRoute
-    _add_indexes(app, service)
-    listing.add_routes(app, service)
-    compatible.add_routes(app, service)
+    for routes in (reading, writing, listing, compatible, agents):
+        routes.add_routes(app, service)
     _add_operations(app, service)
     _add_page(app)
 
     schema = app.openapi()  # Made once: the app serves this same object.
     schema["components"]["securitySchemes"] = {"key": {"type": "http", "scheme": "bearer"}}
-    schema["security"] = [{"key": []}] if keys.api else []
-    return Guard(app, service, keys, shares_port)
-
-
-def _add_indexes(app: FastAPI, service: Service) -> None:
-    one_document = "/v1/indexes/{name}/documents/{id:any_text}"
-    write_key: dict[str, Any] = {"security": [{"key": []}]}
-
-    def info(name: str) -> dict[str, Any]:
-        return {"name": name, **summarize(service.index(name).loaded.catalog.manifest)}
-
-    @app.post("/v1/indexes/{name}/search", response_model=shapes.SearchResponse)
-    async def search(name: str, body: shapes.SearchRequest, request: Request) -> Response:
-        """Search by `query`, or by your own token `vectors` or `sparse` weights."""
-        return json_reply(await service.search(name, body.asked(), request.state.room, _hits_as_json))
-
-    @app.get("/v1/indexes", response_model=shapes.IndexList)
-    async def list_indexes() -> Response:
-        return reply({"indexes": [info(name) for name in service.indexes]})
-
-    @app.get("/v1/indexes/{name}", response_model=shapes.IndexInfo)
-    async def get_index(name: str) -> Response:
-        return reply(info(name))
-
-    @app.get(one_document, response_model=Document)
-    async def get_document(name: str, id: str, request: Request) -> Response:
-        return json_reply(await service.get(name, id, request.state.room, as_json))
-
-    @app.post("/v1/indexes/{name}/documents", response_model=Report, openapi_extra=write_key)
-    async def upsert_documents(name: str, body: shapes.UpsertRequest) -> Response:
-        """Add or replace documents, as one new version. Needs the write key."""
-        return reply(dict(await service.upsert(name, body.documents)))
-
-    @app.post("/v1/indexes/{name}/documents/delete", response_model=Report, openapi_extra=write_key)
-    async def delete_documents(name: str, body: shapes.DeleteRequest) -> Response:
-        """Delete documents, as one new version. An unknown id is no error. Needs the write key."""
-        return reply(dict(await service.delete(name, body.ids, body.filter)))
-
-    @app.post("/v1/indexes/{name}/documents/metadata", response_model=Report, openapi_extra=write_key)
-    async def update_metadata(name: str, body: shapes.UpdateRequest) -> Response:
-        """Set or remove some documents' fields, as one new version. Needs the write key."""
-        return reply(dict(await service.update_metadata(name, body.ids, body.filter, body.set, body.unset)))
-
-    @app.delete(one_document, response_model=Report, openapi_extra=write_key)
-    async def delete_document(name: str, id: str) -> Response:
-        """An unknown id is no error. Needs the write key."""
-        return reply(dict(await service.delete(name, [id])))
-
-
-def _hits_as_json(hits: Hits) -> bytes:
-    return as_json(hits.to_json())
+    schema["security"] = [{"key": []}] if keys.are_needed else []
+    return Guard(app, service, keys, shares_port, access_log)
 
 
 def _add_operations(app: FastAPI, service: Service) -> None:
-    @app.get("/healthz", response_model=shapes.Status, openapi_extra=_NO_KEY)
+    @app.get("/healthz", response_model=shapes.Probe, openapi_extra=_NO_KEY)
     async def health() -> Response:
         return reply({"status": "alive"})
 
-    @app.get("/readyz", response_model=shapes.Status, openapi_extra=_NO_KEY)
+    @app.get("/readyz", response_model=shapes.Probe, openapi_extra=_NO_KEY)
     async def readiness() -> Response:
         """Whether every index can be searched now."""
         if not all(index.can_answer for index in service.indexes.values()):

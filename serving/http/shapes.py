@@ -74,16 +74,16 @@ class SearchResponse(BaseModel):
 
 
 class IndexInfo(BaseModel, extra="allow"):
-    """All that `lateshard info --json` gives, and the index's name."""
+    """All that `lateshard info --json` gives, and the index's name. A token with a filter gets only a part."""
 
     name: str
     version: int
     documents: int
     chunks: int
     vectors: int
-    shards: int
     modes: list[str]
-    bytes: dict[str, int]
+    shards: int | None = None
+    bytes: dict[str, int] | None = None
 
 
 class IndexList(BaseModel):
@@ -123,6 +123,7 @@ class ListRequest(CountRequest):
 
     version: int | None = Field(default=None, ge=1, lt=10**12)
     after: str | None = None
+    export: bool = Field(default=False, description="Give each document as a line of an export has it.")
 
     @model_validator(mode="after")
     def _on_one_version(self) -> Self:
@@ -148,7 +149,7 @@ class FacetsResponse(BaseModel):
 
 class ListResponse(BaseModel):
     version: int
-    documents: list[Document]
+    documents: list[Document | dict[str, Any]]
     after: str | None
     """Null on the last page."""
 
@@ -222,7 +223,7 @@ class DspyResponse(BaseModel):
     topk: list[DspyPassage]
 
 
-class Status(BaseModel):
+class Probe(BaseModel):
     status: str
 
 

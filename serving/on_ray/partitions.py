@@ -90,17 +90,21 @@ class RayPartitions:
 
     def load(self, version: VersionId, known: Set[Hashable]) -> list[Loaded]:
         loaded = self.ask("load", dict.fromkeys(range(self.count), (version, known)), LOAD_SECONDS)
-        # A replica that this misses loads the version when it is first asked.
+        self.tell_all(
+            "hold", (version,)
+        )  # A replica that this misses loads the version when it is first asked.
+        return loaded
+
+    def tell_all(self, method: str, arguments: tuple) -> None:
         with suppress(*_LOST):
             everyone = [actor for actors in self._actors for actor in actors.all(LOAD_SECONDS)]
-            for call in [_call(actor, "hold", (version,)) for actor in everyone]:
+            for call in [_call(actor, method, arguments) for actor in everyone]:
                 with suppress(RayActorError):
                     _unwrap(ray.get(call, timeout=LOAD_SECONDS))
-        return loaded
 
 
 def _call(actor: ActorHandle, method: str, arguments: tuple) -> ray.ObjectRef:
-    return (actor.load if method in ("load", "hold") else actor.search).remote(
+    return (actor.load if method in ("load", "hold", "purge") else actor.search).remote(
         pickle.dumps((method, arguments))
     )
 

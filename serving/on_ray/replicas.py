@@ -22,7 +22,8 @@ from lateshard.indexing.models.onnx_backend import MOST_THREADS
 from lateshard.serving.engine.heartbeats import Heartbeats
 from lateshard.serving.engine.partition import Partition
 from lateshard.serving.engine.service import Service
-from lateshard.serving.http.addresses import borrow
+from lateshard.serving.http.access_log import AccessLog
+from lateshard.serving.http.addresses import STDERR, borrow
 from lateshard.serving.http.api_keys import ApiKeys
 from lateshard.serving.http.listener import Listener
 from lateshard.serving.http.routes import build_asgi
@@ -33,7 +34,7 @@ from lateshard.workers.gpus import hide_gpus_unless_given
 
 
 class ReplicaSettings(NamedTuple):
-    """All that a replica is told. Ray stores it, so it holds no secret."""
+    """All that a replica is told. Ray keeps it in memory, and its only secret is that of tokens."""
 
     options: ServeOptions
     keys: ApiKeys
@@ -63,6 +64,7 @@ class _ToReplica(Starlette):
 class SearchReplica:
     _service: Service | None = None
     _listener: Listener | None = None
+    _access_log: AccessLog | None = None
 
     async def __init__(self, settings: ReplicaSettings, partitions: list[DeploymentHandle]) -> None:  # type: ignore[misc]
         hide_gpus_unless_given()
@@ -70,14 +72,14 @@ class SearchReplica:
             keep_grpc_on_loopback()
         self._service = await asyncio.to_thread(_start_service, settings, partitions)
         most = settings.options.max_replicas or settings.options.replicas
-        self.http = build_asgi(
-            self._service, settings.keys, shares_port=bool(settings.socket_path) and most > 1
-        )
+        listening, stderr = borrow(settings.socket_path) if settings.socket_path else (None, STDERR)
+        self._access_log = AccessLog(stderr) if settings.options.access_log else None
+        self.http = build_asgi(self._service, settings.keys, bool(listening) and most > 1, self._access_log)
         # Otherwise each full collection walks every library's objects, and stalls a request while it does.
         gc.collect()
         gc.freeze()
-        if settings.socket_path:
-            self._listener = Listener(self.http, borrow(settings.socket_path))
+        if listening:
+            self._listener = Listener(self.http, listening)
 
     async def check_health(self) -> None:
         if self._listener and not self._listener.is_alive():
@@ -90,6 +92,8 @@ class SearchReplica:
             await asyncio.to_thread(self._listener.stop)
         if self._service:
             self._service.close()
+        if self._access_log:
+            self._access_log.close()
 
 
 class AutoscaledSearchReplica(SearchReplica):

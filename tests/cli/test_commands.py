@@ -2,6 +2,7 @@ import json
 import subprocess
 import sys
 
+import jwt
 import pytest
 
 from lateshard.cli.main import COMMANDS, main
@@ -209,4 +210,30 @@ def test_going_through_documents(cli, value, index):
     assert (cli("list", index)[1], json.loads(cli("export", index)[1])["text"]) == (
         "007\n",
         DOCUMENTS[1]["text"],
+    )
+
+
+def test_erase_says_which_versions_are_lost_and_status_gives_the_age(cli, value, tmp_path):
+    built(tmp_path, DOCUMENTS, model="none")
+    index = tmp_path / "index"
+    value("delete", index, "007")
+    assert cli("erase", index, "a") == (
+        0,
+        "Version 3: 1 erased.\nVersions 1 to 2 can no longer be restored.\n",
+    )
+    assert value("erase", index, "--filter", '{"year": 2024}')["erased"] == 0
+    value("upsert", index, tmp_path / "corpus.jsonl")
+    assert "upsert    succeeded    version 4, added 2" in cli("status", index)[1]
+    assert value("status", index)["age_seconds"] >= 0
+
+
+def test_a_token_is_printed_alone(cli, monkeypatch):
+    monkeypatch.setenv("LATESHARD_TOKEN_SECRET", "s" * 32)
+    code, printed = cli("token", "--index", "a", "--index", "b", "--filter", '{"tenant": 7}', "--write")
+    claims = jwt.decode(printed.strip(), "s" * 32, ["HS256"])
+    assert (code, claims["indexes"], claims["filter"], claims["write"]) == (
+        0,
+        ["a", "b"],
+        {"tenant": 7},
+        True,
     )

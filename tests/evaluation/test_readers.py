@@ -37,6 +37,9 @@ def saved(folder, name, text, encoding="utf-8"):
         ("pandas.csv", "id,text,\n1.0,light laptop,\n2.0,梅雨 & a < b,\n"),
         ("queries.txt.gz", "1\tlight laptop\n2\t梅雨 & a < b\n"),
         ("topics.51-100", TOPICS),
+        ("questions.txt", "light laptop\n梅雨 & a < b"),
+        ("questions", "\ufeff\r\n light laptop \r\n\r\n梅雨 & a < b\r\n"),
+        ("column.csv", 'Question\r\n"light laptop"\r\n梅雨 & a < b\r\n'),
     ],
 )
 def test_forms_of_queries(tmp_path, name, text):
@@ -72,6 +75,9 @@ def test_a_list_of_pairs_names_the_relevant_documents(tmp_path):
 @pytest.mark.parametrize(
     ("read", "name", "text", "cause"),
     [
+        (read_queries, "q.txt", "1 light laptop\n2 cat\n", "no query id field"),
+        (read_queries, "q.txt", "key,wording\na,cat\n", "no query id field"),
+        (read_queries, "q.csv", "light laptop,en\ncat,en\n", "no query id field"),
         (read_queries, "q.csv", "id,text\n1,a\n1,b\n", "line 3: an earlier query also has the id '1'"),
         (read_queries, "q.csv", "id,words\n1,a\n", "no query text field.*'words'"),
         (read_queries, "q.jsonl", '{"text": "a"}\n', "line 1: no query id field"),

@@ -263,7 +263,9 @@ def test_merged_partitions_rank_as_one_snapshot(tmp_path):
     halves = [Snapshot(Catalog(store, manifest.but(shards=manifest.shards[at : at + 2]))) for at in (0, 2)]
     censuses = [window for half in halves for window in half.words.censuses(set()).values()]
     statistics = {"bm25": Bm25().statistics(censuses, halves[0].manifest.settings)(query)}
-    merged = merge([Search(half, query, options, statistics).collect() for half in halves], [0, 200])
+    merged = merge(
+        [Search(half, query, options, statistics=statistics).collect() for half in halves], [0, 200]
+    )
     expected = index.search(query.text, sparse={3: 1.0, 4: 0.5}, mode="hybrid")
     assert rank(merged, query, options).scores == pytest.approx([hit.score for hit in expected])
 

@@ -11,6 +11,7 @@ import pytest
 
 import lateshard
 from lateshard import ClusterError, Document, InputError, LateshardError, NotFoundError
+from lateshard.api.calls import IndexCalls
 from tests.indexes import corpus
 from tests.servers import asgi_server
 
@@ -111,16 +112,16 @@ def test_info_get_and_search_many(local, remote):
 
 
 def test_search_many_gives_one_version_though_a_write_lands_among_its_requests(notes, monkeypatch):
-    search, written = notes.search, []
+    search, written = IndexCalls.search, []
 
-    def search_then_write(query, *arguments, **options):
-        hits = search(query, *arguments, **options)
+    def search_then_write(calls, query, *arguments, **options):
+        hits = yield from search(calls, query, *arguments, **options)
         if query == "first" and not written:
             written.append(notes.upsert([{"id": "late", "text": "first second"}]))
         return hits
 
-    monkeypatch.setattr(notes, "search", search_then_write)
-    monkeypatch.setattr("lateshard.api.client.PARALLEL_SEARCHES", 1)
+    monkeypatch.setattr(IndexCalls, "search", search_then_write)
+    monkeypatch.setattr("lateshard.api.calls.PARALLEL_SEARCHES", 1)
     answers = notes.search_many(["first", "second"])
     assert [(hits.version, hits[0].id) for hits in answers] == [(written[0].version, "late")] * 2
 

@@ -12,7 +12,7 @@ import lateshard
 from lateshard.serving.http.addresses import bind
 from tests.clusters import local_cluster
 from tests.indexes import sentence
-from tests.servers import eventually, ray_server
+from tests.servers import complaints, eventually, ray_server
 from tests.serving.churn import check_answers_under_writes
 from tests.serving.served import (
     DOCUMENTS,
@@ -77,7 +77,7 @@ def test_the_command_serves_on_loopback_and_stops_cleanly(docs_copy):
                 http.post(SEARCH, content=slow_body(), headers={"content-type": "application/json"})
             )["hits"]
         assert url.process.wait(120) == 0
-        assert url.process.stdout.read() == url.stderr() == ""
+        assert (url.process.stdout.read(), complaints(url.stderr())) == ("", [])
         eventually(lambda: not any(map(is_alive, processes)))
 
 

@@ -1,16 +1,18 @@
-"""The search page, driven in headless Chromium against the real server."""
+"""The search page, driven in headless Chromium and Firefox against the real server."""
 
-import os
-import shutil
+import re
+import threading
 from urllib.parse import parse_qs, urlencode, urlsplit
 
 import pytest
 
 import lateshard
-from tests.servers import asgi_server
+from tests.servers import asgi_server, eventually
+from tests.serving import browsers
 
 pytestmark = pytest.mark.slow
 
+PATIENCE_MS = 15_000
 MARKUP = '<script>window.ran = 1</script> <img src=x onerror="window.ran = 1">'
 DOCUMENTS = [
     {"id": "<u>markup</u>", "title": f"cherry {MARKUP}", "text": f"cherry {MARKUP} &amp;", "<i>": MARKUP},
@@ -20,35 +22,40 @@ DOCUMENTS = [
     {"id": "cat", "text": "the cat and the dog", "year": 2024, "serial": 2**63 + 1},
     {"id": "dog", "text": "a dog with an apple", "year": 2025, "serial": 2**63},
 ]
-QUIET = [
-    "--disable-gpu",
-    "--disable-quic",
-    "--no-first-run",
-    "--disable-background-networking",
-    "--disable-component-update",
-    "--disable-sync",
-    # The flags above leave a few look-ups of Google's hosts.
-    "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
+RAIN = "梅雨の話。" + "今年の梅雨は長い。" * 8
+LIBRARY = [
+    *(
+        {
+            "id": f"note-{at}",
+            "title": f"Pump {at}: what to check before a long season of running without any rest",
+            "text": "The pump pumps. A Pumpkin is no PUMP, and the café has a valve. " + "More words. " * at,
+            "team": ["ops", "sales", "hr"][at % 3],
+            "url": f"https://example.com/{at}",
+            "link": "javascript:window.ran=1",
+        }
+        for at in range(45)
+    ),
+    {"id": "rain", "title": "梅雨", "text": RAIN},
 ]
+SIZES = {"desktop": (1400, 900), "laptop": (1024, 768), "phone": (390, 844), "phone-sideways": (844, 390)}
 
 
-@pytest.fixture(scope="module")
-def browser():
-    chromium = shutil.which("chromium") or shutil.which("chromium-browser")
-    if not chromium:
-        (pytest.fail if os.environ.get("CI") == "true" else pytest.skip)("Chromium is not on PATH")
+@pytest.fixture(scope="module", params=browsers.PROGRAMS)
+def browser(request):
     from playwright import sync_api
 
-    sync_api.expect.set_options(timeout=120_000)
+    sync_api.expect.set_options(timeout=PATIENCE_MS)
     with sync_api.sync_playwright() as playwright:
-        yield playwright.chromium.launch(executable_path=chromium, args=QUIET)
+        yield (launched := browsers.launch(playwright, request.param))
+        launched.close()
 
 
 @pytest.fixture(scope="module")
-def folder(browser, tmp_path_factory, model, splade_model):
+def folder(tmp_path_factory, model, splade_model):
     folder = tmp_path_factory.mktemp("page")
     lateshard.create(folder / "docs", model, splade_model=splade_model).upsert(DOCUMENTS)
     lateshard.create(folder / "words", None).upsert([{"id": "only", "text": f"## {MARKUP}\n\na dog"}])
+    lateshard.create(folder / "library", None).upsert(LIBRARY)
     return folder
 
 
@@ -59,7 +66,7 @@ def index(folder):
 
 @pytest.fixture(scope="module")
 def url(folder):
-    with asgi_server([folder / "docs", folder / "words"]) as url:
+    with asgi_server([folder / "docs", folder / "words", folder / "library"]) as url:
         yield url
 
 
@@ -68,7 +75,7 @@ def page(browser):
     """Fails the test if a script fails, the security policy blocks something, or another host is asked."""
     faults = []
     page = browser.new_page(viewport={"width": 1400, "height": 900})
-    page.set_default_timeout(120_000)
+    page.set_default_timeout(PATIENCE_MS)
     page.on("pageerror", faults.append)
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
     page.on("request", lambda sent: urlsplit(sent.url).hostname == "127.0.0.1" or faults.append(sent.url))
@@ -204,7 +211,7 @@ def test_a_metadata_value_filters_by_itself(page, url):
 
 
 def test_another_index_offers_its_own_modes(page, url):
-    visit(page, url, q="dog", index="docs")
+    visit(page, url, q="dog", index="docs", filter='{"year": 2025}')
     page.get_by_label("Index").select_option("words")
     expect(page.locator("#results .column")).to_have_count(1)
     assert ids(page, "bm25") == ["only"]
@@ -228,6 +235,7 @@ def test_errors_name_their_cause_and_leave_no_old_hits(page, url):
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
 
 
+@pytest.mark.parametrize("browser", ["chromium"], indirect=True)  # Only it can play an input method.
 def test_nothing_is_searched_while_japanese_is_being_composed(page, url):
     queries = []
     page.on("request", lambda sent: sent.method == "POST" and queries.append(sent.post_data_json["query"]))
@@ -290,3 +298,144 @@ def test_the_key_is_asked_for_and_stays_out_of_the_address(page, folder):
         expect(page.locator(".hit")).to_have_count(1)
         assert key not in page.url
         assert page.evaluate("localStorage.length") == 0
+
+
+def test_every_occurrence_is_marked_in_the_text_and_the_title(page, url):
+    visit(page, url, index="library", q="梅雨")
+    assert page.locator(".hit p mark").all_text_contents() == ["梅雨"] * RAIN.count("梅雨")
+    assert page.locator(".hit h3 mark").all_text_contents() == ["梅雨"]
+
+    visit(page, url, index="library", q="pumps", must="cafe", k=1)
+    assert page.locator(".hit mark").all_text_contents() == ["Pump", "pump", "pumps", "PUMP", "café"]
+
+
+def test_must_hold_searches_with_no_query(page, url):
+    page.goto(f"{url}/?index=library")
+    page.get_by_label("Must hold").fill("梅雨")
+    page.get_by_label("Query").focus()
+    expect(page.locator(".hit")).to_have_count(1)
+
+
+def test_more_hits_come_on_demand_and_the_address_may_ask_for_any_number(page, url, folder):
+    visit(page, url, index="library", q="pump", k=30)
+    expect(page.locator(".hit")).to_have_count(30)
+    page.get_by_role("button", name="More hits").click()
+    expect(page.locator(".hit button").nth(30)).to_be_focused()
+    assert ids(page, "bm25") == [hit.id for hit in lateshard.open(folder / "library").search("pump", 45)]
+    expect(page.get_by_role("button", name="More hits")).to_be_hidden()
+
+
+def test_a_fragment_looks_like_one_and_its_whole_document_opens(page, url):
+    visit(page, url, q="laptop", mode="bm25")
+    panel = inspect(page, "bm25")
+    expect(panel.locator("p.follows")).to_be_visible()
+    panel.get_by_role("button", name="Show the whole document").click()
+    expect(panel.locator("p.whole")).to_have_text(DOCUMENTS[3]["text"])
+    expect(panel.locator(".own mark")).to_be_in_viewport()
+
+    visit(page, url, q="apple", mode="bm25")
+    assert inspect(page, "bm25").get_by_role("button", name="Show the whole document").count() == 0
+
+
+def test_a_card_has_its_title_and_metadata_and_only_an_address_is_a_link(page, url):
+    page.set_viewport_size({"width": 390, "height": 844})
+    visit(page, url, index="library", q="pump", k=1)
+    assert page.locator(".hit button").evaluate("title => title.scrollHeight <= title.clientHeight + 1")
+    expect(page.locator(".hit .metadata")).to_contain_text("teamops")
+    links = inspect(page, "bm25").locator("a")
+    assert links.evaluate_all("links => links.map(link => link.href)") == ["https://example.com/0"]
+
+
+def test_facets_filter_and_a_value_is_added_only_once(page, url):
+    visit(page, url, index="library", q="pump", k=20)
+    chip = page.locator("#facets").get_by_role("button", name="sales")
+    expect(chip).to_have_text("sales15")
+    chip.click()
+    expect(page.locator(".hit")).to_have_count(15)
+    inspect(page, "bm25").get_by_role("button", name="sales").click()
+    expect(page.locator("#inspector")).to_be_hidden()
+    expect(page.get_by_label("Filter")).to_have_value('{"team":"sales"}')
+
+    expect(chip).to_have_attribute("aria-pressed", "true")
+    chip.click()
+    expect(page.locator(".hit")).to_have_count(20)
+
+
+def test_a_filter_applies_on_leaving_its_field(page, url):
+    visit(page, url, index="library", q="pump", k=20)
+    for text, count in {'{"team": "hr"}': 15, "": 20}.items():
+        page.get_by_label("Filter").fill(text)
+        page.get_by_label("Query").focus()
+        expect(page.locator(".hit")).to_have_count(count)
+
+
+def test_back_closes_the_panel_and_then_goes_through_typed_searches(page, url):
+    page.goto(f"{url}/?mode=bm25")
+    for query, first in {"apple": "dog", "banana": "emoji", "laptop": "long"}.items():
+        page.get_by_label("Query").fill(query)
+        expect(page.locator(".hit").first).to_have_attribute("data-id", first)
+    panel = inspect(page, "bm25")
+    page.evaluate("history.back()")
+    expect(panel).to_be_hidden()
+    expect(page.get_by_label("Query")).to_have_value("laptop")
+
+    inspect(page, "bm25").get_by_role("button", name="Close").click()
+    for query in ("banana", "apple"):
+        page.evaluate("history.back()")
+        expect(page.get_by_label("Query")).to_have_value(query)
+
+
+def test_the_heat_map_s_rows_add_up_to_the_score(page, url, index):
+    visit(page, url, q="cat dog", must="cat")
+    shown, _, hidden = map(
+        float, re.findall(r"-?\d[\d.]*\d|\d", inspect(page, "maxsim").locator("h3 small").inner_text())
+    )
+    assert shown == pytest.approx(
+        sum(map(float, page.locator(".heat tbody b").all_text_contents())), abs=0.02
+    )
+    assert shown + hidden == pytest.approx(index.search("cat dog", must="cat")[0].score, abs=0.02)
+
+
+def test_a_slow_search_says_so_keeps_the_focus_and_updates_the_count(page, tmp_path, monkeypatch):
+    index = lateshard.create(tmp_path / "docs", None)
+    index.upsert(DOCUMENTS)
+    with asgi_server(tmp_path / "docs") as url:
+        visit(page, url, q="dog")
+        version = index.upsert([{"id": "new", "text": "dog dog"}]).version
+        eventually(lambda: url.service.indexes["docs"].version == version)
+        loaded, released = url.service.indexes["docs"].loaded, threading.Event()
+        find = loaded.find
+        monkeypatch.setattr(loaded, "find", lambda *asked: released.wait(60) and find(*asked))
+        page.keyboard.press("Enter")
+        expect(page.get_by_text("Searching…")).to_be_visible()
+        page.locator(".hit[data-id=cat] button").focus()
+        released.set()
+
+        expect(page.locator(".hit")).to_have_count(3)
+        expect(page.locator(".hit[data-id=cat] button")).to_be_focused()
+        expect(page.locator("#facts")).to_contain_text("7 documents")
+        expect(page.get_by_text("Searching…")).to_be_hidden()
+
+
+def test_a_failed_first_load_can_be_tried_again(page, url, monkeypatch):
+    monkeypatch.setattr(url.service, "names", None)
+    visit(page, url, q="dog")
+    monkeypatch.undo()
+    page.get_by_role("button", name="Try again").click()
+    expect(page.locator("#results .column")).to_have_count(4)
+
+
+@pytest.mark.parametrize("size", SIZES)
+def test_every_mode_and_the_heat_map_can_be_seen(page, url, size):
+    width, height = SIZES[size]
+    page.set_viewport_size({"width": width, "height": height})
+    visit(page, url, q="cat dog")
+    tops = [column.bounding_box()["y"] for column in page.locator("#results .column:visible").all()]
+    assert tops == tops[:1] * (1 if "phone" in size else 4)
+    if "phone" in size:
+        for name, mode in {"Hybrid": "hybrid", "MaxSim": "maxsim"}.items():
+            page.locator("#tabs").get_by_role("button", name=name).click()
+            expect(page.locator("#results .column:visible")).to_have_attribute("data-mode", mode)
+    for row in inspect(page, "maxsim").locator("tbody th").all():
+        expect(row).to_be_in_viewport(ratio=0.9)
+    assert page.evaluate("document.documentElement.scrollWidth") <= width

@@ -12,7 +12,7 @@ from threading import Barrier
 import pytest
 
 from tests.clusters import local_cluster
-from tests.servers import eventually, ray_server
+from tests.servers import complaints, eventually, ray_server
 from tests.serving.crowds import PLAIN, ask, make_heavy_index, megabytes, outcome
 from tests.serving.served import SEARCH, answer, client, refusal
 from tests.workers.processes import family
@@ -100,7 +100,7 @@ def test_large_replies_and_slow_clients_fit_in_2_gb_while_200_others_are_answere
         assert len(answer(http.post(SEARCH, json=megabytes(64)))["hits"]) == 128
         print(f"Idle {peak.idle:,}; refusing adds {refusing:,}; the peak adds {peak.growth():,}")
         assert peak.idle + peak.growth() < CAP
-        assert url.stderr() == ""
+        assert complaints(url.stderr()) == []
 
 
 def test_on_a_cluster_the_proxy_is_bounded_and_replicas_see_only_their_own_gpus(heavy):

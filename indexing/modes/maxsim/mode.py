@@ -96,6 +96,9 @@ class MaxSim(Mode["list[ShardGroup]"]):
         vectors = sum(ref.vectors for ref in refs)
         return invert(map(codes_in, shards), vectors), vectors
 
+    def listed(self, shard: ShardRef) -> int:
+        return shard.vectors
+
     def own_query(self, manifest: Manifest, given: Mapping[str, Any]) -> tuple[Any, Any] | None:
         vectors, token_ids = given["vectors"], given["token_ids"]
         if vectors is None and token_ids is None:

@@ -2,12 +2,14 @@
 
 from collections.abc import Hashable, Sequence, Set
 from functools import partial, reduce
-from typing import NamedTuple
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
 
 import numpy as np
 
-from lateshard.indexing.core.native import address_table, kernel, pointer
+from lateshard.indexing.core.native import address_table, kernel, pointer, view
 from lateshard.indexing.core.registers import lowest_bit
+from lateshard.indexing.modes.scorer import Selection
 from lateshard.indexing.modes.sparse import table as t
 from lateshard.indexing.modes.sparse.analysis import ABRIDGED, WHOLE, Analyzer, term_hash
 from lateshard.indexing.modes.sparse.census import Census, Statistics
@@ -53,6 +55,7 @@ class Bm25Index:
         self._chunks = int(table[:, t.FILLED].sum()) - sum(each.chunks for each in deleted)
         self._total_length = int(table[:, t.TOTAL_LENGTH].sum()) - sum(each.total_length for each in deleted)
         self._abridged: tuple[np.ndarray, np.ndarray] | None = None
+        self._totals = WeakKeyDictionary[Selection, tuple[int, int]]()
         gone = [each.frequencies if each else 0 for each in self._deleted]
         self._gone_addresses = address_table([gone], len(table))[0]
 
@@ -74,6 +77,13 @@ class Bm25Index:
         terms = window.get("terms", np.arange(len(frequencies), dtype=np.uint64))
         filled, length = self._windows.table[number, [t.FILLED, t.TOTAL_LENGTH]].tolist()
         return Census(filled - deleted.chunks, length - deleted.total_length, terms, frequencies)
+
+    def statistics_among(self, query: str, visible: Selection) -> Statistics:
+        table, mask = self._windows.table, visible.address(self._windows.chunks)
+        if (totals := self._totals.get(visible)) is None:
+            totals = self._totals[visible] = _totals_among(table, mask)
+        terms = np.unique(self.analyzer.query_terms(query))
+        return Statistics(totals[0], totals[1], _frequencies_among(table, terms, mask).tolist())
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
         windows, asked = self._windows, self.analyzer.weighted_terms(query)
@@ -161,6 +171,48 @@ def _weigh_here(
 
 
 @kernel
+def _totals_among(table: np.ndarray, mask: int) -> tuple[int, int]:
+    """How many of a mask's chunks have terms, and the sum of their lengths."""
+    chunks = total = 0
+    for number in range(len(table)):
+        window = t.window_at(table, number)
+        lengths, marks = pointer(window[t.LENGTHS], np.uint32), pointer(mask + window[t.FIRST], np.uint8)
+        for chunk in range(window[t.SIZE]):
+            length = np.int64(lengths[chunk]) * marks[chunk]
+            chunks, total = chunks + (length > 0), total + length
+    return chunks, total
+
+
+@kernel
+def _frequencies_among(table: np.ndarray, terms: np.ndarray, mask: int) -> np.ndarray:
+    frequencies = np.zeros(len(terms), np.int64)
+    for number in range(len(table)):
+        window = t.window_at(table, number)
+        marks = pointer(mask + window[t.FIRST], np.uint8)
+        for at, slot in enumerate(t.all_slots(table[number : number + 1], terms)[0]):
+            if slot >= 0:
+                count = 0
+                for chunk in _chunks_with(window, slot):
+                    count += marks[chunk]
+                frequencies[at] += count
+    return frequencies
+
+
+@kernel
+def _chunks_with(window: Any, slot: int) -> np.ndarray:
+    start, count, _ = t.list_of(window, slot)
+    if start >= 0:
+        return view(window[t.CHUNKS] + 2 * start, count, np.uint16)
+    chunks, found = np.empty(count, np.uint16), 0
+    for first in range(0, window[t.SIZE], GROUP):
+        bits = in_column(t.column_address(window, start), first)
+        while bits:
+            chunks[found] = first + lowest_bit(bits)
+            bits, found = bits & (bits - 1), found + 1
+    return chunks
+
+
+@kernel
 def _mark_holders(table: np.ndarray, terms: np.ndarray, holders: np.ndarray) -> None:
     """Mark the chunks that have all the terms."""
     for number in range(len(table)):
@@ -170,16 +222,8 @@ def _mark_holders(table: np.ndarray, terms: np.ndarray, holders: np.ndarray) -> 
         for slot in slots:
             if slot < 0:
                 break
-            start, count, _ = t.list_of(window, slot)
-            if start < 0:
-                for first in range(0, len(held), GROUP):
-                    bits = in_column(t.column_address(window, start), first)
-                    while bits:
-                        held[first + lowest_bit(bits)] += 1
-                        bits &= bits - 1
-            else:
-                for entry in range(start, start + count):
-                    held[pointer(window[t.CHUNKS], np.uint16)[entry]] += 1
+            for chunk in _chunks_with(window, slot):
+                held[chunk] += 1
         marks = holders[window[t.FIRST] :]
         for chunk in range(len(held)):
             marks[chunk] = held[chunk] == len(terms)

@@ -35,16 +35,18 @@ class SparseScorer:
         floor = 0.0
         is_large = windows.filled >= PRUNED_FROM + 1024 * count
         if is_large and windows.ranked and not exact and len(self.terms) <= MOST_TERMS:
-            wanted = max(count, LEAST_COUNT)
-            least_work = LEAST_WORK + WORK_A_HIT * wanted
-            chunks, scores, settled = likely_best(
-                windows.table, self.terms, self.weights, wanted, mask, least_work
-            )
+            chunks, scores, settled = self.likely_best(count, mask)
             if settled:
                 return chunks[:count], scores[:count]
             floor = float(scores[count - 1]) if len(scores) >= count else 0.0
         return best_chunks(
             windows.table, self.terms, self.weights, self.average_length, count, mask, floor, self.looked_up
+        )
+
+    def likely_best(self, count: int, mask: int) -> tuple[np.ndarray, np.ndarray, bool]:
+        wanted = max(count, LEAST_COUNT)
+        return likely_best(
+            self.windows.table, self.terms, self.weights, wanted, mask, LEAST_WORK + WORK_A_HIT * wanted
         )
 
     def score(self, chunks: np.ndarray) -> np.ndarray:

@@ -12,8 +12,9 @@ export async function listIndexes() {
   return (await call("v1/indexes", {})).indexes;
 }
 
-export function search(index, request, signal) {
-  const path = `v1/indexes/${encodeURIComponent(index)}/search`;
+/** `route` is search, facets or list. */
+export function ask(index, route, request, signal) {
+  const path = `v1/indexes/${encodeURIComponent(index)}/${route}`;
   return call(path, { method: "POST", body: JSON.stringify(request), signal });
 }
 
@@ -27,17 +28,17 @@ async function call(path, options) {
   } catch {
     throw new Error("The server cannot be reached. Check that it is running, then try again.");
   }
-  if (response.status === 401) throw new KeyNeeded(key ? "The server refused that key. Enter another." : "");
+  if (response.status === 401) throw new KeyNeeded(key ? "The server refused that key, or it has expired. Enter another." : "");
   if (response.ok && answer) return answer;
   throw new Error(answer?.error?.message ?? `The server answered with status ${response.status}. Try again.`);
 }
 
-/** Null for a proxy's error page. Integers in metadata that a double would round keep their digits. */
-function parse(text) {
+/** Null for what is not JSON. Integers that a double would round keep their digits. */
+export function parse(text) {
   const exact = (_, value, context) =>
     Number.isInteger(value) && !Number.isSafeInteger(value) && context ? JSON.rawJSON(context.source) : value;
   try {
-    return JSON.parse(text, /\d{16}[,}\]]/.test(text) ? exact : undefined);
+    return JSON.parse(text, /\d{16}\s*[,}\]]/.test(text) ? exact : undefined);
   } catch {
     return null;
   }

@@ -8,17 +8,20 @@ export function heatMap(hit) {
   const rows = names.map((name, at) => ({ name, values: similarities[at], part: hit.explanation[at] }));
   const written = rows.filter((row) => !isAdded(row.part));
   const frame = element("div", { className: "heat", tabIndex: 0, role: "group", ariaLabel: "Heat map" });
+  const legend = element("small", {});
   const toggle = element("input", { type: "checkbox", checked: !written.length });
 
   function draw() {
     const shown = toggle.checked ? rows : written;
+    const hidden = rows.filter((row) => !shown.includes(row));
+    const rest = hidden.length ? `, and the ${hidden.length} hidden ones to ${decimal(sumOf(hidden))}` : "";
+    legend.textContent = `Outlined cells are best matches. These rows add up to ${decimal(sumOf(shown))}${rest}.`;
     frame.replaceChildren(table(shown, tokens));
     requestAnimationFrame(() => scrollToMatches(frame, shown));
   }
   toggle.addEventListener("change", draw);
   draw();
 
-  const legend = element("small", {}, "A row's outlined cell is its best match. The score is the sum over all rows.");
   const addedRows = element("label", {}, toggle, `Show the model's ${rows.length - written.length} added tokens`);
   return element("section", {}, element("h3", {}, "Query tokens × text tokens", legend, addedRows), frame);
 }
@@ -43,6 +46,10 @@ function table(rows, tokens) {
   };
   const head = element("thead", {}, element("tr", {}, element("td", {}), tokens.map(heading)));
   return element("table", {}, head, element("tbody", {}, rows.map(line)));
+}
+
+function sumOf(rows) {
+  return rows.reduce((sum, row) => sum + row.part.score, 0);
 }
 
 function bestOf(row) {

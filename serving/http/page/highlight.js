@@ -23,7 +23,13 @@ export function snippet(hit) {
   let end = Math.min(points.length, start + SNIPPET);
   start = toSpace(points, start, -1);
   end = toSpace(points, end, 1);
-  return [start > 0 && "…", ...marked(points, levels, start, end), end < points.length && " …"];
+  const [hasBefore, hasAfter] = [start > 0 || hit.start > 0, end < points.length || goesOn(hit)];
+  return [hasBefore && "…", ...marked(points, levels, start, end), hasAfter && " …"];
+}
+
+/** Whether the document has more text after the hit. */
+export function goesOn(hit) {
+  return !hit.context.endsWith(hit.text);
 }
 
 /** Where the run of `width` values with the largest sum begins. */
@@ -41,16 +47,49 @@ export function bestWindow(values, width) {
 function painted(hit, field) {
   const points = Array.from(hit[field]);
   const levels = new Array(points.length).fill(0);
-  const parts = hit.explanation.filter((part) => part.field && part.score > 0 && !isAdded(part));
-  const top = Math.max(...parts.map((part) => part.score));
-  const origin = field === "text" ? hit.start : 0;
-  for (const part of parts.filter((part) => part.field === field)) {
-    let [start, end] = [part.start - origin, part.end - origin];
-    while (inOneWord(points[start - 1], points[start])) start--;
-    while (inOneWord(points[end - 1], points[end])) end++;
-    for (let at = start; at < end; at++) levels[at] = Math.max(levels[at], part.score / top);
+  const paint = (start, end, level) => {
+    for (let at = start; at < end; at++) levels[at] = Math.max(levels[at], level);
+  };
+  const folded = points.map(fold);
+  const origins = folded.flatMap((each, at) => Array(each.length).fill(at));
+  const text = folded.join("");
+  for (const { words, level, span } of matches(hit)) {
+    if (span?.field === field) paint(span.start, span.end, level);
+    // An explanation has only one place for each term.
+    for (const found of words.flatMap((word) => [...text.matchAll(pattern(word))])) {
+      const [start, end] = [origins[found.index], origins[found.index + found[0].length - 1] + 1];
+      if (!inOneWord(points[start - 1], points[start]) && !inOneWord(points[end - 1], points[end])) paint(start, end, level);
+    }
   }
   return { points, levels };
+}
+
+/** The words that a hit must hold, and those that its score comes from. */
+function matches(hit) {
+  const fields = { text: Array.from(hit.text), title: Array.from(hit.title) };
+  const parts = hit.explanation.filter((part) => part.field && part.score > 0 && !isAdded(part));
+  const top = Math.max(...parts.map((part) => part.score));
+  const match = ({ mode, term, score, field, start, end }) => {
+    const points = fields[field];
+    if (field === "text") [start, end] = [start - hit.start, end - hit.start];
+    while (inOneWord(points[start - 1], points[start])) start--;
+    while (inOneWord(points[end - 1], points[end])) end++;
+    const words = [points.slice(start, end).join(""), ...(mode === "bm25" ? [term] : [])];
+    return { words: words.filter((word) => /[\p{L}\p{N}]/u.test(word)), level: score / top, span: { field, start, end } };
+  };
+  return [{ words: hit.must, level: 1 }, ...parts.map(match)];
+}
+
+/** Case, width and accents do not count. */
+function fold(text) {
+  return text.normalize("NFKD").replace(/[\u0300-\u036f]/g, "").normalize("NFKC").toLowerCase();
+}
+
+/** BM25 finds a word by its stem, so the commonest endings may differ. */
+function pattern(word) {
+  const escaped = fold(word).replace(/[^\p{L}\p{N}\s]/gu, (each) => `\\u{${each.codePointAt(0).toString(16)}}`);
+  const endings = /[a-z]{3}$/.test(escaped) ? "(?:ing|ed|es|s)?" : "";
+  return new RegExp(escaped.replace(/\s+/g, "\\s+") + endings, "gu");
 }
 
 /** A token may be a piece of a word, and the whole word reads better. Japanese shows no word ends. */
