@@ -69,7 +69,7 @@ def token(
     claims = {"indexes": names, "filter": filter, "write": write, "jti": id or secrets.token_hex(6)}
     claims["exp"] = math.ceil(time.time() + _seconds(expires))
     _grant(claims)
-    signed = jwt.encode(claims, key, ALGORITHM)
+    signed = jwt.encode(claims, jwt.Key.from_secret(key, ALGORITHM), ALGORITHM)
     if len(signed) > MAX_TOKEN_BYTES:
         raise InputError(
             f"The token would be over {MAX_TOKEN_BYTES >> 10} KiB. Group the documents by a field."
@@ -91,7 +91,12 @@ def read_token(secret: bytes, signed: bytes) -> Grant:
     if len(signed) > MAX_TOKEN_BYTES:
         raise CredentialError(f"The token is over {MAX_TOKEN_BYTES >> 10} KiB.")
     try:
-        claims = jwt.decode(signed, secret, [ALGORITHM], options={"verify_exp": False, "verify_iat": False})
+        claims = jwt.decode(
+            signed,
+            jwt.Key.from_secret(secret, ALGORITHM),
+            [ALGORITHM],
+            options={"verify_exp": False, "verify_iat": False},
+        )
     except jwt.InvalidTokenError as error:
         raise CredentialError(f"The token is not valid for this server ({error!s:.100}).") from None
     return _grant(claims)

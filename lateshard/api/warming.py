@@ -18,7 +18,8 @@ from lateshard.indexing.storage.log import Log
 from lateshard.indexing.storage.store import Store
 from lateshard.indexing.writing import committing
 
-_DOCUMENTS, _VECTORS, _WIDTH = 300, 40, 32
+_DOCUMENTS, _VECTORS, _WIDTH = 4000, 12, 32
+_TOKENS = 3000
 
 
 def warm(index: Location | None = None, *, trust_remote_code: bool = False, **models: Any) -> list[str]:
@@ -46,10 +47,12 @@ def _snapshot(index: Location) -> Snapshot:
 
 
 def _use_every_mode(index: Index) -> None:
-    """Enough documents that searches prune, with deletions, filters and documents of several chunks."""
+    """Enough documents and tokens that searches prune and route. One is deleted, and one has several chunks."""
     random = np.random.default_rng(0)
-    tokens = random.integers(0, 200, (_DOCUMENTS, _VECTORS))
-    vectors = random.normal(size=(200, _WIDTH))[tokens] + 0.2 * random.normal(size=(*tokens.shape, _WIDTH))
+    tokens = random.integers(0, _TOKENS, (_DOCUMENTS, _VECTORS))
+    vectors = random.normal(size=(_TOKENS, _WIDTH))[tokens] + 0.2 * random.normal(
+        size=(*tokens.shape, _WIDTH)
+    )
     index.upsert(
         {
             "id": at,

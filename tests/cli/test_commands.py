@@ -230,7 +230,7 @@ def test_erase_says_which_versions_are_lost_and_status_gives_the_age(cli, value,
 def test_a_token_is_printed_alone(cli, monkeypatch):
     monkeypatch.setenv("LATESHARD_TOKEN_SECRET", "s" * 32)
     code, printed = cli("token", "--index", "a", "--index", "b", "--filter", '{"tenant": 7}', "--write")
-    claims = jwt.decode(printed.strip(), "s" * 32, ["HS256"])
+    claims = jwt.decode(printed.strip(), jwt.Key.from_secret("s" * 32), ["HS256"])
     assert (code, claims["indexes"], claims["filter"], claims["write"]) == (
         0,
         ["a", "b"],

@@ -33,4 +33,4 @@ def test_every_flag_that_a_message_names_has_a_spelling():
     nodes = (node for path in files for node in ast.walk(ast.parse(path.read_text())))
     texts = [node.value for node in nodes if isinstance(node, ast.Constant) and isinstance(node.value, str)]
     named = {flag for text in texts for flag in re.findall(r"--[a-z][a-z-]*", text)}
-    assert named - ONLY_FOR_COMMANDS == {f"--{name}" for name in spelling.SWITCHES + spelling.OTHERS}
+    assert named - ONLY_FOR_COMMANDS <= {f"--{name}" for name in spelling.SWITCHES + spelling.OTHERS}

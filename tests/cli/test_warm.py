@@ -27,7 +27,8 @@ for mode in ("maxsim", "splade", "bm25", "hybrid"):
         index.search("the cat", mode=mode, **options)
 own = lateshard.open(sys.argv[2])
 own.upsert(own_documents(3, subject=1, prefix="new"))
-assert own.search(vectors=own_documents(1)[0]["vectors"])
+[query] = own_documents(1)
+assert own.search(vectors=query["vectors"]) and own.search(vectors=query["vectors"], token_ids=query["token_ids"])
 """
 
 

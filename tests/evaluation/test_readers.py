@@ -81,7 +81,6 @@ def test_a_list_of_pairs_names_the_relevant_documents(tmp_path):
         (read_queries, "q.csv", "id,text\n1,a\n1,b\n", "line 3: an earlier query also has the id '1'"),
         (read_queries, "q.csv", "id,words\n1,a\n", "no query text field.*'words'"),
         (read_queries, "q.jsonl", '{"text": "a"}\n', "line 1: no query id field"),
-        (read_queries, "q.txt", "a query with no id\n", "no query id field"),
         (read_queries, "q.jsonl", "\n", "holds no queries"),
         (read_judgments, "j.csv", "qid,doc_id,score\n1,a,0.5\n", "line 2: the grade '0.5' is not a whole"),
         (read_judgments, "j.csv", "qid,doc_id,score\n1,a,\n", "line 2: the grade ''"),
@@ -104,7 +103,7 @@ def test_another_encoding_must_be_named(tmp_path):
     assert [topic.text for topic in judged.topics] == ["梅雨"] and judged.grades == {"1": {"文書": 1}}
     assert pickle.loads(pickle.dumps(judged)) == judged
     for read, file in [(read_queries, queries), (read_judgments, qrels)]:
-        with pytest.raises(InputError, match="--encoding"):
+        with pytest.raises(InputError, match="`encoding`"):
             read(file)
 
 

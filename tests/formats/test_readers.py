@@ -105,7 +105,7 @@ def test_a_page_is_read_in_the_encoding_that_it_declares(tmp_path):
     assert read(tmp_path, "a.html", '<meta charset="Shift_JIS">①髙'.encode("cp932")).text == "①髙"
     assert read(tmp_path, "a.html", '<meta charset="iso-8859-1">don’t'.encode("cp1252")).text == "don’t"
     assert read(tmp_path, "a.html", '<meta charset="utf-8">表示', encoding="cp1252").text == "表示"
-    with pytest.raises(InputError, match=r"a\.html: .*--encoding"):
+    with pytest.raises(InputError, match=r"a\.html: .*`encoding`"):
         read(tmp_path, "a.html", "表示".encode("shift_jis"))
 
 

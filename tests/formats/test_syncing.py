@@ -99,7 +99,7 @@ def test_an_index_of_format_1_reads_new_formats_only_once_asked(folder, caplog):
     folder.run("sync", {"a.md": "Public", **private})
     folder.run("build")
     assert (len(folder.open()), folder.open().info()["overlap"]) == (held + 1, 42)
-    assert "pay.pdf" in caplog.text and "--formats code,html,pdf,xlsx" in caplog.text
+    assert "pay.pdf" in caplog.text and "formats='code,html,pdf,xlsx'" in caplog.text
 
     assert folder.run("sync", formats="pdf").added == 1
     assert counts(folder.run("sync")) == (0, 0, 0, 2)

@@ -104,12 +104,12 @@ def test_a_models_own_code_runs_only_when_trusted(tmp_path, monkeypatch):
     (folder / "own.py").write_text(code + "class Own(Transformer):\n    pass\n")
     modules = json.loads((folder / "modules.json").read_text())
     (folder / "modules.json").write_text(json.dumps([{**modules[0], "type": "own.Own"}, modules[1]]))
-    with pytest.raises(ModelError, match="--trust-remote-code"):
+    with pytest.raises(ModelError, match="trust_remote_code=True"):
         resolve(model=str(folder))
     assert not ran.exists()
     settings = resolve(model=str(folder), trust_remote_code=True)
     assert ran.exists()
-    with pytest.raises(ModelError, match="--trust-remote-code"):
+    with pytest.raises(ModelError, match="trust_remote_code=True"):
         Models(settings).warm()
 
 

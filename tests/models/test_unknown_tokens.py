@@ -15,4 +15,4 @@ def test_text_that_a_model_cannot_read_is_warned_of(tmp_path, model, splade_mode
     for report in (index.upsert(CHINESE), indexes.built(tmp_path, CHINESE, **named).report):
         [warning] = report.warnings
         assert "tokens are unknown" in warning and all(folders[kind] in warning for kind in kinds)
-        assert ("--splade-model" in warning) == ("splade_model" in kinds)
+        assert ("`splade_model`" in warning) == ("splade_model" in kinds)

@@ -16,6 +16,7 @@ CHROMIUM = [
     "--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1",
 ]
 FIREFOX = {
+    "layout.css.prefers-color-scheme.content-override": 0,  # Dark, which a test cannot ask Firefox for.
     "network.dns.disabled": True,
     "network.trr.mode": 5,
     **dict.fromkeys(

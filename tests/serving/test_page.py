@@ -76,7 +76,7 @@ def page(browser):
     faults = []
     page = browser.new_page(viewport={"width": 1400, "height": 900})
     page.set_default_timeout(PATIENCE_MS)
-    page.on("pageerror", faults.append)
+    page.on("pageerror", lambda error: faults.append(error))
     page.on("console", lambda line: "Content Security Policy" in line.text and faults.append(line.text))
     page.on("request", lambda sent: urlsplit(sent.url).hostname == "127.0.0.1" or faults.append(sent.url))
     yield page
@@ -235,8 +235,9 @@ def test_errors_name_their_cause_and_leave_no_old_hits(page, url):
     expect(page.get_by_role("alert")).to_contain_text("cannot be reached")
 
 
-@pytest.mark.parametrize("browser", ["chromium"], indirect=True)  # Only it can play an input method.
-def test_nothing_is_searched_while_japanese_is_being_composed(page, url):
+def test_nothing_is_searched_while_japanese_is_being_composed(page, url, browser):
+    if browser.browser_type.name != "chromium":
+        pytest.skip("Only Chromium can play an input method.")
     queries = []
     page.on("request", lambda sent: sent.method == "POST" and queries.append(sent.post_data_json["query"]))
     page.clock.install()

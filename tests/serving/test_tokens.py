@@ -32,6 +32,10 @@ def http(path):
         yield http
 
 
+def signed(claims, secret=SECRET):
+    return jwt.encode(claims, jwt.Key.from_secret(secret))
+
+
 def altered(token, **changes):
     head, _, signature = token.split(".")
     claims = jwt.decode(token, options={"verify_signature": False}) | changes
@@ -43,16 +47,16 @@ def without(name):
 
 
 BAD = {
-    "expired": (jwt.encode(CLAIMS | {"exp": 1}, SECRET), "expired"),
+    "expired": (signed(CLAIMS | {"exp": 1}), "expired"),
     "altered": (altered(token_of("alpha"), filter=None), "not valid"),
     "unsigned": (jwt.encode(CLAIMS, None, "none"), "not valid"),
     "cut": (token_of("alpha").rpartition(".")[0] + ".", "not valid"),
-    "another secret": (jwt.encode(CLAIMS, SECRET[::-1]), "not valid"),
-    "no expiry": (jwt.encode(without("exp"), SECRET), "`exp`"),
-    "no end": (jwt.encode(CLAIMS | {"exp": float("nan")}, SECRET), "`exp`"),
-    "not yet": (jwt.encode(CLAIMS | {"nbf": 2**32}, SECRET), "not valid"),
-    "misspelt filter": (jwt.encode(without("filter") | {"filters": {"tenant": "a"}}, SECRET), "`filter`"),
-    "empty filter": (jwt.encode(CLAIMS | {"filter": {}}, SECRET), "empty"),
+    "another secret": (signed(CLAIMS, SECRET[::-1]), "not valid"),
+    "no expiry": (signed(without("exp")), "`exp`"),
+    "no end": (signed(CLAIMS | {"exp": float("nan")}), "`exp`"),
+    "not yet": (signed(CLAIMS | {"nbf": 2**32}), "not valid"),
+    "misspelt filter": (signed(without("filter") | {"filters": {"tenant": "a"}}), "`filter`"),
+    "empty filter": (signed(CLAIMS | {"filter": {}}), "empty"),
     "the secret": (SECRET, "missing or wrong"),
     "noise": ("a.b.c", "not valid"),
     "none": ("-", "missing or wrong"),
@@ -72,7 +76,7 @@ def test_a_secret_alone_closes_the_server(http):
 
 
 def test_any_library_can_make_a_token_and_it_only_reads_by_default(http):
-    headers = bearer(jwt.encode(CLAIMS, SECRET))
+    headers = bearer(signed(CLAIMS))
     assert answer(http.get(INDEX, headers=headers))["documents"] == 31
     assert refusal(http.delete(f"{INDEX}/documents/alpha-1", headers=headers))[0] == 403
 
@@ -96,7 +100,9 @@ def test_a_token_with_no_filter_has_its_whole_index(http):
 
 def test_a_filter_may_hold_python_s_values():
     token = lateshard.token("docs", {"day": {"$gte": date(2024, 1, 31)}}, secret=SECRET)
-    assert jwt.decode(token, SECRET, ["HS256"])["filter"] == {"day": {"$gte": "2024-01-31"}}
+    assert jwt.decode(token, jwt.Key.from_secret(SECRET), ["HS256"])["filter"] == {
+        "day": {"$gte": "2024-01-31"}
+    }
 
 
 @pytest.mark.parametrize(

@@ -96,7 +96,7 @@ def test_compressed_files_are_read_whole_or_refused(tmp_path, suffix):
 def test_other_encodings_must_be_named(tmp_path, name, content, encoding):
     path = write(tmp_path / name, content.encode(encoding))
     assert texts(path, encoding=encoding)["a.txt"].strip() == "表示"
-    with pytest.raises(InputError, match=f"{name}, line {2 if encoding == 'shift_jis' else 1}: .*--encoding"):
+    with pytest.raises(InputError, match=f"{name}, line {2 if encoding == 'shift_jis' else 1}: .*`encoding`"):
         stage(path)
     with pytest.raises(InputError, match="Unknown encoding"):
         stage(path, encoding="klingon")

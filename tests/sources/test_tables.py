@@ -75,7 +75,7 @@ def test_rows_with_no_id_are_numbered(tmp_path):
         "more/a.jsonl#1": "x",
         "own": "y",
     }
-    with pytest.raises(InputError, match="--row-ids"):
+    with pytest.raises(InputError, match="row_ids=True"):
         stage(tmp_path / "faq.csv")
     with pytest.raises(InputError, match="would both get"):
         stage(tmp_path / "faq.csv", write(tmp_path / "more/faq.csv", "text\nx\n"), row_ids=True)
@@ -87,7 +87,7 @@ def test_declared_types_hold_in_files_records_and_filters(tmp_path):
     )
     report = indexes.run("build", tmp_path / "index", path, model="none")
     assert report.field_types == {"py": "number", "due": "number", "zip": "text", "ok": "number or text"}
-    assert ["--field due=date" in warning for warning in report.warnings] == [True]
+    assert ["field='due=date'" in warning for warning in report.warnings] == [True]
     indexes.run("sync", tmp_path / "index", path, field=["py=text", "due=date", "zip=number", "ok=boolean"])
     indexes.run("sync", tmp_path / "index", path, field="owner.name=text")
     index = lateshard.open(tmp_path / "index")

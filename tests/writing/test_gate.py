@@ -71,7 +71,7 @@ def test_compression_that_changes_rankings_is_refused(site, model, monkeypatch):
     assert site.run("build", texts(60), model=model).checks["score_agreement"] > 0.95
     decompress = codes.decompress
     monkeypatch.setattr(codes, "decompress", lambda *arguments: decompress(*arguments)[::-1])
-    with pytest.raises(CheckError, match="--bits"):
+    with pytest.raises(CheckError, match="`bits`"):
         site.run("build", bits=1)
     assert site.open().version == 1
     assert site.run("build", bits=1, force=True).checks["score_agreement"] < checks.LEAST_AGREEMENT
@@ -126,7 +126,7 @@ def test_losing_every_judged_document_is_a_fall_to_zero(site, judged):
 
 
 def test_bad_files_of_queries_fail_before_any_work(site, judged):
-    with pytest.raises(InputError, match="both --queries and --qrels"):
+    with pytest.raises(InputError, match="both `queries` and `qrels`"):
         site.job("build", BASE, queries=judged["queries"])
     judged["qrels"].write_text("other 0 d0 1\n")
     with pytest.raises(InputError, match="No judgment matches"):

@@ -96,7 +96,7 @@ def test_upserted_documents_outlive_a_sync_and_a_rebuild_until_pruned(site):
 def test_own_vectors_stop_a_rebuild_under_new_settings_unless_pruned(site):
     site.build(BASE)
     site.open().upsert(own_documents(2))
-    with pytest.raises(InputError, match=r"2 documents .* --prune"):
+    with pytest.raises(InputError, match=r"2 documents .* prune=True"):
         site.run("build", bits=4)
     assert site.run("build", bits=4, prune=True).deleted == 2
     assert site.texts() == BASE

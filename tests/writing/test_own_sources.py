@@ -239,7 +239,7 @@ def test_a_frames_floats_and_times_are_those_of_parquet(site):
 
 
 def test_an_index_with_a_model_refuses_them(site, model):
-    with pytest.raises(InputError, match="--model none"):
+    with pytest.raises(InputError, match="model='none'"):
         indexes.run("build", site.url, parquet(site, DOCUMENTS), model=model)
 
 

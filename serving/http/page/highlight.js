@@ -24,7 +24,7 @@ export function snippet(hit) {
   start = toSpace(points, start, -1);
   end = toSpace(points, end, 1);
   const [hasBefore, hasAfter] = [start > 0 || hit.start > 0, end < points.length || goesOn(hit)];
-  return [hasBefore && "…", ...marked(points, levels, start, end), hasAfter && " …"];
+  return [hasBefore && "…", ...marked(points, levels, start, end), hasAfter && "\u00a0…"];
 }
 
 /** Whether the document has more text after the hit. */

@@ -19,6 +19,8 @@ let composing = false;
 /** The address whose search is shown, and its query and time if that was searched for as it was typed. */
 let current = null;
 let draft = null;
+/** The whole form as it was then, since an address may leave out the defaults. */
+let searched = null;
 
 async function start() {
   try {
@@ -92,6 +94,7 @@ function commit(typing = false) {
 
 async function run() {
   stop();
+  searched = address();
   const { signal } = running;
   const [index, k, must] = [page.index.value, Number(page.k.value), mustTerms()];
   const query = page.query.value.trim() || must.join(" ");
@@ -190,9 +193,8 @@ page.search.addEventListener("compositionend", (event) => {
   if (event.target === page.query) searchAfterPause();
 });
 page.query.addEventListener("input", searchAfterPause);
-for (const control of [page.modes, page.k, page.filter, page.must]) {
-  control.addEventListener("change", () => address() !== current && commit());
-}
+for (const control of [page.modes, page.k]) control.addEventListener("change", () => commit());
+for (const field of [page.filter, page.must]) field.addEventListener("blur", () => address() !== searched && commit());
 page.retry.addEventListener("click", () => (indexes.length ? commit() : start()));
 page.index.addEventListener("change", () => {
   page.filter.value = "";
