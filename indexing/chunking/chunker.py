@@ -14,6 +14,7 @@ from lateshard.indexing.chunking.cutting import Cutter
 from lateshard.indexing.chunking.ruler import Ruler
 from lateshard.indexing.chunking.sections import Sections, Span
 from lateshard.indexing.core.settings import Overlap
+from lateshard.indexing.core.spelling import spelled
 from lateshard.indexing.formats.outline import NO_OUTLINE, Outline
 
 log = logging.getLogger("lateshard.chunking")
@@ -205,8 +206,10 @@ class Chunker:
             return
         self._has_warned = True
         log.warning(
-            "The title that starts %r is longer than a chunk of %d tokens, so a model reads only its start. "
-            "Move the rest into the text, or raise --chunk-tokens.",
+            spelled(
+                "The title that starts %r is longer than a chunk of %d tokens, so a model reads only its start. "
+                "Move the rest into the text, or raise --chunk-tokens."
+            ),
             title[:40],
             self._limit,
         )

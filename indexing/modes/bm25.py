@@ -35,6 +35,8 @@ if TYPE_CHECKING:
 
 _STRETCH = re.compile(r".{1,16384}(?:\s|\Z)|.{16384}", re.DOTALL)
 """A title may be megabytes long, so it is analysed a stretch at a time. One ends at a space if it can."""
+_CHUNKS_AT_ONCE = 4096
+"""Counting takes several times the memory of its result."""
 
 
 class Bm25(SparseMode["Bm25Index"]):
@@ -47,16 +49,21 @@ class Bm25(SparseMode["Bm25Index"]):
     def encode(self, chunks: Chunks, encoding: Encoding) -> Ragged:
         """A document's first chunk has all of the title. The others have only the start of a long one."""
         from lateshard.indexing.chunking.chunker import Passage, title_start
+        from lateshard.indexing.core.ragged import Ragged
         from lateshard.indexing.modes.sparse.analysis import analyzer_for
 
-        texts: list[str] = []
-        abridged = []
-        for (title, text), is_first in zip(chunks.passages, chunks.are_first, strict=True):
-            shown = title if is_first else title_start(title)
-            if len(shown) < len(title):
-                abridged.append(len(texts))
-            texts.append(Passage(shown, text).joined)
-        return analyzer_for(encoding.models.settings.language).count(texts, abridged)
+        def counted(first: int) -> Ragged:
+            texts: list[str] = []
+            abridged, run = [], slice(first, first + _CHUNKS_AT_ONCE)
+            for (title, text), is_first in zip(chunks.passages[run], chunks.are_first[run], strict=True):
+                shown = title if is_first else title_start(title)
+                if len(shown) < len(title):
+                    abridged.append(len(texts))
+                texts.append(Passage(shown, text).joined)
+            return analyzer_for(encoding.models.settings.language).count(texts, abridged)
+
+        parts = [*map(counted, range(0, max(len(chunks.passages), 1), _CHUNKS_AT_ONCE))]
+        return parts[0] if len(parts) == 1 else Ragged.concat(parts)
 
     def shares(self, sizes: DocumentSizes) -> np.ndarray:
         return sizes.title * sizes.chunks + sizes.text

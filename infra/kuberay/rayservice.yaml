@@ -57,6 +57,9 @@ spec:
                 - name: LATESHARD_WRITE_KEY
                   valueFrom:
                     secretKeyRef: {name: lateshard-keys, key: write-key, optional: true}
+                - name: LATESHARD_TOKEN_SECRET
+                  valueFrom:
+                    secretKeyRef: {name: lateshard-keys, key: token-secret, optional: true}
               ports:
                 - {name: gcs-server, containerPort: 6379}
                 - {name: dashboard, containerPort: 8265}

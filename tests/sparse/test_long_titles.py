@@ -44,8 +44,7 @@ print(json.dumps([*work(title, text), len(text), before, peak()]))
 @pytest.mark.skipif(sys.platform != "linux", reason="caps and reads memory as Linux does")
 @pytest.mark.parametrize("with_models", [False, pytest.param(True, marks=pytest.mark.slow)])
 def test_a_60_kb_title_over_1_mb_of_text_fits_in_2_gb(tmp_path, model, splade_model, with_models):
-    # Beside that title, a chunk holds two sentences by these models. Overlap would double the job.
-    models = {"model": model, "splade_model": splade_model, "overlap": 0} if with_models else {"model": None}
+    models = {"model": model, "splade_model": splade_model} if with_models else {"model": None}
     command = [sys.executable, "-c", CAPPED, str(tmp_path / "index"), json.dumps(models)]
     # Arrow's own allocator reserves a gigabyte that it does not use, which the cap would count.
     variables = os.environ | {"ARROW_DEFAULT_MEMORY_POOL": "system", "MIMALLOC_ARENA_RESERVE": "0"}

@@ -16,7 +16,7 @@ MOST_SUBCENTROIDS = 255
 
 @dataclass(frozen=True, eq=False)
 class Codebook:
-    """A vector `v` is stored as `(v - mean) @ basis`: a centroid plus a residual. A codebook never changes.
+    """A vector `v` is stored as `(v - mean) @ basis`: a centroid plus a residual. What is in use never changes.
 
     For a query vector, `q . v == q . mean + (q @ query_basis) . stored`, so scores under different codebooks
     compare. Shards refer to centroids by number; parents only speed up finding them.
