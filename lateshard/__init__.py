@@ -12,7 +12,7 @@ if TYPE_CHECKING:
     from lateshard.api.async_client import AsyncRemoteIndex, connect_async
     from lateshard.api.building import build, maintain, sync, upsert
     from lateshard.api.client import RemoteIndex, connect
-    from lateshard.api.evaluating import evaluate
+    from lateshard.api.evaluating import evaluate, tune
     from lateshard.api.index import Index
     from lateshard.api.opening import create, open, rerank, restore
     from lateshard.api.warming import warm
@@ -65,6 +65,7 @@ __all__ = [
     "restore",
     "sync",
     "token",
+    "tune",
     "upsert",
     "warm",
 ]
@@ -73,7 +74,7 @@ _HOMES = {
     "api.async_client": ["AsyncRemoteIndex", "connect_async"],
     "api.building": ["build", "maintain", "sync", "upsert"],
     "api.client": ["RemoteIndex", "connect"],
-    "api.evaluating": ["evaluate"],
+    "api.evaluating": ["evaluate", "tune"],
     "api.index": ["Index"],
     "api.opening": ["create", "open", "rerank", "restore"],
     "api.warming": ["warm"],

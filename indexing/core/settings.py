@@ -125,6 +125,10 @@ class IndexSettings(Value):
     source: SourceOptions = SourceOptions(formats=OPTIONAL_FORMATS)
     """Format 1 states it in full, with no `formats`."""
 
+    def scores_like(self, other: "IndexSettings") -> bool:
+        """Whether hybrid weights that were fitted under one of the two suit the other."""
+        return (self.model, self.splade, self.language) == (other.model, other.splade, other.language)
+
     def encodes_like(self, other: "IndexSettings") -> bool:
         """Whether shards written under one of the two may join an index that has the other."""
         steps = {self.sparse_step, other.sparse_step} - {None}

@@ -15,7 +15,14 @@ from lateshard.indexing.evaluation.options import EvalOptions
 from lateshard.indexing.evaluation.outputs import check_outputs, write_runs, write_text
 from lateshard.indexing.evaluation.queries import Topic, read_queries
 from lateshard.indexing.evaluation.results import Evaluation, Result
-from lateshard.indexing.evaluation.searching import Answer, Encoded, Searcher, encode_topic, modes_of
+from lateshard.indexing.evaluation.searching import (
+    Answer,
+    Encoded,
+    Searcher,
+    encode_topic,
+    modes_of,
+    text_modes,
+)
 from lateshard.indexing.evaluation.selves import with_selves
 from lateshard.indexing.evaluation.sparsity import sparsity
 from lateshard.indexing.models.loaded import Models
@@ -58,9 +65,13 @@ class _Evaluator:
         """Finds what is wrong with the input before any query is run."""
         self._snapshot, self._options, self._progress = snapshot, options, progress
         self._models = Models(snapshot.manifest.settings, trust_remote_code=options.trust_remote_code)
-        present = modes_of(snapshot, HYBRID)
-        names = options.modes or (present if len(present) == 1 else (*present, HYBRID))
-        self._modes: dict[str, tuple[str, ...]] = {name: modes_of(snapshot, name) for name in names}
+        present = text_modes(snapshot)
+        names = options.modes or (
+            present if len(present) == 1 and not options.weights else (*present, HYBRID)
+        )
+        self._modes: dict[str, tuple[str, ...]] = {
+            name: modes_of(snapshot, name, options.weights) for name in names
+        }
         self._grades = None
         if options.qrels is None:
             topics = _spread(read_queries(options.queries, options.encoding), options.limit)
@@ -87,11 +98,11 @@ class _Evaluator:
         return Evaluation(self._snapshot.version, self._topics, self._groups, results)
 
     def _mode(self, name: str, queries: list[Encoded]) -> Result:
-        searcher = Searcher(self._snapshot, self._models, name, self._options.exact)
+        searcher = Searcher(self._snapshot, self._models, name, self._options.exact, self._options.weights)
         answers = self._timed(name, queries, searcher.answer)
         found = best = [answer.ranking for answer in answers]
         if not self._options.exact and (name == HYBRID or MODES[name].prunes):
-            exact = Searcher(self._snapshot, self._models, name, exact=True)
+            exact = Searcher(self._snapshot, self._models, name, True, self._options.weights)
             best = self._each(f"{name}, exact", queries, lambda query: exact.answer(query).ranking)
         if self._grades is None:
             quality = {AGREEMENT: agreement(found, best)}

@@ -7,7 +7,8 @@ from pydantic import Field, field_validator, model_validator
 
 from lateshard.indexing.core.settings import TrustRemoteCode
 from lateshard.indexing.core.values import Value
-from lateshard.indexing.modes.registry import ModeOrHybrid
+from lateshard.indexing.modes.registry import HYBRID, ModeOrHybrid
+from lateshard.indexing.search.options import Weights
 
 BASELINE_KINDS = ("dense", "cross-encoder")
 
@@ -20,6 +21,7 @@ class EvalOptions(Value):
     modes: tuple[ModeOrHybrid, ...] = Field(
         default=(), description="maxsim, splade, bm25 or hybrid. By default, all."
     )
+    weights: Weights = None
     baselines: tuple[str, ...] = Field(default=(), description="dense:MODEL or cross-encoder:MODEL.")
     group_by: str | None = Field(
         default=None, description="Also report for each value of this field of the queries."
@@ -54,7 +56,9 @@ class EvalOptions(Value):
         return names
 
     @model_validator(mode="after")
-    def _judged_if_needed(self) -> Self:
+    def _consistent(self) -> Self:
+        if self.weights is not None and self.modes and HYBRID not in self.modes:
+            raise ValueError("Weights apply to hybrid search. Measure that mode too, or leave them out.")
         if self.qrels is None and (self.baselines or self.exact):
             raise ValueError("Baselines and --exact are measured against judgments. Give some with --qrels.")
         return self

@@ -11,7 +11,8 @@ from lateshard.indexing.evaluation.metrics import Ranking
 from lateshard.indexing.evaluation.queries import Topic
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.modes.mode import Query
-from lateshard.indexing.search.options import SearchOptions
+from lateshard.indexing.modes.registry import HYBRID
+from lateshard.indexing.search.options import SearchOptions, Weights
 from lateshard.indexing.search.query import encode, plan_query, unencoded
 from lateshard.indexing.search.search import Search, rank
 from lateshard.indexing.search.snapshot import Snapshot
@@ -36,9 +37,18 @@ class Answer:
     search_seconds: float
 
 
-def modes_of(snapshot: Snapshot, mode: str | None) -> tuple[str, ...]:
+def modes_of(snapshot: Snapshot, mode: str | None, weights: Weights = None) -> tuple[str, ...]:
     """The one mode, or those that hybrid search fuses. Raises if the index cannot answer text that way."""
-    return plan_query(snapshot.manifest, SearchOptions.of(mode=mode), "any").modes
+    return plan_query(snapshot.manifest, _options(mode, weights), "any").modes
+
+
+def text_modes(snapshot: Snapshot) -> tuple[str, ...]:
+    """All that can answer a text, whatever weights the index has."""
+    return plan_query(snapshot.manifest.but(weights=None), _options(HYBRID, None), "any").modes
+
+
+def _options(mode: str | None, weights: Weights) -> SearchOptions:
+    return SearchOptions.of(k=K, mode=mode, weights=weights if mode == HYBRID else None)
 
 
 def encode_topic(snapshot: Snapshot, models: Models, topic: Topic, modes: Sequence[str]) -> Encoded:
@@ -58,10 +68,17 @@ def encode_topic(snapshot: Snapshot, models: Models, topic: Topic, modes: Sequen
 class Searcher:
     """One mode of one snapshot."""
 
-    def __init__(self, snapshot: Snapshot, models: Models, mode: str | None, exact: bool = False) -> None:
+    def __init__(
+        self,
+        snapshot: Snapshot,
+        models: Models,
+        mode: str | None,
+        exact: bool = False,
+        weights: Weights = None,
+    ) -> None:
         self._snapshot = snapshot
         self._models = models
-        self._options = SearchOptions.of(k=K, mode=mode, exact=exact)
+        self._options = _options(mode, weights).but(exact=exact)
 
     def answer(self, encoded: Encoded) -> Answer:
         """The top 10, timed up to finished hits with their text."""
@@ -91,4 +108,4 @@ class Searcher:
         depth = encoded.topic.depth(k)
         options = self._options if depth == K else self._options.but(k=depth)
         query = plan_query(self._snapshot.manifest, options, encoded.query.text)
-        return Search(self._snapshot, replace(encoded.query, mode=query.mode, modes=query.modes), options)
+        return Search(self._snapshot, replace(query, encoded=encoded.query.encoded), options)

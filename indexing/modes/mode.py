@@ -98,6 +98,8 @@ class Query:
     text: str | None
     encoded: dict[str, Any]
     """For each mode that needs a model: the user's own vectors, or once the model has run, its."""
+    weights: Mapping[str, float] | None = None
+    """In hybrid search, those that take the place of the modes' own."""
 
 
 class Explaining(NamedTuple):

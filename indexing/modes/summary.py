@@ -16,6 +16,7 @@ def summarize_settings(manifest: Manifest) -> dict[str, Any]:
         "model_revision": settings.model and settings.model.revision,
         "splade_model": settings.splade and settings.splade.name,
         **settings.model_dump(include={"bits", "pool", "chunk_tokens", "overlap", "language"}),
+        "weights": manifest.weights,
     }
 
 

@@ -6,7 +6,6 @@ from typing import NamedTuple
 import numpy as np
 
 from lateshard.indexing.modes.registry import MODES
-from lateshard.indexing.search.options import SearchOptions
 
 RRF_OFFSET = 60
 
@@ -23,17 +22,18 @@ def fuse(
     near: np.ndarray,
     far: np.ndarray,
     ceilings: Mapping[str, float],
-    options: SearchOptions,
+    chosen_weights: Mapping[str, float] | None,
+    fusion: str,
 ) -> Fused:
     """Fuse every mode's scores for the same candidates.
 
     The results for those at the places `near`, of which there is at least one, depend on no others. `far` has the
     places of all that may be hits.
     """
-    given = {mode: MODES[mode].weight for mode in scores} | (options.weights or {})
+    given = {mode: MODES[mode].weight for mode in scores} | dict(chosen_weights or {})
     weights = {mode: given[mode] / sum(given[mode] for mode in scores) for mode in scores}
     relative = {mode: scores[mode].astype(np.float64) / ceilings[mode] for mode in scores}
-    if options.fusion == "rrf":
+    if fusion == "rrf":
         parts = {mode: weights[mode] * _reciprocal_ranks(scores[mode], near, far) for mode in scores}
     else:
         # Dividing by a mode's deviation gives it the say that its weight asks for, whatever its model's scale.

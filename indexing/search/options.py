@@ -16,6 +16,15 @@ MAX_MUST_TERMS = 32
 MAX_CONTEXT = 10
 
 
+Weights = Annotated[
+    dict[ModeName, Annotated[float, Field(ge=0, le=1e6)]] | None,
+    Field(
+        max_length=len(MODES),
+        description="For hybrid search. A mode that is not named keeps the index's weight.",
+    ),
+]
+
+
 def as_terms(terms: Any) -> Any:
     """`must` may be one term, several, or None."""
     return (terms,) if isinstance(terms, str) else () if terms is None else terms
@@ -44,11 +53,7 @@ class SearchOptions(Value):
     explain: bool = Field(default=False, description="Show what each query token or term matched.")
     heat_map: bool = False
     """With MaxSim, give each hit the similarity of every query token to every one of its tokens."""
-    weights: dict[ModeName, Annotated[float, Field(ge=0, le=1e6)]] | None = Field(
-        default=None,
-        max_length=len(MODES),
-        description="For hybrid search. A mode that is not named keeps its default weight.",
-    )
+    weights: Weights = None
     fusion: Literal["weighted", "rrf"] = Field(
         default="weighted", description="For hybrid search: weighted or rrf."
     )

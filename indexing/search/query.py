@@ -50,7 +50,12 @@ def plan_query(
                 encoded[name] = own
     weights = None if options.weights is None else tuple(options.weights.items())
     chosen, modes = _choose_modes(options.mode, options.fusion, weights, tuple(encoded), tuple(readers))
-    return Query(chosen, modes, text, encoded)
+    if chosen == HYBRID and manifest.weights:
+        tuned = manifest.weights | (options.weights or {})
+        # Tuning may have left out the only modes that this query can use.
+        if weighed := tuple(mode for mode in modes if tuned.get(mode, 1)):
+            return Query(chosen, weighed, text, encoded, tuned)
+    return Query(chosen, modes, text, encoded, options.weights)
 
 
 @lru_cache(maxsize=256)

@@ -223,7 +223,7 @@ def rank(candidates: Candidates, query: Query, options: SearchOptions) -> Ranked
         return Ranked(chunks[best].tolist(), scores, all_normalized(scores, candidates.ceilings[mode]), {})
 
     near, far = (np.flatnonzero(_put_forward(candidates, depth)) for depth in (HYBRID_DEPTH, MAX_K))
-    fused = fuse(candidates.scores, near, far, candidates.ceilings, options)
+    fused = fuse(candidates.scores, near, far, candidates.ceilings, query.weights, options.fusion)
     first = near[_best(chunks[near], groups[near], fused.scores[near], min(options.k, FIRST_HITS))]
     others = far[~np.isin(groups[far], groups[first])]
     best = np.append(

@@ -110,6 +110,8 @@ class Manifest(Value):
     """The metadata fields of shards that have gone, which filters may still name."""
     rolled_back: FileRef | None = None
     """What rollbacks have undone since the source was last read. A scheduled run does not publish it again."""
+    weights: dict[str, float] | None = None
+    """Those that tuning has fitted for hybrid search, by mode. They last as long as the models."""
 
     def files(self) -> list[FileRef]:
         """Every file that a reader of this version may need."""

@@ -226,6 +226,8 @@ def _replace(
     others = np.setdiff1d(changes.everything(holders), renumber(head, holders, kept))
     step = settings.sparse_step or (manifest.settings.sparse_step if len(kept) else None)
     fields = {"settings": settings.but(sparse_step=step), "source_read_at": read_at, "former_fields": None}
+    if not settings.scores_like(manifest.settings):
+        fields["weights"] = None
     return Publish(holders, others, withdrawn, {}, fields)
 
 

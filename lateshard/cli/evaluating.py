@@ -1,6 +1,8 @@
-"""The command that measures quality and speed."""
+"""The commands that measure quality and speed, and tune hybrid search."""
 
-from typer import Context
+from typing import Annotated
+
+from typer import Context, Option
 
 from lateshard.cli import flags
 from lateshard.cli.fields import Flags, Spelling
@@ -13,6 +15,7 @@ EVALUATING = Flags(
         "queries": flags.FILE,
         "qrels": flags.FILE,
         "modes": Spelling(("--mode",), "M"),
+        "weights": flags.WEIGHTS,
         "baselines": Spelling(("--baseline",), "NAME"),
         "group_by": Spelling(metavar="FIELD"),
         "report": flags.FILE,
@@ -40,6 +43,32 @@ def eval(
     return None
 
 
+@flags.taking(Flags(EVALUATING.model, only=("encoding",)), flags.DRY_RUN, flags.TRUST)
+def tune(
+    context: Context,
+    index: flags.Index,
+    queries: Annotated[str, Option(metavar="FILE", help="As for `eval`.")],
+    qrels: Annotated[str, Option(metavar="FILE", help="Their judgments.")],
+    as_json: flags.Json = False,
+) -> None:
+    """Fit the weights of hybrid search, and store them in the index if they win under cross-validation."""
+    from lateshard.api import evaluating
+
+    report = evaluating.tune(index, **flags.given(context))
+    if as_json:
+        return print_json(report.model_dump())
+    low, high = report.interval
+    say(f"Best weights: {','.join(f'{mode}={weight:.2g}' for mode, weight in report.weights.items())}")
+    say(
+        f"nDCG@10 on {report.queries:,} queries: {report.ndcg_before:.3f} now, and {report.ndcg_after:.3f} "
+        f"cross-validated ({low:+.3f} to {high:+.3f})."
+    )
+    verdict = "That is a real gain" if report.wins else "That is no clear gain"
+    return say(
+        f"{verdict}. {f'Version {report.version} has the weights.' if report.stored else 'Nothing was stored.'}"
+    )
+
+
 def _print_table(rows: list[dict[str, str]]) -> None:
     from rich.cells import cell_len
 
@@ -51,4 +80,4 @@ def _print_table(rows: list[dict[str, str]]) -> None:
     say()
 
 
-COMMANDS = [eval]
+COMMANDS = [eval, tune]

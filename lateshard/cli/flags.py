@@ -1,6 +1,7 @@
 """Arguments and options that several commands take."""
 
 import inspect
+import json
 from collections.abc import Callable
 from functools import wraps
 from typing import Annotated, Any
@@ -8,6 +9,7 @@ from typing import Annotated, Any
 from typer import Argument, Context, Option
 
 from lateshard.cli.fields import Flags, Spelling
+from lateshard.indexing.core.errors import InputError
 
 Index = Annotated[str, Argument(metavar="INDEX", help="A folder, or a URL such as s3://bucket/docs.")]
 Sources = Annotated[
@@ -25,6 +27,7 @@ _BUILD = "lateshard.indexing.core.settings:BuildOptions"
 _GATE = "lateshard.indexing.writing.request:Gate"
 _PLACEMENT = "lateshard.flows.placement:Placement"
 FILE = Spelling(metavar="FILE")
+WEIGHTS = Spelling(example="maxsim=0.7,bm25=0.3")
 
 SETTINGS = Flags(_BUILD, without=("trust_remote_code",))
 READING = Flags("lateshard.indexing.core.settings:SourceOptions")
@@ -79,4 +82,14 @@ def with_all_flags(command: Command) -> Command:
 def given(context: Context, *leave_out: str) -> dict[str, Any]:
     """A command's options as the Python API's keyword arguments, without those that were not set."""
     apart = {"index", "sources", "as_json", *leave_out}
-    return {name: value for name, value in context.params.items() if name not in apart and value is not None}
+    named = {name: value for name, value in context.params.items() if name not in apart and value is not None}
+    return named | {"weights": _weights(named["weights"])} if "weights" in named else named
+
+
+def _weights(text: str) -> dict[str, float]:
+    try:
+        if text.lstrip().startswith("{"):
+            return json.loads(text)
+        return {mode.strip(): float(weight) for mode, weight in (pair.split("=") for pair in text.split(","))}
+    except ValueError:
+        raise InputError(f"Cannot read the weights {text!r}. Write them as maxsim=0.7,bm25=0.3.") from None

@@ -9,7 +9,7 @@ import lateshard
 from lateshard.cli import flags
 from lateshard.cli.fields import Flags, Spelling
 from lateshard.cli.output import print_fields, print_json, say, waiting
-from lateshard.indexing.core.errors import InputError, NotFoundError
+from lateshard.indexing.core.errors import NotFoundError
 
 SEARCHING = Flags(
     "lateshard.indexing.search.options:SearchOptions",
@@ -18,7 +18,7 @@ SEARCHING = Flags(
         "k": Spelling(("-k", "--k")),
         "filter": Spelling(metavar="JSON"),
         "must": Spelling(metavar="TERM"),
-        "weights": Spelling(example="maxsim=0.7,bm25=0.3"),
+        "weights": flags.WEIGHTS,
     },
 )
 
@@ -34,7 +34,6 @@ def search(
     """Search an index."""
     options = flags.given(invocation, "version")
     trust_remote_code = options.pop("trust_remote_code")
-    options["weights"] = _weights(options.get("weights"))
     with waiting("Searching. The first search with a model fetches and converts it."):
         hits = lateshard.open(index, version=version, trust_remote_code=trust_remote_code).search(**options)
     if as_json:
@@ -73,17 +72,6 @@ def get(
     for line in ["", *document.text.splitlines()]:
         say(line)
     return None
-
-
-def _weights(text: str | None) -> dict[str, float] | None:
-    if text is None:
-        return None
-    try:
-        if text.lstrip().startswith("{"):
-            return json.loads(text)
-        return {mode.strip(): float(weight) for mode, weight in (pair.split("=") for pair in text.split(","))}
-    except ValueError:
-        raise InputError(f"Cannot read the weights {text!r}. Write them as maxsim=0.7,bm25=0.3.") from None
 
 
 COMMANDS = [search, info, get]
