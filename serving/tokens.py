@@ -14,7 +14,7 @@ import jwt
 from pydantic import BaseModel, Field, StrictBool, ValidationError
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.filters.syntax import EMPTY, Restriction, parse_filter
+from lateshard.indexing.filters.syntax import Restriction, is_empty, literal, parse_filter
 from lateshard.indexing.sources.jsontext import canonical_json
 from lateshard.serving.grants import Grant
 
@@ -105,13 +105,13 @@ def read_token(secret: bytes, signed: bytes) -> Grant:
 def _grant(given: dict[str, Any]) -> Grant:
     try:
         claims = _Claims.model_validate(given)
-        restriction = None if claims.filter is None else Restriction.to(claims.filter)
+        restriction = None if claims.filter is None else Restriction.to(literal(parse_filter(claims.filter)))
     except ValidationError as error:
         fault = error.errors()[0]
         raise CredentialError(f"The token's `{fault['loc'][0]}` is wrong: {fault['msg']}.") from None
     except InputError as error:
         raise CredentialError(f"The token's filter is wrong. {error}") from None
-    if restriction and restriction.parts == (EMPTY,):
+    if restriction and is_empty(restriction):
         raise CredentialError("The token's filter is empty. If every document is meant, give it none.")
     return Grant(claims.jti, claims.write, frozenset(claims.indexes), restriction, claims.exp)
 

@@ -45,6 +45,10 @@ class ConflictError(LateshardError):
     """Another writer got in the way, and nothing was published. Run the operation again."""
 
 
+class RevokedError(ConflictError):
+    """An erasure or garbage collection gave the write up while it ran."""
+
+
 class CheckError(LateshardError):
     """The new version failed a check, and was not published."""
 

@@ -27,7 +27,10 @@ OTHERS = (
         "title-field",
     ),
 )
+_QUOTED = r"""(?<!\w)(?:'(?:[^'\\]|\\.)*'|"(?:[^"\\]|\\.)*")"""
+"""A user's text, which stays as it is."""
 _FLAG = re.compile(
+    rf"{_QUOTED}|"
     rf"`--(?P<set>{'|'.join(OTHERS)}) (?P<value>[^`]*)`|(?<![^\s(])--(?P<name>{'|'.join(SWITCHES + OTHERS)})(?![\w-])"
 )
 
@@ -46,6 +49,8 @@ def spelled(message: str) -> str:
 
 
 def _as_keyword(flag: re.Match[str]) -> str:
+    if flag.lastgroup is None:
+        return flag[0]
     keyword = (flag["set"] or flag["name"]).replace("-", "_")
     if flag["set"]:
         return f"{keyword}={flag['value']!r}"

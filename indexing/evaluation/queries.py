@@ -105,8 +105,9 @@ def _questions(file: SourceFile, encoding: str | None) -> list[Row]:
 
 
 def _have_columns(lines: list[str]) -> bool:
-    """An id before each text, or a header of other names."""
-    return all(map(_NUMBERED.match, lines)) or bool(_NAMES.fullmatch(lines[0]))
+    """An id before each text, a header of other names, or JSON."""
+    is_numbered = len(lines) > 1 and all(map(_NUMBERED.match, lines))
+    return not lines or is_numbered or bool(_NAMES.fullmatch(lines[0])) or lines[0].startswith(("{", "[{"))
 
 
 def _id_and_text(cells: list[str]) -> tuple[str, str] | None:

@@ -1,7 +1,7 @@
 """Which documents of a snapshot pass a filter. docs/reference/filters.md gives the rules."""
 
 import difflib
-from collections.abc import Callable, Sequence, Set
+from collections.abc import Callable, Iterable, Sequence, Set
 from dataclasses import replace
 from functools import cached_property, lru_cache
 
@@ -16,6 +16,7 @@ from lateshard.indexing.filters.keys import (
     filter_arrays,
     key,
     loose_tag,
+    number_of,
     reading_tags,
     strict_tag,
     untyped_tag,
@@ -69,11 +70,16 @@ class FilterIndex:
         """A new bool for each document, deleted or not. A partition passes the whole index's `fields`."""
         if not self._documents:
             return np.zeros(0, np.bool_)
-        fields = self.fields if fields is None else fields
-        if not isinstance(filter, Restriction):
-            for condition in conditions_of(filter):
-                self._check(condition, fields)
-        return self._mask(self._fitted(filter, fields))
+        if isinstance(filter, Restriction):
+            return self._mask(_with_periods(filter, lambda _field: True))
+        held = self.fields if fields is None else fields
+        for condition in conditions_of(filter):
+            self._check(condition, held)
+        return self._mask(
+            _with_periods(
+                filter, lambda field: not {Kind.DATE, Kind.AMBIGUOUS}.isdisjoint(_kinds(field, held))
+            )
+        )
 
     def require(self, field: str) -> None:
         """Raises if no document has ever had it."""
@@ -83,23 +89,9 @@ class FilterIndex:
         """Those under which a field's values are kept."""
         return [tag for tag in _tags(field) if any(tag + kind in self.fields for kind in _KINDS)]
 
-    def _fitted(self, filter: Filter, fields: Set[int]) -> Filter:
-        """A bound such as `2024` is a whole year only where the field holds dates."""
-        if isinstance(filter, Group):
-            return Group(filter.operator, tuple(self._fitted(part, fields) for part in filter.parts))
-        if filter.operator not in RANGES or not YEAR_OR_MONTH.fullmatch(filter.operands[0].text or ""):
-            return filter
-        if {Kind.DATE, Kind.AMBIGUOUS}.isdisjoint(_kinds(filter.field, fields)):
-            return filter
-        # Dates are also kept as ISO text, in which `2024-03-31` comes before `2024-03.`.
-        [bound] = filter.operands
-        return replace(filter, operands=(bound._replace(following=bound.encoded + b"."),))
-
     def _mask(self, filter: Filter) -> np.ndarray:
         if isinstance(filter, Condition):
-            mask = (
-                self._id_mask(filter) if filter.field == "id" else self._ranges.mask(self._key_ranges(filter))
-            )
+            mask = self._id_mask(filter) if filter.field == "id" else self._field_mask(filter)
             return np.logical_not(mask, out=mask) if filter.negated else mask
         if not filter.parts:
             return np.ones(self._documents, np.bool_)
@@ -109,6 +101,22 @@ class FilterIndex:
         join = np.logical_and if filter.operator == "$and" else np.logical_or
         for part in filter.parts[1:]:
             join(mask, self._mask(part), out=mask)
+        return mask
+
+    def _field_mask(self, condition: Condition) -> np.ndarray:
+        def having(operator: str, operands: Iterable[Operand]) -> np.ndarray:
+            return self._ranges.mask(self._key_ranges(Condition(condition.field, operator, tuple(operands))))
+
+        mask = having(condition.operator, condition.operands)
+        if condition.is_literal:
+            # A string that spells a number has that number's key too.
+            spelled = (
+                Operand(Kind.STRING, str(number_of(each.encoded)).encode())
+                if each.kind == Kind.NUMBER
+                else each
+                for each in condition.operands
+            )
+            mask = having("$in", spelled) | (mask & ~having("$gte", [Operand(Kind.STRING, b"")]))
         return mask
 
     def _between(self, group: Group) -> list[tuple[bytes, bytes]] | None:
@@ -181,6 +189,18 @@ class FilterIndex:
         names = sorted({"id", *filter(None, stored)})
         likely = difflib.get_close_matches(name, names, 3) or names[:20]
         return f"Use a metadata field or the id, such as {', '.join(map(repr, likely))}."
+
+
+def _with_periods(filter: Filter, holds_dates: Callable[[str], bool]) -> Filter:
+    """A bound such as `2024` is a whole year only where the field holds dates."""
+    if isinstance(filter, Group):
+        return Group(filter.operator, tuple(_with_periods(part, holds_dates) for part in filter.parts))
+    is_period = filter.operator in RANGES and YEAR_OR_MONTH.fullmatch(filter.operands[0].text or "")
+    if not is_period or not holds_dates(filter.field):
+        return filter
+    # Dates are also kept as ISO text, in which `2024-03-31` comes before `2024-03.`.
+    [bound] = filter.operands
+    return replace(filter, operands=(bound._replace(following=bound.encoded + b"."),))
 
 
 @lru_cache(maxsize=256)

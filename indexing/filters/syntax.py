@@ -5,7 +5,7 @@ import math
 import re
 import reprlib
 from collections.abc import Iterator, Mapping
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from datetime import date, datetime
 from decimal import Decimal
 from typing import Any, NamedTuple
@@ -61,6 +61,8 @@ class Condition:
     operator: str
     operands: tuple[Operand, ...] = ()
     negated: bool = False
+    is_literal: bool = False
+    """Whether the number 7 equals only itself and `"7"`, and not a string such as `"007"`."""
 
 
 @dataclass(frozen=True)
@@ -84,7 +86,6 @@ class Restriction(Group):
 
 
 Filter = Condition | Group
-EMPTY = Group("$and", ())
 
 
 def within(restriction: Restriction | None, filter: Any) -> Any:
@@ -99,6 +100,20 @@ def parse_filter(value: Mapping[str, Any] | str | Filter) -> Filter:
     if isinstance(value, Condition | Group):
         return value
     return _Parser().filter(_load(value) if isinstance(value, str) else value, 1)
+
+
+def is_empty(filter: Filter) -> bool:
+    """Whether it asks for nothing, as `{}` does, however that is wrapped."""
+    join = all if filter.operator == "$and" else any
+    return isinstance(filter, Group) and join(map(is_empty, filter.parts))
+
+
+def literal(filter: Filter) -> Filter:
+    """For a filter that names a tenant, whose id may look like another's number."""
+    if isinstance(filter, Group):
+        return Group(filter.operator, tuple(map(literal, filter.parts)))
+    has_numbers = filter.operator == "$in" and any(each.kind == Kind.NUMBER for each in filter.operands)
+    return replace(filter, is_literal=True) if has_numbers and not filter.negated else filter
 
 
 def conditions_of(filter: Filter) -> Iterator[Condition]:

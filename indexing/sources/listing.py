@@ -9,6 +9,7 @@ from dataclasses import dataclass
 
 from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.core.settings import SourceOptions
+from lateshard.indexing.core.spelling import spelled
 from lateshard.indexing.sources.files import DECOMPRESSORS, FORMATS, SourceFile, reading, without_secrets
 from lateshard.indexing.sources.reader import holds_documents
 from lateshard.indexing.sources.tree import Tree
@@ -55,7 +56,9 @@ class Listing:
         # Spark's markers, such as _SUCCESS, are not worth a word.
         if left := [file for file in self.found if file not in kept and (file.format or file.name[0] != "_")]:
             others = f". This index does not read some of those formats. {remedy}" * bool(remedy)
-            logger.warning("%s: left out %d files: %s%s", self.source, len(left), _by_suffix(left), others)
+            logger.warning(
+                "%s: left out %d files: %s%s", self.source, len(left), _by_suffix(left), spelled(others)
+            )
         return files
 
 

@@ -32,7 +32,7 @@ CHECKED_TIME = 1_000_000_000
 SMALL_FILE = 256 << 10
 """Reading and checking a local file under this size costs no more than looking up its mark and mapping it."""
 MARKS_PER_SLOT = 60
-COPIES = "files"
+COPIES, LOCKS = "files", "locks"
 MOVE = "That is lateshard's cache. Set LATESHARD_CACHE to a folder that can be written and has room."
 
 
@@ -108,7 +108,7 @@ class _Copies:
     def __init__(self, store: Store) -> None:
         self._store = store
         self._folder = cache_root() / COPIES
-        self._locks = cache_root() / "locks"
+        self._locks = cache_root() / LOCKS
         self._bound = _bound()
         self._room = 0
         self._room_lock = Lock()
@@ -143,7 +143,7 @@ class _Copies:
 
     def _fetch(self, ref: FileRef, path: Path) -> None:
         # Replicas that start together download a file once, and then share its pages in memory.
-        with FileLock(self._locks / path.name[-2:]):
+        with _lock_of(path):
             if _use(path, ref):
                 return
             partial = path.with_suffix(".part")
@@ -178,13 +178,17 @@ class Purger:
         """That of the last record which it has followed."""
 
     def follow(self, erased: int) -> None:
-        if erased != self.erased and not self._log.store.is_local:
+        store = self._log.store
+        if erased != self.erased and not store.is_local:
+            # Once for all the processes that share the cache, since it drops earlier versions' copies too.
+            mark = cache_root() / "erased" / _index_name(store)
             try:
-                self._purge()
+                if not mark.exists() or mark.read_text() != str(erased):
+                    self._purge()
+                    _make_private(mark.parent)
+                    mark.write_text(str(erased))
             except OSError as error:
-                raise StoreError(
-                    f"Cannot remove erased files from {error.filename}: {error.strerror}."
-                ) from None
+                raise StoreError(f"Cannot write to {error.filename}: {error.strerror}. {MOVE}") from None
         self.erased = erased
 
     def _purge(self) -> None:
@@ -193,9 +197,15 @@ class Purger:
         copies = [path for path in cache_root().glob(f"{COPIES}/*") if path.name.rpartition("-")[0] in owners]
         # The head is read last, so that it is no older than any of the copies.
         held = {_copy_name(store, file) for file in self._log.head().files()} if copies else set()
-        for path in copies:
-            if path.stem not in held:
+        for path in (each.with_suffix("") for each in copies if each.stem not in held):
+            with _lock_of(path):
                 path.unlink(missing_ok=True)
+                path.with_suffix(".part").unlink(missing_ok=True)
+
+
+def _lock_of(copy: Path) -> FileLock:
+    """It is held while the copy is being fetched."""
+    return FileLock(copy.parent.parent / LOCKS / copy.name[-2:])
 
 
 def _index_name(store: Store) -> str:

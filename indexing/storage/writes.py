@@ -13,7 +13,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 from typing import NamedTuple
 
-from lateshard.indexing.core.errors import ConflictError, DamagedError, InputError, NotFoundError, StoreError
+from lateshard.indexing.core.errors import DamagedError, InputError, NotFoundError, RevokedError, StoreError
 from lateshard.indexing.storage.backends import TEMPORARY
 from lateshard.indexing.storage.commit_files import COMMITS, CommitFile
 from lateshard.indexing.storage.log import Log
@@ -119,7 +119,7 @@ def running(log: Log, write: Write) -> Iterator[None]:
 def require_unrevoked(store: Store, tip: CommitFile | None, keys: list[str]) -> None:
     for key in keys:
         if revokes(tip, key):
-            raise ConflictError(
+            raise RevokedError(
                 f"Garbage collection took {store.path(key)} for abandoned, and nothing was published. "
                 "Run it again. Unless an `erase` was the cause, give `gc` a longer grace period."
             )

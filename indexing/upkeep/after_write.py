@@ -2,10 +2,11 @@
 
 import contextlib
 import logging
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
 from typing import Any
 
-from lateshard.indexing.core.errors import ConflictError
+from lateshard.indexing.core.errors import ConflictError, RevokedError
 from lateshard.indexing.core.runner import InProcess, Runner, Worker
 from lateshard.indexing.filters.syntax import Restriction
 from lateshard.indexing.shards.catalog import Catalog
@@ -23,6 +24,8 @@ from lateshard.indexing.writing.selection import chooser
 
 logger = logging.getLogger("lateshard.maintenance")
 
+MOST_REVOCATIONS = 5
+
 
 def run_and_tidy(job: Job, runner: Runner, step: Step = directly) -> Report:
     """A job, and then the upkeep that has come due."""
@@ -38,13 +41,17 @@ def upsert_here(
 ) -> Report:
     """In the caller's process. There is no --force to offer here, so a failed check only warns."""
     request = Request(operation="upsert", index=log.store.url, gate=Gate(force=True))
-    return run_and_tidy(Job(log, request, each_record(records), opened, restriction), InProcess(worker))
+
+    def run() -> Report:
+        return run_and_tidy(Job(log, request, each_record(records), opened, restriction), InProcess(worker))
+
+    return _again_if_revoked(log, run) if isinstance(records, Sequence) else run()
 
 
 def delete_and_tidy(
     log: Log, opened: Catalog, ids: Any, filter: Any = None, restriction: Restriction | None = None
 ) -> Report:
-    report = delete(log, opened, chooser(ids, filter, restriction))
+    report = _again_if_revoked(log, partial(delete, log, opened, chooser(ids, filter, restriction)))
     return report.but(version=tidy(log, report.version)) if report.deleted else report
 
 
@@ -57,11 +64,19 @@ def update_and_tidy(
     unset: Any,
     restriction: Restriction | None = None,
 ) -> Report:
-    with sweeping_if_revoked(log):
-        report = update_metadata(
-            log, opened, chooser(ids, filter, restriction), Edit(values, unset, restriction)
-        )
+    change = chooser(ids, filter, restriction), Edit(values, unset, restriction)
+    report = _again_if_revoked(log, partial(update_metadata, log, opened, *change))
     return report.but(version=tidy(log, report.version)) if report.updated else report
+
+
+def _again_if_revoked(log: Log, write: Callable[[], Report]) -> Report:
+    """Every erasure revokes the writes that are under way. A small one is cheap to repeat."""
+    for _ in range(MOST_REVOCATIONS):
+        with contextlib.suppress(RevokedError), sweeping_if_revoked(log):
+            return write()
+    raise ConflictError(
+        f"The write was revoked {MOST_REVOCATIONS} times, and nothing was published. Erase less often."
+    )
 
 
 def tidy(log: Log, written: int, runner: Runner | None = None, *, merge: bool = True) -> int:

@@ -7,12 +7,13 @@ from itertools import takewhile
 from typing import Any
 
 import numpy as np
+import pyarrow as pa
 
 from lateshard.indexing.core.errors import LateshardError
 from lateshard.indexing.core.values import MAX_EXAMPLES
 from lateshard.indexing.filters.syntax import Filter, Restriction
 from lateshard.indexing.search.snapshot import Snapshot
-from lateshard.indexing.shards.catalog import Catalog
+from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.shards.comparison import union
 from lateshard.indexing.shards.rows import FROM_SOURCE, Origin
 from lateshard.indexing.storage import pages, runs
@@ -58,6 +59,7 @@ class _Erasure:
     def run(self) -> EraseReport:
         log = self._log
         before, stopped = self._give_up_history()
+        moved = self._ids.filter(self._opened.locate(self._ids) != ABSENT)
         runs.forget_causes(log.store)
         sweep(log)
         tip = self._announce()
@@ -66,10 +68,10 @@ class _Erasure:
         lost = range(before.oldest, before.version if len(self._ids) else before.oldest)
         return EraseReport(
             version=tip.version,
-            erased=len(self._ids),
+            erased=len(self._ids) - len(moved),
             deleted=self._deleted,
             lost_versions=(lost[0], lost[-1]) if lost else None,
-            warnings=self._warnings(stopped),
+            warnings=self._warnings(moved, stopped),
         )
 
     def _give_up_history(self) -> tuple[CommitFile, int]:
@@ -103,13 +105,17 @@ class _Erasure:
             nonlocal deleted
             catalog = self._opened = self._opened.at(head or self._log.head())
             found, deleted = self._found(catalog, self._wanted), None
-            if not len(found) and (len(self._ids) or not self._is_in_history(catalog)):
-                return None
+            is_held = len(found) or (not len(self._ids) and self._is_in_history(catalog))
             self._note(catalog, found)
+            # Lists and codebooks outlast a document that was deleted and collected long ago.
+            clean = expunger.without(catalog, found)
+            if not is_held and clean == catalog.manifest:
+                return None
             deleted = int(np.count_nonzero(catalog.live[found]))
-            return expunger.without(catalog, found)
+            return clean
 
-        version = commit_shards(self._log, write, "erase", resolve, lambda: {"deleted": deleted or 0}).version
+        head = commit_shards(self._log, write, "erase", resolve, lambda: {"deleted": deleted or 0})
+        self._opened, version = self._opened.at(head), head.version
         if deleted is not None:
             self.published, self._deleted = version, self._deleted + deleted
         return version
@@ -159,12 +165,17 @@ class _Erasure:
                 return record
         raise too_busy(self._log.store)
 
-    def _warnings(self, stopped: int) -> tuple[str, ...]:
+    def _warnings(self, moved: pa.Array, stopped: int) -> tuple[str, ...]:
         warnings = []
         if len(self._sourced):
             warnings.append(
                 "Some documents came from a source, and the next sync or rebuild brings back those that it still "
                 f"holds. Remove them there: {', '.join(self._sourced[:MAX_EXAMPLES].to_pylist())}"
+            )
+        if len(moved):
+            warnings.append(
+                "Some documents passed the filter only before a change, and stay as they are now. To erase them, "
+                f"give their ids: {', '.join(moved[:MAX_EXAMPLES].to_pylist())}"
             )
         if stopped:
             warnings.append(

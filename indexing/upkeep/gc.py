@@ -7,7 +7,7 @@ from contextlib import contextmanager, suppress
 from itertools import pairwise
 from typing import Any
 
-from lateshard.indexing.core.errors import ConflictError, DamagedError, LateshardError
+from lateshard.indexing.core.errors import DamagedError, LateshardError, RevokedError
 from lateshard.indexing.core.values import Value
 from lateshard.indexing.storage import hints
 from lateshard.indexing.storage.backends import TEMPORARY, Entry
@@ -139,7 +139,7 @@ def sweeping_if_revoked(log: Log) -> Iterator[None]:
     """A write that an erasure revokes goes on until its commit, and may store the erased text again meanwhile."""
     try:
         yield
-    except ConflictError:
+    except RevokedError:
         with suppress(LateshardError):
             sweep(log)
         raise

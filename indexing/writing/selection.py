@@ -6,7 +6,7 @@ from typing import Any
 import numpy as np
 
 from lateshard.indexing.core.errors import InputError
-from lateshard.indexing.filters.syntax import EMPTY, Filter, Restriction, parse_filter, within
+from lateshard.indexing.filters.syntax import Filter, Restriction, is_empty, parse_filter, within
 from lateshard.indexing.search.snapshot import Snapshot
 from lateshard.indexing.shards.catalog import ABSENT, Catalog
 from lateshard.indexing.sources.fields import as_ids
@@ -20,7 +20,7 @@ def ids_or_filter(ids: Any, filter: Any) -> list[str] | Filter:
         raise InputError("Give either ids or a filter.")
     if ids is not None:
         return as_ids(ids)
-    if (parsed := parse_filter(filter)) == EMPTY:
+    if is_empty(parsed := parse_filter(filter)):
         raise InputError('The filter is empty. If every document is meant, give {"id": {"$exists": true}}.')
     return parsed
 

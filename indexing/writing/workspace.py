@@ -80,6 +80,8 @@ class MemoryWorkspace(Workspace):
     def __init__(self, write: Write) -> None:
         super().__init__(write)
         self._held: list[Any] = []
+        self._read_once: set[FileRef] = set()
+        """A worker's share of the sample, which is a second copy of those vectors."""
 
     def put_table(self, table: pa.Table) -> FileRef:
         return self._hold(table)
@@ -88,10 +90,16 @@ class MemoryWorkspace(Workspace):
         return self._held[int(file.key)]
 
     def put_sample(self, rows: Ragged, folder: str = SAMPLES) -> FileRef:
-        return self._hold(rows)
+        file = self._hold(rows)
+        if folder == SCRATCH:
+            self._read_once.add(file)
+        return file
 
     def sample(self, file: FileRef) -> Ragged:
-        return self._held[int(file.key)]
+        rows = self._held[int(file.key)]
+        if file in self._read_once:
+            self._held[int(file.key)] = None
+        return rows
 
     def pack_own(self, own: Own) -> bytes:
         self._held.append(own)

@@ -7,7 +7,7 @@ from collections.abc import Sequence
 from contextlib import suppress
 from typing import Any
 
-from lateshard.indexing.core.errors import LateshardError
+from lateshard.indexing.core.errors import LateshardError, NotFoundError
 from lateshard.indexing.core.runner import Worker
 from lateshard.indexing.models.loaded import Models
 from lateshard.indexing.search.snapshot import Snapshot
@@ -149,7 +149,12 @@ class ServedIndex:
             return served
         listed = self._listed
         if listed is None or listed.version != version:
-            self._listed = listed = Snapshot(served.catalog.at(self._log.at(version)))
+            try:
+                self._listed = listed = Snapshot(served.catalog.at(self._log.at(version)))
+            except NotFoundError:  # Its own message has the store's path.
+                raise NotFoundError(
+                    f"{self.name} does not retain version {version}. Start the list again."
+                ) from None
         return listed
 
     def _purge(self, erased: int) -> None:

@@ -23,8 +23,8 @@ def test_python_s_errors_name_keywords(tmp_path):
 
 
 def test_a_value_comes_along_and_a_user_s_text_stays():
-    message = "'--force' and a--force --forced: add `--field day=date`."
-    assert spelling.spelled(message) == "'--force' and a--force --forced: add field='day=date'."
+    message = "'git push --force now' and a--force --forced: add `--field day=date`."
+    assert spelling.spelled(message) == "'git push --force now' and a--force --forced: add field='day=date'."
     assert BuildOptions.of(field="day=date").field_types == {"day": "date"}
 
 

@@ -76,6 +76,7 @@ def test_a_list_of_pairs_names_the_relevant_documents(tmp_path):
     ("read", "name", "text", "cause"),
     [
         (read_queries, "q.txt", "1 light laptop\n2 cat\n", "no query id field"),
+        (read_queries, "q.txt", '{"id": 1, "text": "cat"}\n', "no query id field"),
         (read_queries, "q.txt", "key,wording\na,cat\n", "no query id field"),
         (read_queries, "q.csv", "light laptop,en\ncat,en\n", "no query id field"),
         (read_queries, "q.csv", "id,text\n1,a\n1,b\n", "line 3: an earlier query also has the id '1'"),

@@ -211,7 +211,7 @@ UNREADABLE = {
     "packed.docx": (lambda: padded_archive(3 << 20), "unpacks to over the limit of 2 MiB"),
     "locked.docx": (lambda: bytes.fromhex("d0cf11e0a1b11ae1"), "encrypted"),
     "cut.pptx": (lambda: saved(slides(("a", "b")))[:900], "damaged"),
-    "latin.py": (lambda: "é".encode("latin-1"), "--encoding"),
+    "latin.py": (lambda: "é".encode("latin-1"), "`encoding`"),
 }
 
 

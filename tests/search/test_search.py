@@ -273,9 +273,9 @@ def test_merged_partitions_rank_as_one_snapshot(tmp_path):
 @pytest.mark.parametrize(
     ("query", "options", "message"),
     [
-        ("cat", {"mode": "splade"}, "Rebuild it with --splade"),
-        ("cat", {"mode": "maxsim"}, "Rebuild it with --model"),
-        ("cat", {"mode": "hybrid", "weights": {"splade": 1}}, "Rebuild it with --splade"),
+        ("cat", {"mode": "splade"}, "Rebuild it with splade=True"),
+        ("cat", {"mode": "maxsim"}, "Rebuild it with `model`"),
+        ("cat", {"mode": "hybrid", "weights": {"splade": 1}}, "Rebuild it with splade=True"),
         ("cat", {"mode": "dense"}, "mode: .*'bm25'"),
         ("cat", {"mode": "hybrid", "weights": {"bm25": 0}}, "above zero"),
         ("cat", {"weights": {"bm25": 1}}, "apply to hybrid"),

@@ -192,7 +192,7 @@ def test_the_waiting_work_of_clients_that_left_is_dropped(docs_copy, monkeypatch
         owner, path, body, threads, count = {
             "find": (index.loaded, SEARCH, PLAIN, 2, 40),
             "encode_queries": (index.loaded.models.maxsim, SEARCH, {"query": "a"}, 1, 40),
-            "upsert": (index, DOCUMENTS, {"documents": [{"id": "new", "text": "a"}]}, 1, 10),
+            "upsert": (type(index), DOCUMENTS, {"documents": [{"id": "new", "text": "a"}]}, 1, 10),
         }[stage]
         work = getattr(owner, stage)
         monkeypatch.setattr(

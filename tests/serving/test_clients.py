@@ -153,7 +153,7 @@ def test_a_delete_of_anything_but_ids_is_an_error(notes, ids):
 
 
 def test_a_write_s_warnings_are_logged(url, notes, monkeypatch, caplog):
-    served = url.service.indexes["notes"]
+    served = type(url.service.indexes["notes"])
     for method, given in (("upsert", [{"id": "warned", "text": "a"}]), ("delete", ["warned"])):
         write = getattr(served, method)
         monkeypatch.setattr(

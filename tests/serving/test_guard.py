@@ -69,7 +69,7 @@ def test_keys_differ_and_are_kept_only_as_digests():
     with pytest.raises(InputError, match="every reader could write"):
         ApiKeys.of("same", "same")
     keys = ApiKeys.of("read-key\n", "write-key")
-    assert keys.may_read(b"bearer read-key")
+    assert keys.grant(b"bearer read-key").id == "api-key"
     assert b"-key" not in pickle.dumps(keys)
 
 

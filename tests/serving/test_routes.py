@@ -237,9 +237,12 @@ def test_the_schema_has_every_route_and_the_errors_shape(reader):
     }
     index = "/v1/indexes/{name}"
     assert operations.keys() == {
-        *(("GET", path) for path in ("/v1/indexes", index, "/healthz", "/readyz", "/metrics")),
+        *(
+            ("GET", path)
+            for path in ("/v1/indexes", index, f"{index}/status", "/healthz", "/readyz", "/metrics")
+        ),
         *(("POST", path) for path in (f"{index}/search", f"{index}/documents", "/v1/rerank", "/v2/rerank")),
-        *(("POST", f"{index}/documents/{write}") for write in ("delete", "metadata")),
+        *(("POST", f"{index}/documents/{write}") for write in ("delete", "metadata", "erase")),
         *(("POST", f"{index}/{read}") for read in ("count", "list", "facets")),
         *((method, f"{index}/documents/{{id}}") for method in ("GET", "DELETE")),
         *((method, f"{index}/dspy") for method in ("GET", "POST")),

@@ -116,6 +116,7 @@ def test_a_tenant_is_answered_as_by_an_index_of_its_own(folder, tmp_path, partit
         ({"tenant": "a"}, {"tenant": ["a"]}, {"tenant": ["a", "b"]}),
         ({"tenant": "a"}, {"Tenant": "a"}, {"tenant": "a", "Te_nant": "b"}),
         ({"org.id": 1}, {"org": {"id": 1}}, {"org": [{"id": 1}, {"id": 2}]}),
+        ({"tenant": 7}, {"tenant": "7"}, {"tenant": "007"}),
         ({"org.id": 1}, {"org.id": 1}, {"org": {"id": 1}, "org.id": 2}),
         ({"groups": {"$in": ["hr", "all"]}}, {"groups": ["all", "hr"]}, {"groups": ["hr", "it"]}),
         ({"level": {"$lte": 2}}, {"level": [1, 2]}, {"level": [1, 3]}),
@@ -168,3 +169,14 @@ def test_an_earlier_version_does_not_show_what_was_taken_from_a_tenant(folder, t
         answer(http.post(f"{INDEX}/documents/metadata", json=body, headers=bearer("write-key")))
         after = answer(http.post(f"{INDEX}/list", json={"version": before["version"]}, headers=own))
     assert [each["id"] for each in before["documents"] if each not in after["documents"]] == ["alpha-1"]
+
+
+def test_a_number_names_no_tenant_whose_id_only_looks_like_it(tmp_path):
+    values = [7, 7.0, "7", "007", "7.0", 8, "x"]
+    lateshard.create(tmp_path / "docs", None).upsert(
+        {"id": at, "text": "x", "tenant": each} for at, each in enumerate(values)
+    )
+    with asgi_server(tmp_path / "docs", secret=SECRET) as url:
+        for tenant, wanted in [(7, "012"), ("007", "3"), ({"$in": [8, "x"]}, "56")]:
+            with lateshard.connect(url, api_key=token_of(tenant)) as index:
+                assert "".join(sorted(each.id for each in index.documents())) == wanted

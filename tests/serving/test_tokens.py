@@ -112,6 +112,7 @@ def test_a_filter_may_hold_python_s_values():
         ({"secret": "short"}, "at least 32"),
         ({"filter": ""}, "not JSON"),
         ({"filter": "{}"}, "empty"),
+        ({"filter": {"$and": [{"$or": [{}, {"a": 1}]}]}}, "empty"),
         ({"filter": '{"a": 1, "a": 2}'}, "twice"),
         ({"filter": {"id": {"$in": [*map(str, range(9000))]}}}, "32 KiB"),
         ({"expires": "30"}, "period"),

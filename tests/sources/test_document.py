@@ -122,8 +122,8 @@ def test_blank_records_are_reported_unless_they_bring_vectors():
 @pytest.mark.parametrize(
     ("record", "message"),
     [
-        ({"text": "x"}, "no id field.*'text'.*--id-field"),
-        ({"id": "b", "blurb": "x"}, r"\(id 'b'\): no text field.*'blurb'.*--text-field"),
+        ({"text": "x"}, "no id field.*'text'.*`id_field`"),
+        ({"id": "b", "blurb": "x"}, r"\(id 'b'\): no text field.*'blurb'.*`text_field`"),
         ({"id": " ", "text": "x"}, "id is empty"),
         ({"id": 2.0**60, "text": "x"}, "exact integer"),
         ({"id": True, "text": "x"}, "exact integer"),

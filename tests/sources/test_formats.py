@@ -198,9 +198,9 @@ def test_a_bad_row_stops_the_run_or_is_listed(tmp_path, name, content, message):
 @pytest.mark.parametrize(
     ("name", "content", "message"),
     [
-        ("a.jsonl", jsonl({"id": 1, "blurb": "x"}), "no text field.*'id', 'blurb'.*--text-field"),
-        ("a.parquet", parquet([{"sku": 1, "text": "x"}]), "no id field.*'sku', 'text'.*--id-field"),
-        ("a.csv", "Report\nsku;blurb\n1;x\n", "line 2: no id field.*'sku', 'blurb'.*--id-field"),
+        ("a.jsonl", jsonl({"id": 1, "blurb": "x"}), "no text field.*'id', 'blurb'.*`text_field`"),
+        ("a.parquet", parquet([{"sku": 1, "text": "x"}]), "no id field.*'sku', 'text'.*`id_field`"),
+        ("a.csv", "Report\nsku;blurb\n1;x\n", "line 2: no id field.*'sku', 'blurb'.*`id_field`"),
         ("a.tsv", "sku\tblurb\n1\tx\n", "no id field.*'sku', 'blurb'"),
         ("a.tsv", "1\tTitle or text\tText or title\n", "add a header line"),
         ("a.csv", "id,text,id\n1,x,y\n", "'id' twice"),

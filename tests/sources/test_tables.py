@@ -41,7 +41,7 @@ def test_a_workbook_gives_what_its_csv_does(tmp_path):
 @pytest.mark.parametrize(
     ("content", "message"),
     [
-        (saved(workbook(A=[["sku", "text"], [1, "x"]])), "sheet 'A', row 1: no id field.*--row-ids"),
+        (saved(workbook(A=[["sku", "text"], [1, "x"]])), "sheet 'A', row 1: no id field.*row_ids=True"),
         (saved(workbook(A=[["id", "text"], [None, "x"]])), "sheet 'A', row 2: the id is empty"),
         (b"id,text", "Cannot read .*a.xlsx"),
     ],

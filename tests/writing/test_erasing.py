@@ -72,8 +72,8 @@ def interrupt():
     raise KeyboardInterrupt
 
 
-@pytest.mark.parametrize("is_in_the_sample", [True, False])
-def test_a_rare_token_s_centroid_goes_with_its_document(site, is_in_the_sample):
+@pytest.mark.parametrize(("is_in_the_sample", "is_long_gone"), [(True, False), (False, False), (True, True)])
+def test_a_rare_token_s_centroid_goes_with_its_document(site, is_in_the_sample, is_long_gone):
     others, rare = own_documents(400), own_documents(1, subject=1, prefix="rare")[0]
     rare["token_ids"][:] = TOKEN
     site.build({})
@@ -93,7 +93,13 @@ def test_a_rare_token_s_centroid_goes_with_its_document(site, is_in_the_sample):
         return [[(hit.id, hit.score) for hit in index.search(**each, k=3, exact=exact)] for each in asked]
 
     wanted = best(exact=True)
+    if is_long_gone:
+        index.delete(["rare0"])
+        index.compact()
+        site.sweep()
     assert index.erase(["rare0"]).warnings == ()
+    if is_long_gone:
+        site.sweep()
     assert holders(site.url, traces) == []
     assert best(exact=True) == wanted and [hits[0] for hits in best(exact=False)] == [
         hits[0] for hits in wanted
@@ -110,7 +116,8 @@ def test_a_filter_erases_copies_from_before_a_change_of_metadata(site):
     index.update_metadata(["moved"], set={"ward": "Open"})
     with pytest.raises(lateshard.InputError, match="'wart'"):
         index.erase(filter={"wart": "Closed"})
-    assert index.erase(filter={"ward": "Closed"}).deleted == 1
+    report = index.erase(filter={"ward": "Closed"})
+    assert (report.erased, report.deleted) == (1, 1) and report.warnings[0].endswith("ids: moved")
     assert holders(site.url, [*TRACES, b"Closed"]) == [] and site.texts() == {
         "moved": "kept",
         "other": "kept",
@@ -166,6 +173,14 @@ def test_another_writer_cannot_keep_it_in(site, rival, after_its_commit):
     store.once("create", moves[rival][0], "commits/", after=after_its_commit)
     Index(Log(store)).erase(["patient-7"])
     assert holders(site.url) == [] and site.texts().keys() == texts(9).keys() | moves[rival][1]
+
+
+def test_a_small_write_that_an_erasure_revokes_is_made_again(site):
+    site.build([*records(texts(3)), SECRET])
+    store = FaultyStore(site.url)
+    store.once("write", lambda: site.open().erase(["patient-7"]), "writes/")
+    assert Index(Log(store)).upsert([{"id": "a", "text": "cat"}]).added == 1
+    assert holders(site.url) == [] and site.texts() == texts(3) | {"a": "cat"}
 
 
 def test_an_erasure_that_fails_at_any_call_is_finished_by_the_next(site, tmp_path):
