@@ -8,6 +8,7 @@ import secrets
 import time
 from collections.abc import Sequence
 from datetime import timedelta
+from functools import lru_cache
 from typing import Annotated, Any
 
 import jwt
@@ -69,7 +70,7 @@ def token(
     claims = {"indexes": names, "filter": filter, "write": write, "jti": id or secrets.token_hex(6)}
     claims["exp"] = math.ceil(time.time() + _seconds(expires))
     _grant(claims)
-    signed = jwt.encode(claims, jwt.Key.from_secret(key, ALGORITHM), ALGORITHM)
+    signed = jwt.encode(claims, _key(key), ALGORITHM)
     if len(signed) > MAX_TOKEN_BYTES:
         raise InputError(
             f"The token would be over {MAX_TOKEN_BYTES >> 10} KiB. Group the documents by a field."
@@ -93,13 +94,18 @@ def read_token(secret: bytes, signed: bytes) -> Grant:
     try:
         claims = jwt.decode(
             signed,
-            jwt.Key.from_secret(secret, ALGORITHM),
+            _key(secret),
             [ALGORITHM],
             options={"verify_exp": False, "verify_iat": False},
         )
     except jwt.InvalidTokenError as error:
         raise CredentialError(f"The token is not valid for this server ({error!s:.100}).") from None
     return _grant(claims)
+
+
+@lru_cache(maxsize=1)
+def _key(secret: bytes) -> jwt.Key:
+    return jwt.Key.from_secret(secret, ALGORITHM)
 
 
 def _grant(given: dict[str, Any]) -> Grant:

@@ -14,7 +14,7 @@ from lateshard.indexing.storage.counts import live_documents
 if TYPE_CHECKING:
     from lateshard.indexing.filters.syntax import Restriction
 
-BATCH_DOCUMENTS, BATCH_BYTES = 1024, 4 << 20
+BATCH_DOCUMENTS, BATCH_BYTES = 4096, 4 << 20
 
 
 def count(snapshot: Snapshot, filter: Any) -> int:

@@ -93,8 +93,8 @@ class AsyncRemoteIndex:
         page, count = await self._run(IndexCalls(self.name).page(filter, None, export=True)), 0
         with opened(to) as file:
             while page:
-                await asyncio.to_thread(file.write, calls.lines_in(page))
-                count += len(page["documents"])
+                await asyncio.to_thread(file.write, page["lines"].encode())
+                count += page["lines"].count("\n")
                 page = await self._run(IndexCalls(self.name).page(filter, page, export=True))
         return count
 

@@ -173,12 +173,6 @@ def documents_in(page: Page) -> "list[Document]":
     return [Document(**each) for each in page["documents"]]
 
 
-def lines_in(page: Page) -> bytes:
-    """Those of an export. A lone surrogate stays an escape."""
-    lines = (json.dumps(each, ensure_ascii=False, separators=(",", ":")) + "\n" for each in page["documents"])
-    return "".join(lines).encode(errors="backslashreplace")
-
-
 def _segment(text: str) -> str:
     """Dots too, or the ids "." and ".." would be taken as steps in the path."""
     return quote(text, safe="").replace(".", "%2E")

@@ -101,8 +101,8 @@ class RemoteIndex:
         pages, count = self._pages(filter, export=True), 0
         with opened(to) as file:
             for page in pages:
-                file.write(calls.lines_in(page))
-                count += len(page["documents"])
+                file.write(page["lines"].encode())
+                count += page["lines"].count("\n")
         return count
 
     def _pages(self, filter: Any, export: bool = False) -> Iterator[Page]:

@@ -12,7 +12,9 @@ from lateshard.indexing.search import listing
 from lateshard.indexing.search.facets import as_rows, facets
 from lateshard.indexing.shards.catalog import ABSENT
 from lateshard.indexing.shards.rows import SCHEMA
+from lateshard.indexing.sources.document import decode_text
 from lateshard.indexing.sources.exporting import as_json_lines
+from lateshard.indexing.storage.manifest import SHARD_CHUNKS
 from lateshard.serving.engine.index import ServedIndex
 from lateshard.serving.engine.service import Caller, Service
 from lateshard.serving.http import shapes
@@ -63,11 +65,19 @@ def _page(index: ServedIndex, asked: shapes.ListRequest, restriction: Restrictio
         if last == ABSENT or not passing[last]:
             raise InputError("`after` is not from a page with this version and filter.")
         first = last + 1
-    following = first + np.flatnonzero(passing[first:])[: listing.BATCH_DOCUMENTS + 1]
-    table = next(listing.batches(snapshot, following), SCHEMA.empty_table())
-    after = table["id"][-1].as_py() if len(table) < len(following) else None
+    table = next(listing.batches(snapshot, _following(passing, first)), SCHEMA.empty_table())
+    after = table["id"][-1].as_py() if len(table) else None
+    if after is not None and not passing[snapshot.catalog.locate([after])[0] + 1 :].any():
+        after = None
     if restriction:
         # An earlier version must not show what has been taken from the caller since.
         table = table.filter(index.snapshot().locate(table["id"], restriction) != ABSENT)
-    documents = as_json_lines(table, with_outlines=asked.export).splitlines()
-    return {"version": snapshot.version, "documents": documents, "after": after}
+    lines = as_json_lines(table, with_outlines=asked.export)
+    held = {"lines": decode_text(lines)} if asked.export else {"documents": lines.splitlines()}
+    return {"version": snapshot.version, **held, "after": after}
+
+
+def _following(passing: np.ndarray, first: int) -> np.ndarray:
+    """The next few that pass. Finding all the rest for each page would take most of its time."""
+    start = first + int(passing[first:].argmax()) if first < len(passing) else first
+    return start + np.flatnonzero(passing[start : start + SHARD_CHUNKS])[: listing.BATCH_DOCUMENTS]

@@ -123,7 +123,7 @@ class ListRequest(CountRequest):
 
     version: int | None = Field(default=None, ge=1, lt=10**12)
     after: str | None = None
-    export: bool = Field(default=False, description="Give each document as a line of an export has it.")
+    export: bool = Field(default=False, description="Give `lines` of an export in place of `documents`.")
 
     @model_validator(mode="after")
     def _on_one_version(self) -> Self:
@@ -149,7 +149,8 @@ class FacetsResponse(BaseModel):
 
 class ListResponse(BaseModel):
     version: int
-    documents: list[Document | dict[str, Any]]
+    documents: list[Document] | None = None
+    lines: str | None = None
     after: str | None
     """Null on the last page."""
 

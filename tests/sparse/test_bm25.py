@@ -5,6 +5,8 @@ from itertools import pairwise
 import numpy as np
 import pytest
 
+import lateshard
+from lateshard.indexing.modes.scorer import Selection
 from lateshard.indexing.modes.sparse.analysis import Analyzer, term_hash
 from lateshard.indexing.modes.sparse.bm25_index import Bm25Index
 from lateshard.indexing.modes.sparse.census import WholeCensus
@@ -128,3 +130,22 @@ def test_holders_are_the_chunks_with_every_part():
         assert index.holders(term).tolist() == [term in text for text in texts]
     assert index.holders("©") is None
     assert [term for term, _ in index.scorer("rare the").contributions(200)] == [term_hash("rare")]
+
+
+def test_statistics_among_some_chunks_are_their_own_counts(tmp_path):
+    """Shards of odd sizes, so that their bits start anywhere in a byte, with common terms and rare ones."""
+    chooser, index = np.random.default_rng(0), lateshard.create(tmp_path / "index", model=None)
+    words = [f"w{chr(97 + at)}x" for at in range(12)]
+    held = chooser.random((1500, len(words))) < 0.6 ** np.arange(len(words))
+    for rows in np.split(np.arange(len(held)), [3, 336, 1001]):
+        index.upsert(
+            {"id": at, "text": " ".join(np.array(words)[held[at]]), "at": at} for at in rows.tolist()
+        )
+    snapshot = index._snapshot
+    order = [document.metadata["at"] for document in index.documents()]
+    for share in (0.02, 0.5, 1):
+        mask = chooser.random(len(held)) < share
+        own = held[order][mask]
+        for place, word in enumerate(words):
+            found = snapshot.words.statistics_among(word, Selection(mask))
+            assert found == (len(own), own.sum(), [own[:, place].sum()])

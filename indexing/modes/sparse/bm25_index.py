@@ -2,7 +2,7 @@
 
 from collections.abc import Hashable, Sequence, Set
 from functools import partial, reduce
-from typing import Any, NamedTuple
+from typing import NamedTuple
 from weakref import WeakKeyDictionary
 
 import numpy as np
@@ -83,7 +83,7 @@ class Bm25Index:
         if (totals := self._totals.get(visible)) is None:
             totals = self._totals[visible] = _totals_among(table, mask)
         terms = np.unique(self.analyzer.query_terms(query))
-        return Statistics(totals[0], totals[1], _frequencies_among(table, terms, mask).tolist())
+        return Statistics(totals[0], totals[1], _frequencies_among(table, terms, visible.bits).tolist())
 
     def scorer(self, query: str, statistics: Statistics | None = None) -> SparseScorer:
         windows, asked = self._windows, self.analyzer.weighted_terms(query)
@@ -184,32 +184,38 @@ def _totals_among(table: np.ndarray, mask: int) -> tuple[int, int]:
 
 
 @kernel
-def _frequencies_among(table: np.ndarray, terms: np.ndarray, mask: int) -> np.ndarray:
+def _frequencies_among(table: np.ndarray, terms: np.ndarray, bits: np.ndarray) -> np.ndarray:
+    """How many of the chunks that have a bit have each term."""
     frequencies = np.zeros(len(terms), np.int64)
     for number in range(len(table)):
         window = t.window_at(table, number)
-        marks = pointer(mask + window[t.FIRST], np.uint8)
+        words = _words(bits, window[t.FIRST], window[t.SIZE])
         for at, slot in enumerate(t.all_slots(table[number : number + 1], terms)[0]):
-            if slot >= 0:
-                count = 0
-                for chunk in _chunks_with(window, slot):
-                    count += marks[chunk]
-                frequencies[at] += count
+            if slot < 0:
+                continue
+            (start, count, _), found = t.list_of(window, slot), 0
+            if start < 0:
+                for group, word in enumerate(words):
+                    both = np.int64(in_column(t.column_address(window, start), GROUP * group)) & word
+                    while both:  # LLVM makes this one instruction.
+                        both, found = both & (both - 1), found + 1
+            else:
+                for chunk in view(window[t.CHUNKS] + 2 * start, count, np.uint16):
+                    found += words[chunk // GROUP] >> chunk % GROUP & 1
+            frequencies[at] += found
     return frequencies
 
 
 @kernel
-def _chunks_with(window: Any, slot: int) -> np.ndarray:
-    start, count, _ = t.list_of(window, slot)
-    if start >= 0:
-        return view(window[t.CHUNKS] + 2 * start, count, np.uint16)
-    chunks, found = np.empty(count, np.uint16), 0
-    for first in range(0, window[t.SIZE], GROUP):
-        bits = in_column(t.column_address(window, start), first)
-        while bits:
-            chunks[found] = first + lowest_bit(bits)
-            bits, found = bits & (bits - 1), found + 1
-    return chunks
+def _words(bits: np.ndarray, first: int, count: int) -> np.ndarray:
+    """Some bits, from any place on, a column's group at a time."""
+    words = np.zeros(-(-count // GROUP), np.int64)
+    for group in range(len(words)):
+        word, start = 0, (first + GROUP * group) // 8
+        for byte in range(start, min(start + GROUP // 8 + 1, len(bits))):
+            word |= np.int64(bits[byte]) << 8 * (byte - start)
+        words[group] = word >> first % 8 & ((1 << GROUP) - 1)
+    return words
 
 
 @kernel
@@ -222,8 +228,16 @@ def _mark_holders(table: np.ndarray, terms: np.ndarray, holders: np.ndarray) -> 
         for slot in slots:
             if slot < 0:
                 break
-            for chunk in _chunks_with(window, slot):
-                held[chunk] += 1
+            start, count, _ = t.list_of(window, slot)
+            if start < 0:
+                for first in range(0, len(held), GROUP):
+                    bits = in_column(t.column_address(window, start), first)
+                    while bits:
+                        held[first + lowest_bit(bits)] += 1
+                        bits &= bits - 1
+            else:
+                for entry in range(start, start + count):
+                    held[pointer(window[t.CHUNKS], np.uint16)[entry]] += 1
         marks = holders[window[t.FIRST] :]
         for chunk in range(len(held)):
             marks[chunk] = held[chunk] == len(terms)
