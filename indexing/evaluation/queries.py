@@ -12,7 +12,7 @@ from lateshard.indexing.core.errors import InputError
 from lateshard.indexing.sources.columns import filled
 from lateshard.indexing.sources.fields import Field, MissingField, as_id, as_text
 from lateshard.indexing.sources.files import Row, SourceFile, open_text, read_lines, utf8
-from lateshard.indexing.sources.header import Cells
+from lateshard.indexing.sources.header import HEADER_LINES, Cells
 from lateshard.indexing.sources.rows import is_utf8, read_rows
 
 Location = str | os.PathLike[str]
@@ -93,9 +93,10 @@ def _questions(file: SourceFile, encoding: str | None) -> list[Row]:
         texts = [row[0] for row in cells if len(row) == 1]
     if len(texts) < len(lines) or any("\t" in text for text in texts) or _have_columns(texts):
         return []
-    has_header = _TEXT.find(texts[:1]) is not None
+    above = texts[: HEADER_LINES if file.format == "csv" else 1]
+    first = next((at + 1 for at, text in enumerate(above) if _TEXT.find([text])), 0)
     rows: list[Row] = []
-    for (number, _), text in [*zip(lines, texts, strict=True)][has_header:]:
+    for (number, _), text in [*zip(lines, texts, strict=True)][first:]:
         try:
             utf8(text, encoding)
             rows.append((number, {"id": len(rows) + 1, "text": text}))

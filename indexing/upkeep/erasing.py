@@ -30,6 +30,8 @@ from lateshard.indexing.writing.report import EraseReport
 from lateshard.indexing.writing.selection import ids_or_filter
 
 _WITH_A_SOURCE = (*FROM_SOURCE, Origin.OVER_SOURCE)
+_FROM_THE_HEAD = ("upsert", "delete", "update", "tune")
+"""Any other operation may publish rows or lists that it made from an earlier version."""
 
 
 def erase(log: Log, opened: Catalog, ids: Any, filter: Any) -> EraseReport:
@@ -58,14 +60,13 @@ class _Erasure:
 
     def run(self) -> EraseReport:
         log = self._log
-        before, stopped = self._give_up_history()
+        lost, stopped = self._give_up_history()
         moved = self._ids.filter(self._opened.locate(self._ids) != ABSENT)
         runs.forget_causes(log.store)
         sweep(log)
         tip = self._announce()
         Purger(log).follow(tip.erased)
 
-        lost = range(before.oldest, before.version if len(self._ids) else before.oldest)
         return EraseReport(
             version=tip.version,
             erased=len(self._ids) - len(moved),
@@ -74,10 +75,10 @@ class _Erasure:
             warnings=self._warnings(moved, stopped),
         )
 
-    def _give_up_history(self) -> tuple[CommitFile, int]:
+    def _give_up_history(self) -> tuple[range, int]:
         """Publishes a head without the documents, and then revokes all else that may hold them.
 
-        Gives the record that this followed, and how many unfinished jobs it revoked.
+        Gives the versions that this lost, and how many unfinished jobs it revoked.
         """
         log = self._log
         log.head()
@@ -88,13 +89,14 @@ class _Erasure:
                 clean = self._publish(write, expunger)
             owners = [owner for entry in log.store.list() if (owner := owner_of(entry.key))]
             unfinished, tip, now = unrevoked_writes(log), log.required_tip(), log.clock()
-            if tip.version != clean:
-                continue  # A rollback or a rebuild may have brought them back.
+            later = log.commit_files_from(clean, tip)[1:]
+            if any(record.operation not in _FROM_THE_HEAD for record in later):
+                continue
             # The writers' own clocks count too, since one may run ahead of this one.
             watermark = max(tip.watermark, microseconds(now), *(owner.began for owner in owners)) + 1
-            oldest = tip.version if len(self._ids) else tip.oldest
+            oldest = max(clean, tip.oldest) if len(self._ids) else tip.oldest
             if append(log.store, next_record(tip, now, watermark=watermark, oldest=oldest)):
-                return tip, len(unfinished)
+                return range(tip.oldest, oldest), len(unfinished)
         raise too_busy(log.store)
 
     def _publish(self, write: Write, expunger: Expunger) -> int:

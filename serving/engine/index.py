@@ -87,11 +87,14 @@ class ServedIndex:
         head = None
         try:
             head = self._head()
-            self._purge(self._log.erased)
+            erased = self._log.erased
             if head is self._failed and time.monotonic() < self._retry_at:
                 return
-            if head.body != self._body:
-                self._swap(head, self.loaded)
+            try:
+                if head.body != self._body:
+                    self._swap(head, self.loaded)
+            finally:
+                self._purge(erased)
             self._problem = self._failed = None
         except Exception as error:
             self._pause = min(2 * self._pause, LONGEST_PAUSE_SECONDS) if head is self._failed else 1.0
@@ -158,7 +161,6 @@ class ServedIndex:
         return listed
 
     def _purge(self, erased: int) -> None:
-        """Files that are mapped stay readable, until the next version replaces them."""
         if self._partitions and erased != self.erased:
             self._partitions.tell_all("purge", (self.name, erased))
         self._purger.follow(erased)

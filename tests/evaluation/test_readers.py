@@ -39,7 +39,7 @@ def saved(folder, name, text, encoding="utf-8"):
         ("topics.51-100", TOPICS),
         ("questions.txt", "light laptop\n梅雨 & a < b"),
         ("questions", "\ufeff\r\n light laptop \r\n\r\n梅雨 & a < b\r\n"),
-        ("column.csv", 'Question\r\n"light laptop"\r\n梅雨 & a < b\r\n'),
+        ("column.csv", 'Exported today\r\n\r\nQuestion\r\n"light laptop"\r\n梅雨 & a < b\r\n'),
     ],
 )
 def test_forms_of_queries(tmp_path, name, text):

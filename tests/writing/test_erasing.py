@@ -4,6 +4,7 @@ import contextlib
 import json
 import shutil
 import threading
+from itertools import count
 from pathlib import Path
 
 import numpy as np
@@ -173,6 +174,17 @@ def test_another_writer_cannot_keep_it_in(site, rival, after_its_commit):
     store.once("create", moves[rival][0], "commits/", after=after_its_commit)
     Index(Log(store)).erase(["patient-7"])
     assert holders(site.url) == [] and site.texts().keys() == texts(9).keys() | moves[rival][1]
+
+
+def test_steady_upserts_do_not_hold_an_erasure_up(site, monkeypatch):
+    site.build([*records(texts(3)), SECRET])
+    store, numbers = Store(site.url), count()
+    listed = store.list
+    monkeypatch.setattr(
+        store, "list", lambda *prefix: site.upsert(a=f"cat {next(numbers)}") and listed(*prefix)
+    )
+    assert Index(Log(store)).erase(["patient-7"]).lost_versions == (1, 1)
+    assert holders(site.url) == [] and site.texts().keys() == {*texts(3), "a"}
 
 
 def test_a_small_write_that_an_erasure_revokes_is_made_again(site):
