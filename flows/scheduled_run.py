@@ -14,6 +14,7 @@ from prefect.runtime import flow_run
 from lateshard.flows import documents, upkeep
 from lateshard.flows.run import with_body
 from lateshard.flows.shown import shown
+from lateshard.indexing.core.spelling import keep_flags
 
 FLOWS = {"sync": documents.sync, "rebuild": documents.rebuild, "maintain": upkeep.maintain}
 RUN_ENVIRONMENT = {f"PREFECT_LOGGING_HANDLERS_{name}_LEVEL": "CRITICAL" for name in ("CONSOLE", "DEBUG")}
@@ -26,6 +27,7 @@ def served_flow(operation: str, sources: list[str] | None, tell: Tell) -> Flow:
     """The operation's flow, which here says how it ends, and knows the sources that the server holds a part of."""
 
     def run(**parameters: Any) -> Any:
+        keep_flags()
         logger = logging.getLogger("lateshard")
         logger.addHandler(logging.StreamHandler())
         threading.Thread(target=_stop_with_parent, daemon=True).start()

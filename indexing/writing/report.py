@@ -101,7 +101,7 @@ class EraseReport(Value):
     """How many documents were found, deleted ones included."""
     deleted: int
     """How many of them could still be searched."""
-    lost_versions: tuple[int, int] | None
+    lost_versions: tuple[int, ...] | None
     """The first and the last of those that can no longer be opened or restored."""
     warnings: tuple[str, ...]
 

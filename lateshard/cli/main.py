@@ -28,6 +28,10 @@ class _Command(TyperCommand):
                 )
         return super().parse_args(ctx, args)
 
+    def invoke(self, ctx: Any) -> Any:
+        keep_flags()
+        return super().invoke(ctx)
+
 
 class _Commands(TyperGroup):
     def resolve_command(self, ctx: Any, args: list[str]) -> tuple[str | None, Any, list[str]]:
@@ -66,7 +70,6 @@ def _log_to_stderr() -> None:
 
 def main() -> None:
     _log_to_stderr()
-    keep_flags()
     try:
         app()
     except Exception as error:

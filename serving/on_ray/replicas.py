@@ -114,7 +114,9 @@ def _start_service(settings: ReplicaSettings, partitions: list[DeploymentHandle]
             settings.options, heartbeats, settings.threads, RayPartitions(partitions) if partitions else None
         )
     except LateshardError as error:
-        heartbeats.post("failure", {"failure": str(error), "warnings": [(1, f"Cannot start: {error}")]})
+        heartbeats.post(
+            "failure", {"failure": error.with_flags, "warnings": [(1, f"Cannot start: {error.with_flags}")]}
+        )
         raise
 
 

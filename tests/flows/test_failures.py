@@ -11,6 +11,7 @@ import pytest
 import lateshard
 from lateshard.api import building
 from lateshard.flows import stopping
+from lateshard.indexing.storage.writes import RUNS
 from lateshard.workers.runner import RayRunner
 from tests import indexes
 from tests.flows.runs import artifact_of, command, flow_runs, start, tasks_of, version_of
@@ -97,7 +98,8 @@ def test_a_signal_ends_the_command_and_all_its_processes(changed, tmp_path, numb
         out, err = driver.communicate(timeout=120)
     assert (driver.returncode, out) == (status, "") and "Traceback" not in err and "***" not in err, err
     wait_until(lambda: not any(map(is_alive, processes)))
-    assert sorted(path for path in index.rglob("*") if path.is_file()) == files
+    assert sorted(path for path in index.rglob("*") if path.is_file() and path.parent.name != RUNS) == files
+    assert [run.outcome for run in lateshard.open(index).status().runs] == ["interrupted"]
 
 
 @pytest.mark.slow
