@@ -239,7 +239,9 @@ def test_nothing_is_searched_while_japanese_is_being_composed(page, url, browser
     if browser.browser_type.name != "chromium":
         pytest.skip("Only Chromium can play an input method.")
     queries = []
-    page.on("request", lambda sent: sent.method == "POST" and queries.append(sent.post_data_json["query"]))
+    page.on(
+        "request", lambda sent: sent.url.endswith("/search") and queries.append(sent.post_data_json["query"])
+    )
     page.clock.install()
     page.goto(f"{url}/?mode=bm25")
     expect(page.get_by_label("Query")).to_be_focused()
