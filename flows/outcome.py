@@ -64,32 +64,8 @@ class Outcome:
 
         A request to stop is still passed on, after saying what was published.
         """
-        journal, self._journal = self._journal, None
-        if journal is None:
-            return self._settled(run)
-        with journal.kept():
-            failure = None
-            try:
-                return self._settled(run)
-            except BaseException as error:
-                failure = error
-                raise
-            finally:
-                journal.run = journal.run.but(version=self.version, **self._ending(failure))
-
-    def _ending(self, error: BaseException | None) -> dict[str, Any]:
-        if self.report is not None:
-            counts = {name: count for name, count in self.report if type(count) is int and name != "version"}
-            return {"outcome": "succeeded", "counts": counts}
-        if not isinstance(error, Exception):
-            return {"outcome": "interrupted"}
-        outcome = next((name for kind, name in _ENDINGS.items() if isinstance(error, kind)), "failed")
-        cause = error.with_flags if isinstance(error, LateshardError) else f"{type(error).__name__}: {error}"
-        return {"outcome": outcome, "cause": cause[:CAUSE_CHARACTERS]}
-
-    def _settled(self, run: Callable[[], Any]) -> Any:
         try:
-            return run()
+            return self._journalled(run)
         except BaseException as raised:
             error = self._first_error or raised
             if isinstance(error, Exception) and not isinstance(raised, Exception):
@@ -105,6 +81,30 @@ class Outcome:
         if number := getattr(error, "signal", None):  # Prefect holds SIGTERM until it has told its server.
             signal.raise_signal(number)
         raise error
+
+    def _journalled(self, run: Callable[[], Any]) -> Any:
+        """The innermost call notes the ending first, since SIGTERM may end the process before the others return."""
+        if self._journal is None:
+            return run()
+        with self._journal.kept():
+            failure = None
+            try:
+                return run()
+            except BaseException as error:
+                failure = self._first_error or error
+                raise
+            finally:
+                self._journal.note(version=self.version, **self._ending(failure))
+
+    def _ending(self, error: BaseException | None) -> dict[str, Any]:
+        if self.report is not None:
+            counts = {name: count for name, count in self.report if type(count) is int and name != "version"}
+            return {"outcome": "succeeded", "counts": counts}
+        if not isinstance(error, Exception):
+            return {"outcome": "interrupted"}
+        outcome = next((name for kind, name in _ENDINGS.items() if isinstance(error, kind)), "failed")
+        cause = error.with_flags if isinstance(error, LateshardError) else f"{type(error).__name__}: {error}"
+        return {"outcome": outcome, "cause": cause[:CAUSE_CHARACTERS]}
 
     def _tell(self, news: str, error: BaseException) -> None:
         if isinstance(error, Exception):

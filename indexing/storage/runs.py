@@ -5,7 +5,7 @@ import re
 import uuid
 from collections.abc import Iterator
 from contextlib import contextmanager, suppress
-from typing import Literal
+from typing import Any, Literal
 
 from pydantic import Field
 
@@ -62,21 +62,25 @@ class Journal:
     def __init__(self, store: Store, operation: str) -> None:
         self._log = Log(store)
         now = self._log.clock()
-        self.run = Run(operation=operation, began=now, seen=now)
+        self._saved: Run | None = None
+        self._run = Run(operation=operation, began=now, seen=now)
         self._key = f"{RUNS}/{microseconds(now):016d}-{uuid.uuid4().hex[:8]}.json"
 
     @contextmanager
     def kept(self) -> Iterator[None]:
-        """The block puts its ending in `run`."""
-        self._save()
-        try:
-            with beating(self._save):
-                yield
-        finally:
+        """Shows that the run is alive. Blocks may nest."""
+        self.note()
+        with beating(self._save):
+            yield
+
+    def note(self, **changes: Any) -> None:
+        self._run = self._run.but(**changes)
+        if self._run != self._saved:
             self._save()
+            self._saved = self._run
 
     def _save(self) -> None:
-        store, run = self._log.store, self.run.but(seen=self._log.clock())
+        store, run = self._log.store, self._run.but(seen=self._log.clock())
         try:
             if not newest_listed(store):
                 return

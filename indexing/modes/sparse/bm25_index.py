@@ -211,7 +211,7 @@ def _words(bits: np.ndarray, first: int, count: int) -> np.ndarray:
     """Some bits, from any place on, a column's group at a time."""
     words = np.zeros(-(-count // GROUP), np.int64)
     for group in range(len(words)):
-        word, start = 0, (first + GROUP * group) // 8
+        word, start = np.int64(0), (first + GROUP * group) // 8
         for byte in range(start, min(start + GROUP // 8 + 1, len(bits))):
             word |= np.int64(bits[byte]) << 8 * (byte - start)
         words[group] = word >> first % 8 & ((1 << GROUP) - 1)
