@@ -59,8 +59,14 @@ def test_a_stalled_writer_cannot_reuse_a_collected_number(site):
         site.sweep()
 
     with pytest.raises(ConflictError, match="Garbage collection"):
-        stalled(site, overtake).upsert(records({"c": "apple"}))
+        stalled(site, overtake).upsert(iter(records({"c": "apple"})))
     assert settled(site) == BASE | {"a": "cat", "b": "dog"}
+
+    # Records that can be read twice are written again, under the next free number.
+    assert (
+        stalled(site, lambda: site.delete("a") and site.sweep()).upsert(records({"c": "apple"})).version == 5
+    )
+    assert settled(site) == BASE | {"b": "dog", "c": "apple"}
 
 
 @pytest.mark.parametrize("operation", ["sync", "build", "upsert"])
