@@ -9,7 +9,6 @@ import pyarrow as pa
 
 from lateshard.indexing.core.errors import ForbiddenError
 from lateshard.indexing.filters.keys import filter_arrays, loose_tag
-from lateshard.indexing.filters.masks import FilterIndex
 from lateshard.indexing.filters.syntax import Condition, Group, Restriction, conditions_of
 from lateshard.indexing.sources.document import decode_metadata, encode_text
 
@@ -55,6 +54,9 @@ def _metadata(documents: pa.Table) -> list[Metadata]:
 
 
 def _failing(restriction: Restriction, ids: Sequence[str], metadata: Sequence[Metadata]) -> list[int]:
+    # It loads numba, which a write with no restriction should not wait for before its source is checked.
+    from lateshard.indexing.filters.masks import FilterIndex
+
     def find_ids(wanted: Sequence[str]) -> np.ndarray:
         return np.flatnonzero([*map(set(wanted).__contains__, ids)])
 
